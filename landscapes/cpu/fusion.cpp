@@ -50,25 +50,24 @@ void Fusion::count_uses(const Signature& signature) {
 
 void Fusion::assign_stages(const Signature& signature) {
   const std::vector<bool> varying = graph_.dependent_on(signature.varying);
-  std::vector<bool> reads_samples(plans_.size());
   for (const NodeId id : order_) {
     const graph::Node& node = graph_[id];
-    bool after = false;
-    reads_samples[id] = node.per_sample || node.op == Op::batch_sum;
+    int phase = 0;
     for (std::size_t i = 0; i < node.operands.size(); ++i) {
-      const NodeId from = operand(id, i);
-      // The fixed pass is over before the varying one starts.
-      after = after || plans_[from].stage == Stage{varying[id], Place::after};
-      reads_samples[id] = reads_samples[id] || reads_samples[from];
+      // The fixed stages are over before the varying ones start.
+      const Stage from = plans_[operand(id, i)].stage;
+      if (from.varying == varying[id]) phase = std::max(phase, from.phase);
     }
-    coupled_ = coupled_ || (after && (node.per_sample || node.op == Op::batch_sum));
-    const Place shared_place = after || node.op == Op::batch_sum ? Place::after : Place::before;
-    plans_[id].stage = {varying[id], node.per_sample ? Place::samples : shared_place};
+    if (node.per_sample || node.op == Op::batch_sum) phase |= 1;
+    if (node.op == Op::batch_sum) ++phase;
+    plans_[id].stage = {varying[id], phase};
+    phases_ = std::max(phases_, (phase + 1) | 1);
   }
-  if (!coupled_) return;
-  for (const NodeId id : order_) {
-    if (reads_samples[id]) plans_[id].stage.place = Place::samples;
-  }
+}
+
+Stage Fusion::step_stage(NodeId id) const {
+  const Stage stage = plans_[id].stage;
+  return graph_[id].op == Op::batch_sum ? Stage{stage.varying, stage.phase - 1} : stage;
 }
 
 StridedMap Fusion::lazy_map(NodeId id) const {
@@ -80,15 +79,24 @@ void Fusion::store(NodeId id) {
   if (plans_[id].form == Form::lazy) plans_[id].form = Form::step;
 }
 
+bool Fusion::is_cheap(NodeId id) const {
+  const Op op = graph_[id].op;
+  if (op != Op::add && op != Op::sub && op != Op::mul) return false;
+  const auto is_broadcast = [&](NodeId from) {
+    return plans_[from].form == Form::lazy &&
+           (graph_[from].op == Op::fill ||
+            element_count(graph_[operand(from, 0)].shape) < element_count(graph_[from].shape));
+  };
+  return is_broadcast(operand(id, 0)) || is_broadcast(operand(id, 1));
+}
+
 bool Fusion::readable_over(NodeId id, const StridedMap& loops) const {
   return plans_[id].form != Form::lazy || graph::compose(loops, lazy_map(id)).has_value();
 }
 
 bool Fusion::private_to(NodeId id, NodeId reader) const {
   const NodePlan& plan = plans_[id];
-  if (plan.uses != 1) return false;
-  if (graph_[reader].op == Op::batch_sum) return graph_[id].per_sample;
-  return plan.stage == plans_[reader].stage && graph_[id].per_sample == graph_[reader].per_sample;
+  return plan.uses == 1 && plan.stage == step_stage(reader);
 }
 
 void Fusion::store_views(const Signature& signature) {
@@ -178,21 +186,22 @@ void Fusion::inline_elementwise() {
   // The one map step that reads each node, and how many of the node's uses that covers.
   std::vector<NodeId> read_by(plans_.size(), kUnread);
   std::vector<int> reads(plans_.size()), inlined(plans_.size());
+  // What is fixed is not computed again by each call, nor what is shared by each sample.
+  std::vector<bool> feeds_repeated(plans_.size()), read_more_often(plans_.size());
   std::for_each(order_.rbegin(), order_.rend(), [&](NodeId id) {
     NodePlan& plan = plans_[id];
     const Op op = graph_[id].op;
     const bool elementwise =
         graph::is_elementwise(op) && plan.form == Form::step && plan.chain.empty() && plan.sparse_term < 0;
     NodeId root = id;
-    if (const NodeId step = read_by[id]; elementwise && step >= 0 && reads[id] == plan.uses) {
-      const bool same_pass =
-          graph_[step].op == Op::batch_sum
-              ? graph_[id].per_sample && plan.stage.varying == plans_[step].stage.varying
-              : plan.stage == plans_[step].stage && graph_[id].per_sample == graph_[step].per_sample;
-      if (same_pass && inlined[step]++ < kMaxInlined) {
-        plan.form = Form::inlined;
-        plan.root = root = step;
-      }
+    const NodeId step = read_by[id];
+    const bool only_maps_read = elementwise && reads[id] == plan.uses;
+    if (only_maps_read && step >= 0 && step_stage(step) == plan.stage && inlined[step]++ < kMaxInlined) {
+      plan.form = Form::inlined;
+      plan.root = root = step;
+    } else if (only_maps_read && !feeds_repeated[id] && !read_more_often[id] && is_cheap(id)) {
+      plan.form = Form::repeated;
+      root = kSeveral;
     }
     const bool reduces =
         op == Op::scatter || op == Op::scatter_max || (op == Op::batch_sum && plan.form == Form::step);
@@ -201,6 +210,9 @@ void Fusion::inline_elementwise() {
       const NodeId from = operand(id, i);
       read_by[from] = read_by[from] == kUnread || read_by[from] == root ? root : kSeveral;
       ++reads[from];
+      feeds_repeated[from] = feeds_repeated[from] || plan.form == Form::repeated;
+      read_more_often[from] = read_more_often[from] || plan.stage.varying != plans_[from].stage.varying ||
+                              step_stage(id).over_samples() != plans_[from].stage.over_samples();
     }
   });
 }

@@ -8,12 +8,13 @@
 namespace lossland::cpu {
 
 enum class Form {
-  absent,   // not needed, or another name for its operand
-  given,    // an input or a constant
-  lazy,     // a view or fill that each reader resolves for itself
-  inlined,  // computed inside the map step of `root`
-  folded,   // computed by the step of another node
-  step,     // has a step of its own
+  absent,    // not needed, or another name for its operand
+  given,     // an input or a constant
+  lazy,      // a view or fill that each reader resolves for itself
+  inlined,   // computed inside the map step of `root`
+  repeated,  // so cheap that each map step that reads it computes it
+  folded,    // computed by the step of another node
+  step,      // has a step of its own
 };
 
 struct NodePlan {
@@ -40,10 +41,12 @@ class Fusion {
   Fusion(const graph::Graph& graph, const Signature& signature);
 
   const NodePlan& operator[](NodeId id) const { return plans_[id]; }
-  bool coupled() const { return coupled_; }
+  int phases() const { return phases_; }
   NodeId operand(NodeId id, std::size_t i) const { return plans_[graph_[id].operands[i]].source; }
   // Of a binary node: the operand that is not `known`.
   NodeId other_operand(NodeId id, NodeId known) const { return operand(id, operand(id, 0) == known ? 1 : 0); }
+  // When the node is computed: a sum over samples, in the pass before it is known.
+  Stage step_stage(NodeId id) const;
   // How a lazy node reads the buffer under it.
   StridedMap lazy_map(NodeId id) const;
 
@@ -56,6 +59,8 @@ class Fusion {
   void inline_elementwise();
 
   void store(NodeId id);
+  // Whether the node only shifts or scales one tensor by a broadcast one.
+  bool is_cheap(NodeId id) const;
   bool readable_over(NodeId id, const StridedMap& loops) const;
   // Whether only `reader` reads the node, in the same pass.
   bool private_to(NodeId id, NodeId reader) const;
@@ -66,7 +71,7 @@ class Fusion {
   std::vector<NodePlan> plans_;
   // The nodes that are their own source, operands first.
   std::vector<NodeId> order_;
-  bool coupled_ = false;
+  int phases_ = 3;
 };
 
 }  // namespace lossland::cpu

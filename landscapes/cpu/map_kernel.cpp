@@ -91,6 +91,8 @@ void apply(const MapInstruction& instruction, const T* const* values, Index coun
 #undef LOSSLAND_RUN
 }
 
+inline constexpr int kMaxInstructions = 9 * kMaxInlined;
+
 template <class T>
 void run_range(const MapPlan& plan, const Memory<T>& memory, Index begin, Index end) {
   HWY_ALIGN T slots[kMaxInstructions][kMapBlock];

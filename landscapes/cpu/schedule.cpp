@@ -13,6 +13,8 @@
 namespace lossland::cpu {
 namespace {
 
+constexpr double kWorkPerMapInstruction = 2;
+
 class Scheduler {
  public:
   Scheduler(const graph::Graph& graph, const Signature& signature)
@@ -20,10 +22,16 @@ class Scheduler {
         fusion_(graph, signature),
         exact_(graph.needed_by(signature.exact)),
         buffer_of_(graph.size(), -1) {
-    schedule_.coupled = fusion_.coupled();
-    int region = kFirstInput;
-    for (const NodeId id : signature.fixed) schedule_.fixed.push_back(declare_input(id, region++));
-    for (const NodeId id : signature.varying) schedule_.varying.push_back(declare_input(id, region++));
+    for (const NodeId id : signature.fixed) schedule_.fixed.push_back(declare_input(id, schedule_.regions++));
+    for (const NodeId id : signature.varying)
+      schedule_.varying.push_back(declare_input(id, schedule_.regions++));
+    first_sums_ = schedule_.regions;
+    for (const bool varying : {false, true}) {
+      for (int phase = 0; phase < fusion_.phases(); ++phase) {
+        StageSteps& steps = schedule_.stages.emplace_back(StageSteps{{varying, phase}});
+        if (steps.stage.over_samples()) steps.sums = schedule_.regions++;
+      }
+    }
     for (const NodeId id : signature.columns) schedule_.columns.push_back(declare_input(id, kScratch));
     for (NodeId id = 0; id < graph.size(); ++id) {
       if (fusion_[id].form == Form::step) emit(id);
@@ -31,7 +39,7 @@ class Scheduler {
     for (const NodeId id : signature.outputs) {
       schedule_.outputs.push_back(buffer(fusion_[id].source));
       schedule_.output_is_per_sample.push_back(graph[id].per_sample);
-      schedule_.buffers[schedule_.outputs.back()].outlives_stage = true;
+      schedule_.buffers[schedule_.outputs.back()].lasts = true;
     }
     assign_regions();
   }
@@ -62,8 +70,7 @@ class Scheduler {
     if (graph_[id].op == Op::input) throw std::logic_error("an input of the graph is not in the signature");
     if (graph_[id].op == Op::constant) return buffer_of_[id] = constant(graph_[id].constant);
     const Stage stage = fusion_[id].stage;
-    const bool sums = fusion_[id].summing && !schedule_.coupled;
-    const int region = sums ? (stage.varying ? kSums : kFixedSums) : kScratch;
+    const int region = fusion_[id].summing ? schedule_[{stage.varying, stage.phase - 1}].sums : kScratch;
     return buffer_of_[id] = add_buffer({size_of(id), graph_[id].per_sample, region, stage});
   }
 
@@ -87,30 +94,28 @@ class Scheduler {
     for (const BufferId id : buffers_read(step)) {
       Buffer& buffer = schedule_.buffers[id];
       buffer.outlives_stage = buffer.outlives_stage || buffer.stage != stage;
+      buffer.lasts = buffer.lasts || buffer.stage.varying != stage.varying;
     }
     written_[buffer_written(step)] = true;
-    schedule_.stages[stage.number()].push_back(std::move(step));
-  }
-
-  Stage stage_of_step(NodeId id) const {
-    const Stage stage = fusion_[id].stage;
-    return graph_[id].op == Op::batch_sum ? Stage{stage.varying, Place::samples} : stage;
+    StageSteps& steps = schedule_.stages[schedule_.number_of(stage)];
+    if (const auto* map = std::get_if<MapStep>(&step)) {
+      steps.work +=
+          kWorkPerMapInstruction * static_cast<double>(element_count(map->out.map.shape) * map->code.size());
+    }
+    steps.steps.push_back(std::move(step));
   }
 
   bool loops_over_samples(NodeId id) const { return graph_[id].per_sample || graph_[id].op == Op::batch_sum; }
 
   // The runtime zeroes the regions of sums.
-  bool holds_terms(BufferId id) const {
-    return written_[id] || schedule_.buffers[id].region == kSums ||
-           schedule_.buffers[id].region == kFixedSums;
-  }
+  bool holds_terms(BufferId id) const { return written_[id] || schedule_.buffers[id].region >= first_sums_; }
 
   void initialize(NodeId id, double value) {
     const Operand out = whole(id);
     if (holds_terms(out.buffer)) return;
     const Operand filler = {constant(Array({1}, Vector{value})), {{size_of(id)}, {0}, 0}};
     append(MapStep{{{.source = filler}}, out, Combine::store, schedule_.buffers[out.buffer].per_sample},
-           stage_of_step(id));
+           fusion_.step_stage(id));
   }
 
   using Computed = std::unordered_map<NodeId, int>;
@@ -118,7 +123,7 @@ class Scheduler {
   int compute(NodeId id, bool from_operands, std::vector<Instruction>& code, Computed& computed) {
     if (const auto found = computed.find(id); found != computed.end()) return found->second;
     Instruction instruction;
-    if (from_operands || fusion_[id].form == Form::inlined) {
+    if (from_operands || fusion_[id].form == Form::inlined || fusion_[id].form == Form::repeated) {
       instruction.op = graph_[id].op;
       for (std::size_t i = 0; i < graph_[id].operands.size(); ++i) {
         instruction.operands[i] = compute(fusion_.operand(id, i), false, code, computed);
@@ -138,7 +143,7 @@ class Scheduler {
   }
 
   void emit_map(NodeId id, std::vector<Instruction> code, Operand out, Combine combine) {
-    append(MapStep{std::move(code), std::move(out), combine, loops_over_samples(id)}, stage_of_step(id));
+    append(MapStep{std::move(code), std::move(out), combine, loops_over_samples(id)}, fusion_.step_stage(id));
   }
 
   void emit_reduction(NodeId id) {
@@ -158,7 +163,7 @@ class Scheduler {
     const Shape& table = put ? node.shape : graph_[node.operands[0]].shape;
     append(LookupStep{put, put ? to : from, buffer(fusion_.operand(id, 1)), put ? from : to, table[0],
                       size_of(node.operands[1]), table[1], node.per_sample},
-           stage_of_step(id));
+           fusion_.step_stage(id));
   }
 
   void emit_contraction(const std::vector<NodeId>& chain) {
@@ -189,10 +194,11 @@ class Scheduler {
       code.push_back({.source = read(other)});
       code.push_back({op, {sums + 1, sums, -1}});
     }
-    const Stage stage = stage_of_step(id);
+    const Stage stage = fusion_.step_stage(id);
     if (step.per_sample) {
       const double count = count_multiplications(loops);
       schedule_.multiplications += count;
+      schedule_.stages[schedule_.number_of(stage)].work += count;
       const Index largest =
           std::max({size_of(id), size_of(graph_[id].operands[0]), size_of(graph_[id].operands[1])});
       if (count <= static_cast<double>(largest)) schedule_.narrow_multiplications += count;
@@ -208,20 +214,17 @@ class Scheduler {
     Operand &filters = conversion.tensors[samples.gradient ? 2 : 1],
             &transforms = conversion.tensors[samples.gradient ? 1 : 2];
     const Buffer owner = schedule_.buffers[filters.buffer];
-    // Coupled samples have no later stage, so each of their gradients is converted at once.
-    const bool at_once = samples.gradient && schedule_.coupled;
     Indices key = filters.map.strides;
     key.insert(key.end(), filters.map.shape.begin(), filters.map.shape.end());
     key.insert(key.end(), {filters.buffer, filters.map.offset, conversion.tensors[0].map.offset});
-    const auto [known, is_new] = transforms_.try_emplace(key);
-    const bool converts = is_new || at_once;
+    const auto [known, converts] = transforms_.try_emplace(key);
     if (converts) {
-      const int region = samples.gradient && !at_once ? owner.region : kScratch;
+      const int region = samples.gradient ? owner.region : kScratch;
       known->second = add_buffer({element_count(conversion.extents) / 9, false, region, owner.stage});
       conversion.tensors[0].buffer = constant(coefficients);
     }
     samples.filters = transforms.buffer = known->second;
-    if (samples.gradient) samples.accumulate = !at_once;
+    if (samples.gradient) samples.accumulate = true;
     if (converts && !samples.gradient) append(conversion, owner.stage);
     append(samples, stage);
     if (converts && samples.gradient) append(conversion, owner.stage);
@@ -257,10 +260,12 @@ class Scheduler {
   void assign_regions() {
     for (Buffer& buffer : schedule_.buffers) {
       if (buffer.region != kScratch) continue;
-      if (buffer.stage.place != Place::samples) {
+      if (!buffer.stage.over_samples()) {
         buffer.region = buffer.stage.varying ? kCall : kFixed;
-      } else if (!buffer.stage.varying && buffer.outlives_stage) {
+      } else if (!buffer.stage.varying && (buffer.outlives_stage || buffer.lasts)) {
         buffer.region = kKept;
+      } else if (buffer.outlives_stage) {
+        buffer.region = kCarried;
       }
     }
   }
@@ -269,6 +274,8 @@ class Scheduler {
   Fusion fusion_;
   std::vector<bool> exact_;
   Schedule schedule_;
+  // The regions from this one on hold sums.
+  int first_sums_ = 0;
   std::vector<BufferId> buffer_of_;
   std::vector<bool> written_;
   // The transforms of each set of filters, by buffer, offset, direction and strides.

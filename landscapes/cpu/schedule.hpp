@@ -13,27 +13,25 @@ using graph::NodeId;
 using graph::Op;
 using graph::StridedMap;
 
-// Relative to the pass over the samples.
-enum class Place { before, samples, after };
-
 struct Stage {
   // Whether it depends on a varying input, and so runs again for each call.
   bool varying = false;
-  Place place = Place::before;
+  // Even phases compute shared tensors, and odd ones pass over the samples. A sum over samples is known in
+  // the phase after its pass, so only graphs like BatchNorm's, whose samples read such sums, have more than
+  // three.
+  int phase = 0;
 
-  static constexpr int kCount = 6;
-  int number() const { return (varying ? 3 : 0) + static_cast<int>(place); }
+  bool over_samples() const { return phase % 2 == 1; }
   bool operator==(const Stage&) const = default;
 };
 
-// Each region is one block of memory. Shared inputs follow, one region each.
+// Each region is one block of memory. Each shared input has a further one, and so have the sums of each pass.
 enum Region : int {
   kConstants,  // of the program
   kFixed,      // shared tensors of a session
-  kFixedSums,  // their sums over samples
-  kKept,       // what a tile's fixed stage leaves for its varying stage
+  kKept,       // what a tile's fixed stages leave for later ones
   kCall,       // shared tensors of a call
-  kSums,       // their sums over samples
+  kCarried,    // what a tile's varying stages leave for later ones
   kScratch,    // a tile's temporaries
   kFirstInput,
 };
@@ -44,9 +42,11 @@ struct Buffer {
   Index size = 0;
   bool per_sample = false;
   int region = kScratch;
-  // The stage that writes it, and whether it is read after that stage.
+  // The stage that writes it, and whether another one reads it.
   Stage stage;
   bool outlives_stage = false;
+  // Whether it is an output, or is fixed and read by every call.
+  bool lasts = false;
   Array constant;
 };
 
@@ -63,7 +63,7 @@ struct Instruction {
 };
 
 // Of one map step: this many operations, each with up to two further loads.
-inline constexpr int kMaxInlined = 30, kMaxInstructions = 3 * kMaxInlined + 4;
+inline constexpr int kMaxInlined = 30;
 
 enum class Combine { store, add, max };
 
@@ -120,17 +120,32 @@ using Step = std::variant<MapStep, ContractStep, LookupStep, WinogradStep>;
 std::vector<BufferId> buffers_read(const Step& step);
 BufferId buffer_written(const Step& step);
 
+struct StageSteps {
+  Stage stage;
+  std::vector<Step> steps;
+  // The region that a pass adds its sums to.
+  int sums = -1;
+  // What one sample costs, in multiply-adds or their equal.
+  double work = 0;
+};
+
 struct Schedule {
   std::vector<Buffer> buffers;
-  std::array<std::vector<Step>, Stage::kCount> stages;
+  int regions = kFirstInput;
+  // The fixed stages, then as many varying ones.
+  std::vector<StageSteps> stages;
   // As in the signature; -1 for an input that nothing needs.
   std::vector<BufferId> fixed, varying, columns, outputs;
   std::vector<bool> output_is_per_sample;
-  // Whether samples depend on a sum over samples. They then form one tile, whose stage computes the sums.
-  bool coupled = false;
   // Multiply-adds of contractions for one sample, and those among them that use each weight only once, so
   // that nothing but samples can fill their vectors.
   double multiplications = 0, narrow_multiplications = 0;
+
+  int phases() const { return static_cast<int>(stages.size()) / 2; }
+  // Whether samples depend on a sum over samples. Every tile's tensors are then in memory at once.
+  bool coupled() const { return phases() > 3; }
+  int number_of(Stage stage) const { return (stage.varying ? phases() : 0) + stage.phase; }
+  const StageSteps& operator[](Stage stage) const { return stages[number_of(stage)]; }
 };
 
 Schedule make_schedule(const graph::Graph& graph, const Signature& signature);

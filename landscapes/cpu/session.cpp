@@ -44,7 +44,9 @@ class TypedSession : public Session {
       full_tile_ = &program_->tile(tile_size_);
       last_tile_ = &program_->tile(samples_.count - (tiles_ - 1) * tile_size_);
       kept_size_ = tile_region_size(kKept);
-      kept_tiles_ = kept_size_ == 0 ? 0 : std::min(tiles_, memory / bytes(kept_size_));
+      carried_size_ = tile_region_size(kCarried);
+      kept_tiles_ =
+          schedule_.coupled() || kept_size_ == 0 ? tiles_ : std::min(tiles_, memory / bytes(kept_size_));
       kept_ = Block::of<T>(kept_tiles_ * kept_size_);
       kept_once_ = std::make_unique<std::once_flag[]>(kept_tiles_);
     }
@@ -53,12 +55,13 @@ class TypedSession : public Session {
 
   void run(std::span<const Call> calls) const override {
     const Index count = std::ssize(calls);
-    if (tiles_ < thread_count() && count > 1 && !is_heavy()) {
+    if (tiles_ < thread_count() && count > 1 && !is_heavy(schedule_.multiplications)) {
       return parallel_for(count, [&](Index i) { run_together(calls.subspan(i, 1)); });
     }
     // Calls that share a pass share its reading and recomputing, but each has its own weights and sums.
     const Index budget = kept_tiles_ == tiles_ ? Index{8} << 20 : std::max(memory_limit_ / 8, Index{8} << 20);
-    const Index each = bytes(1 + shared_size(kCall) + 4 * shared_size(kSums));
+    Index each = bytes(1 + shared_size(kCall) + tiles_ * carried_size_);
+    for (int phase = 1; phase < schedule_.phases(); phase += 2) each += 4 * bytes(sums_size({true, phase}));
     // One for each thread, where they are small, so that the steps before and after the pass run side by
     // side.
     const Index together =
@@ -78,16 +81,14 @@ class TypedSession : public Session {
   };
 
   static Index bytes(Index count) { return count * static_cast<Index>(sizeof(T)); }
-  Index shared_size(Region region) const { return program_->shared().layout().region_size(region); }
+  Index shared_size(int region) const { return program_->shared().layout().region_size(region); }
+  Index sums_size(Stage stage) const { return shared_size(schedule_[stage].sums); }
   // The smaller last tile may pack its buffers less tightly.
   Index tile_region_size(Region region) const {
     return std::max(full_tile_->layout().region_size(region), last_tile_->layout().region_size(region));
   }
   // Whether the steps of one tile are large enough to be shared among threads.
-  bool is_heavy() const {
-    const double work = schedule_.multiplications * static_cast<double>(tile_size_);
-    return work > 2e7;
-  }
+  bool is_heavy(double work) const { return work * static_cast<double>(tile_size_) > 2e7; }
 
   void bind(BufferId id, const Numbers& numbers, Frame& frame) const {
     if (id < 0) return;
@@ -108,38 +109,50 @@ class TypedSession : public Session {
 
   void run_fixed_part() {
     std::vector<T*>& regions = fixed_.memory.regions;
-    regions.resize(kFirstInput + schedule_.fixed.size() + schedule_.varying.size());
+    regions.resize(schedule_.regions);
     regions[kConstants] = program_->constants().as<T>();
     regions[kFixed] = fixed_.own(Block::of<T>(shared_size(kFixed)));
     for (std::size_t i = 0; i < schedule_.fixed.size(); ++i)
       bind(schedule_.fixed[i], fixed_values_.at(i).numbers(), fixed_);
-    program_->shared().run({false, Place::before}, fixed_.memory, true);
-    if (shared_size(kFixedSums) > 0) {
-      regions[kFixedSums] =
-          fixed_.own(pass(shared_size(kFixedSums),
-                          [&](Worker& worker, Index tile, T* sums) { prepare_tile(worker, tile, sums); }));
+    for (Stage stage; stage.phase < schedule_.phases(); ++stage.phase) {
+      if (!stage.over_samples()) {
+        program_->shared().run(stage, fixed_.memory, true);
+      } else if (sums_size(stage) > 0 || (stage.phase > 1 && !schedule_[stage].steps.empty())) {
+        const auto visit = [&](Worker& worker, Index tile, T* sums) {
+          T* const kept = prepare_tile(worker, tile, stage.phase == 1 ? sums : nullptr);
+          if (stage.phase == 1) return;
+          program_of(tile).run(stage, worker.view(fixed_.memory, kept, schedule_[stage].sums, sums),
+                               worker.parallel);
+        };
+        regions[schedule_[stage].sums] = fixed_.own(pass(stage, visit));
+      }
     }
-    program_->shared().run({false, Place::after}, fixed_.memory, true);
   }
 
   struct Worker {
     bool parallel;
     Block scratch, kept;
     Memory<T> memory;
+
+    Memory<T>& view(const Memory<T>& shared, T* tile_kept, int sums_region, T* sums) {
+      memory = shared;
+      memory.regions[kKept] = tile_kept;
+      memory.regions[kScratch] = scratch.as<T>();
+      memory.regions[sums_region] = sums;
+      return memory;
+    }
   };
 
   const TileProgram& program_of(Index tile) const { return *(tile + 1 == tiles_ ? last_tile_ : full_tile_); }
 
-  // Returns the tile's kept region, running its fixed stage unless that is in memory.
+  // Returns the tile's kept region, running its first fixed stage unless that is in memory.
   T* prepare_tile(Worker& worker, Index tile, T* fixed_sums) const {
     if (tile >= kept_tiles_ && !worker.kept) worker.kept = Block::of<T>(kept_size_);
     T* const kept = tile < kept_tiles_ ? kept_.as<T>() + tile * kept_size_ : worker.kept.template as<T>();
     const auto compute = [&] {
       const TileProgram& program = program_of(tile);
-      Memory<T>& memory = worker.memory = fixed_.memory;
-      memory.regions[kKept] = kept;
-      memory.regions[kScratch] = worker.scratch.template as<T>();
-      memory.regions[kFixedSums] = fixed_sums;
+      constexpr Stage kFirst{false, 1};
+      const Memory<T>& memory = worker.view(fixed_.memory, kept, schedule_[kFirst].sums, fixed_sums);
       for (Index column = 0; column < std::ssize(schedule_.columns); ++column) {
         const BufferId id = schedule_.columns[column];
         if (id < 0) continue;
@@ -152,7 +165,7 @@ class TypedSession : public Session {
             },
             values.numbers());
       }
-      program.run({false, Place::samples}, memory, worker.parallel);
+      program.run(kFirst, memory, worker.parallel);
     };
     if (tile < kept_tiles_) std::call_once(kept_once_[tile], compute);
     if (tile >= kept_tiles_) compute();
@@ -160,23 +173,23 @@ class TypedSession : public Session {
   }
 
   // Runs of tiles that add to one copy of the sums, in order. Their number sets the order of summation.
-  Index count_blocks(Index sums_size) const {
+  Index count_blocks(Stage stage) const {
+    const Index sums = sums_size(stage);
     constexpr Index kLargeSums = Index{1} << 22, kMostBlocks = 256, kWorkPerSum = 256;
-    if (sums_size == 0) return tiles_;
-    if (sums_size > kLargeSums) return 1;
-    const double work = schedule_.multiplications * static_cast<double>(samples_.count);
-    const auto worthwhile =
-        static_cast<Index>(std::min(work / static_cast<double>(kWorkPerSum * sums_size), 1e9));
+    if (sums == 0) return tiles_;
+    if (sums > kLargeSums) return 1;
+    const double work = schedule_[stage].work * static_cast<double>(samples_.count);
+    const auto worthwhile = static_cast<Index>(std::min(work / static_cast<double>(kWorkPerSum * sums), 1e9));
     return std::min(tiles_, std::clamp<Index>(worthwhile / 2 * 2, 2, kMostBlocks));
   }
 
-  // Visits every tile and returns `copies` sums of `sums_size` over them.
+  // Visits every tile and returns `copies` of the stage's sums over them.
   template <class Visit>
-  Block pass(Index sums_size, Visit visit, Index copies = 1) const {
-    const Index blocks = std::max<Index>(count_blocks(sums_size), 1), length = sums_size * copies;
+  Block pass(Stage stage, Visit visit, Index copies = 1) const {
+    const Index blocks = std::max<Index>(count_blocks(stage), 1), length = sums_size(stage) * copies;
     const Index scratch_size = tiles_ > 0 ? tile_region_size(kScratch) : 0, threads = thread_count();
     Index workers = std::min(blocks, threads);
-    if (is_heavy()) {
+    if (is_heavy(schedule_[stage].work)) {
       const Index affordable = std::max(memory_limit_, Index{1} << 30) / bytes(1 + scratch_size + kept_size_);
       if ((blocks < 3 * threads && blocks % threads != 0) || affordable < workers) workers = 1;
     }
@@ -196,23 +209,31 @@ class TypedSession : public Session {
     return total.take();
   }
 
-  bool comes_from_tiles(std::size_t output) const {
-    return schedule_.output_is_per_sample[output] ||
-           schedule_.buffers[schedule_.outputs[output]].stage.place == Place::samples;
-  }
-
-  void write_tile_outputs(const Call& call, Index tile, const Memory<T>& memory) const {
+  // Those that the stage has made, and with the first pass those that are fixed.
+  void write_tile_outputs(const Call& call, Stage stage, Index tile, const Memory<T>& memory) const {
     const TileLayout& layout = program_of(tile).layout();
     for (std::size_t output = 0; output < schedule_.outputs.size(); ++output) {
-      if (!comes_from_tiles(output)) continue;
       const BufferId id = schedule_.outputs[output];
-      const Index size = schedule_.buffers[id].size, stride = layout.element_stride(id);
-      const Index samples = schedule_.output_is_per_sample[output] ? layout.samples() : 1;
-      double* to = call.outputs[output].data() + tile * tile_size_ * size;
-      for (Index sample = 0; sample < samples; ++sample) {
-        const T* from = memory[layout.address(id)] + sample * layout.sample_stride(id);
-        for (Index i = 0; i < size; ++i) *to++ = from[i * stride];
+      const Buffer& buffer = schedule_.buffers[id];
+      if (!buffer.per_sample || (buffer.stage.varying ? buffer.stage.phase : 1) != stage.phase) continue;
+      double* to = call.outputs[output].data() + tile * tile_size_ * buffer.size;
+      for (Index sample = 0; sample < layout.samples(); ++sample) {
+        const T* from = memory[layout.address(id)] + sample;
+        for (Index i = 0; i < buffer.size; ++i) *to++ = from[i * layout.samples()];
       }
+    }
+  }
+
+  // A shared tensor that stands for a per-sample one is repeated.
+  void write_shared_outputs(const Call& call, const Memory<T>& memory) const {
+    for (std::size_t output = 0; output < schedule_.outputs.size(); ++output) {
+      const BufferId id = schedule_.outputs[output];
+      const Buffer& buffer = schedule_.buffers[id];
+      if (buffer.per_sample) continue;
+      const Span to = call.outputs[output];
+      copy_converting(memory[program_->shared().layout().address(id)], std::min(buffer.size, std::ssize(to)),
+                      to.data());
+      for (Index i = buffer.size; i < std::ssize(to); ++i) to[i] = to[i - buffer.size];
     }
   }
 
@@ -227,39 +248,42 @@ class TypedSession : public Session {
     frame.memory.regions[kCall] = frame.own(Block::of<T>(shared_size(kCall)));
     for (std::size_t i = 0; i < schedule_.varying.size(); ++i)
       bind(schedule_.varying[i], call.inputs.at(i), frame);
-    program_->shared().run({true, Place::before}, frame.memory, true);
+    frame.memory.regions[kCarried] = frame.own(Block::of<T>(tiles_ * carried_size_));
     return frame;
   }
 
-  void end_call(const Call& call, const Memory<T>& memory) const {
-    program_->shared().run({true, Place::after}, memory, true);
-    for (std::size_t output = 0; output < schedule_.outputs.size(); ++output) {
-      if (comes_from_tiles(output)) continue;
-      const T* from = memory[program_->shared().layout().address(schedule_.outputs[output])];
-      copy_converting(from, std::ssize(call.outputs[output]), call.outputs[output].data());
-    }
+  // Returns each call's sums, one after the other.
+  Block run_pass(Stage stage, std::span<const Call> calls, const std::vector<Frame>& frames) const {
+    const auto visit = [&](Worker& worker, Index tile, T* sums) {
+      T* const kept = prepare_tile(worker, tile, nullptr);
+      for (Index i = 0; i < std::ssize(calls); ++i) {
+        Memory<T>& memory =
+            worker.view(frames[i].memory, kept, schedule_[stage].sums, sums + i * sums_size(stage));
+        memory.regions[kCarried] += tile * carried_size_;
+        program_of(tile).run(stage, memory, worker.parallel);
+        write_tile_outputs(calls[i], stage, tile, memory);
+      }
+    };
+    return pass(stage, visit, std::ssize(calls));
   }
 
   void run_together(std::span<const Call> calls) const {
-    const Index count = std::ssize(calls), sums_size = shared_size(kSums);
+    const Index count = std::ssize(calls);
     std::vector<Frame> frames(count);
-    parallel_for(count, [&](Index i) { frames[i] = begin_call(calls[i]); });
-    const auto visit = [&](Worker& worker, Index tile, T* sums) {
-      T* const kept = prepare_tile(worker, tile, nullptr);
-      for (Index i = 0; i < count; ++i) {
-        Memory<T>& memory = worker.memory = frames[i].memory;
-        memory.regions[kKept] = kept;
-        memory.regions[kScratch] = worker.scratch.template as<T>();
-        memory.regions[kSums] = sums + i * sums_size;
-        program_of(tile).run({true, Place::samples}, memory, worker.parallel);
-        write_tile_outputs(calls[i], tile, memory);
+    std::vector<Block> sums;
+    for (Stage stage{true}; stage.phase < schedule_.phases(); ++stage.phase) {
+      if (stage.over_samples()) {
+        T* const all = sums.emplace_back(run_pass(stage, calls, frames)).template as<T>();
+        for (Index i = 0; i < count; ++i)
+          frames[i].memory.regions[schedule_[stage].sums] = all + i * sums_size(stage);
+        continue;
       }
-    };
-    const Block sums = pass(sums_size, visit, count);
-    parallel_for(count, [&](Index i) {
-      frames[i].memory.regions[kSums] = sums.as<T>() + i * sums_size;
-      end_call(calls[i], frames[i].memory);
-    });
+      parallel_for(count, [&](Index i) {
+        if (stage.phase == 0) frames[i] = begin_call(calls[i]);
+        program_->shared().run(stage, frames[i].memory, true);
+        if (stage.phase + 1 == schedule_.phases()) write_shared_outputs(calls[i], frames[i].memory);
+      });
+    }
   }
 
   ProgramPtr program_;
@@ -270,21 +294,42 @@ class TypedSession : public Session {
   const TileProgram *full_tile_ = nullptr, *last_tile_ = nullptr;
   Frame fixed_;
   // The kept regions of the first tiles, each filled on first use.
-  Index kept_size_ = 0, kept_tiles_ = 0;
+  Index kept_size_ = 0, kept_tiles_ = 0, carried_size_ = 0;
   Block kept_;
   std::unique_ptr<std::once_flag[]> kept_once_;
+};
+
+template <class T>
+std::unique_ptr<Session> start_typed(ProgramPtr program, std::vector<Array> fixed, Samples samples,
+                                     Index memory) {
+  return std::make_unique<TypedSession<T>>(std::move(program), std::move(fixed), std::move(samples), memory);
+}
+
+// Coupled samples are kept all or not at all, so without the memory each run starts afresh.
+class ForgetfulSession : public Session {
+ public:
+  explicit ForgetfulSession(std::function<std::unique_ptr<Session>()> start) : start_(std::move(start)) {}
+
+  void run(std::span<const Call> calls) const override { start_()->run(calls); }
+
+ private:
+  std::function<std::unique_ptr<Session>()> start_;
 };
 
 }  // namespace
 
 std::unique_ptr<Session> start_session(ProgramPtr program, std::vector<Array> fixed, Samples samples,
                                        Index memory) {
-  if (program->precision() == Precision::float32) {
-    return std::make_unique<TypedSession<float>>(std::move(program), std::move(fixed), std::move(samples),
-                                                 memory);
+  const bool single = program->precision() == Precision::float32;
+  const auto start = single ? start_typed<float> : start_typed<double>;
+  if (program->schedule().coupled() && samples.count > 0) {
+    const Index tile = program->tile_size(samples.count);
+    const Index kept = ceil_div(samples.count, tile) * program->tile(tile).layout().region_size(kKept);
+    if (kept * (single ? 4 : 8) > memory) {
+      return std::make_unique<ForgetfulSession>([=] { return start(program, fixed, samples, memory); });
+    }
   }
-  return std::make_unique<TypedSession<double>>(std::move(program), std::move(fixed), std::move(samples),
-                                                memory);
+  return start(std::move(program), std::move(fixed), std::move(samples), memory);
 }
 
 }  // namespace lossland::cpu

@@ -49,18 +49,24 @@ class Arena {
   std::map<Index, Index> gaps_;
 };
 
+bool is_temporary(const Buffer& buffer) {
+  if (buffer.lasts || buffer.region == kConstants || buffer.region >= kFirstInput) return false;
+  // A tile that is not kept reads the fixed shared tensors again in every call.
+  return buffer.region != kFixed || !buffer.outlives_stage;
+}
+
 }  // namespace
 
 TileLayout::TileLayout(const Schedule& schedule, Index samples)
     : schedule_(schedule), samples_(samples), addresses_(schedule.buffers.size(), {0, -1}) {
-  std::array<Arena, kFirstInput> arenas;
+  std::vector<Arena> arenas(schedule.regions);
   const auto size_of = [&](BufferId id) {
     return round_up(schedule.buffers[id].size * element_stride(id), kAlignment);
   };
   const auto allocate = [&](BufferId id) {
     if (id < 0 || addresses_[id].offset >= 0) return;
     const int region = schedule.buffers[id].region;
-    addresses_[id] = {region, region >= kFirstInput ? 0 : arenas[region].allocate(size_of(id))};
+    addresses_[id] = {region, arenas[region].allocate(size_of(id))};
   };
   for (BufferId id = 0; id < std::ssize(addresses_); ++id) {
     const int region = schedule.buffers[id].region;
@@ -69,24 +75,23 @@ TileLayout::TileLayout(const Schedule& schedule, Index samples)
   for (const BufferId id : schedule.columns) allocate(id);
 
   std::vector<int> reads_left(addresses_.size());
-  for (const std::vector<Step>& steps : schedule.stages) {
-    for (const Step& step : steps) {
+  for (const StageSteps& stage : schedule.stages) {
+    for (const Step& step : stage.steps) {
       for (const BufferId id : buffers_read(step)) ++reads_left[id];
     }
   }
-  for (const std::vector<Step>& steps : schedule.stages) {
-    for (const Step& step : steps) {
+  for (const StageSteps& stage : schedule.stages) {
+    for (const Step& step : stage.steps) {
       allocate(buffer_written(step));
       for (const BufferId id : buffers_read(step)) {
         const Buffer& buffer = schedule.buffers[id];
-        const bool temporary = buffer.region == kScratch || buffer.region == kCall || buffer.region == kFixed;
-        if (--reads_left[id] == 0 && temporary && !buffer.outlives_stage) {
+        if (--reads_left[id] == 0 && is_temporary(buffer)) {
           arenas[buffer.region].release(addresses_[id].offset, size_of(id));
         }
       }
     }
   }
-  for (int region = 0; region < kFirstInput; ++region) region_sizes_[region] = arenas[region].size();
+  for (const Arena& arena : arenas) region_sizes_.push_back(arena.size());
 }
 
 Access TileLayout::access(const Operand& operand, bool over_samples) const {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <vector>
 
 #include "landscapes/cpu/schedule.hpp"
@@ -35,7 +34,7 @@ class TileLayout {
 
   Index samples() const { return samples_; }
   Address address(BufferId id) const { return addresses_[id]; }
-  Index region_size(Region region) const { return region_sizes_[region]; }
+  Index region_size(int region) const { return region_sizes_[region]; }
   // 1 for a per-sample buffer, else 0.
   Index sample_stride(BufferId id) const { return schedule_.buffers[id].per_sample ? 1 : 0; }
   Index element_stride(BufferId id) const { return schedule_.buffers[id].per_sample ? samples_ : 1; }
@@ -46,7 +45,7 @@ class TileLayout {
   const Schedule& schedule_;
   Index samples_;
   std::vector<Address> addresses_;
-  std::array<Index, kFirstInput> region_sizes_{};
+  Indices region_sizes_;
 };
 
 }  // namespace lossland::cpu

@@ -18,7 +18,9 @@ Index preferred_tile(const Schedule& schedule, Precision precision, const Simd& 
   Index largest = 1, weights = 0;
   for (const Buffer& buffer : schedule.buffers) {
     if (buffer.per_sample) largest = std::max(largest, buffer.size);
-    if (buffer.region >= kFirstInput) weights += buffer.size;
+  }
+  for (const auto* inputs : {&schedule.fixed, &schedule.varying}) {
+    for (const BufferId id : *inputs) weights += id < 0 ? 0 : schedule.buffers[id].size;
   }
   largest *= bytes_per_number(precision);
   if (largest * simd.lanes > kHugeTensorBytes) return 1;
@@ -38,21 +40,19 @@ Index preferred_tile(const Schedule& schedule, Precision precision, const Simd& 
 }  // namespace
 
 TileProgram::TileProgram(const Schedule& schedule, Index samples, const Simd& simd)
-    : layout_(schedule, samples) {
-  for (const bool varying : {false, true}) {
-    for (const Place place : {Place::before, Place::samples, Place::after}) {
-      if ((place == Place::samples) != (samples > 0)) continue;
-      const int stage = Stage{varying, place}.number();
-      for (const Step& step : schedule.stages[stage]) {
-        Kernel& kernel = stages_[stage].emplace_back();
-        kernel.written_region = schedule.buffers[buffer_written(step)].region;
-        if (const auto* map = std::get_if<MapStep>(&step)) kernel.plan = plan_map(*map, layout_, simd.lanes);
-        if (const auto* lookup = std::get_if<LookupStep>(&step)) kernel.plan = plan_lookup(*lookup, layout_);
-        if (const auto* winograd = std::get_if<WinogradStep>(&step))
-          kernel.plan = plan_winograd(*winograd, layout_, simd);
-        if (const auto* product = std::get_if<ContractStep>(&step))
-          kernel.plan = plan_contraction(*product, layout_, simd);
-      }
+    : schedule_(schedule), layout_(schedule, samples) {
+  for (const StageSteps& stage : schedule.stages) {
+    std::vector<Kernel>& kernels = stages_.emplace_back();
+    if (stage.stage.over_samples() != (samples > 0)) continue;
+    for (const Step& step : stage.steps) {
+      Kernel& kernel = kernels.emplace_back();
+      kernel.written_region = schedule.buffers[buffer_written(step)].region;
+      if (const auto* map = std::get_if<MapStep>(&step)) kernel.plan = plan_map(*map, layout_, simd.lanes);
+      if (const auto* lookup = std::get_if<LookupStep>(&step)) kernel.plan = plan_lookup(*lookup, layout_);
+      if (const auto* winograd = std::get_if<WinogradStep>(&step))
+        kernel.plan = plan_winograd(*winograd, layout_, simd);
+      if (const auto* product = std::get_if<ContractStep>(&step))
+        kernel.plan = plan_contraction(*product, layout_, simd);
     }
   }
 }
@@ -60,7 +60,7 @@ TileProgram::TileProgram(const Schedule& schedule, Index samples, const Simd& si
 template <class T>
 void TileProgram::run_kernels(Stage stage, const Memory<T>& memory, bool parallel) const {
   double multiplications = 0;
-  for (const Kernel& kernel : stages_[stage.number()]) {
+  for (const Kernel& kernel : stages_[schedule_.number_of(stage)]) {
     if (memory.regions[kernel.written_region] == nullptr) continue;
     std::visit([&](const auto& plan) { cpu::run(plan, memory, parallel); }, kernel.plan);
     if (const auto* plan = std::get_if<ContractionPlan>(&kernel.plan))
@@ -100,7 +100,6 @@ const TileProgram& Program::tile(Index samples) const {
 }
 
 Index Program::tile_size(Index samples) const {
-  if (schedule_.coupled) return samples;
   // At least two tiles, where each can still fill a register tile.
   const Index half = round_up(ceil_div(samples, 2), simd_.tile_columns());
   return std::min({samples, preferred_tile_, half});

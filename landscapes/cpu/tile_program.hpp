@@ -10,8 +10,8 @@
 
 namespace lossland::cpu {
 
-// A schedule's steps as kernel plans: those of the pass over a tile of `samples`, or with 0 samples those
-// before and after that pass.
+// A schedule's steps as kernel plans: those of the passes over a tile of `samples`, or with 0 samples those
+// between the passes.
 class TileProgram {
  public:
   TileProgram(const Schedule& schedule, Index samples, const Simd& simd);
@@ -31,8 +31,9 @@ class TileProgram {
   template <class T>
   void run_kernels(Stage stage, const Memory<T>& memory, bool parallel) const;
 
+  const Schedule& schedule_;
   TileLayout layout_;
-  std::array<std::vector<Kernel>, Stage::kCount> stages_;
+  std::vector<std::vector<Kernel>> stages_;
 };
 
 class Program {

@@ -147,8 +147,7 @@ std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const 
   const auto buffer = [&](int tensor) -> const Buffer& { return buffers[step.tensors[tensor].buffer]; };
   const bool gradient = roles->filter == kC, backward = roles->image == kC;
   if (buffer(roles->filter).per_sample || !buffer(roles->image).per_sample ||
-      !buffer(roles->positions).per_sample ||
-      (!gradient && buffer(roles->filter).stage.place != Place::before)) {
+      !buffer(roles->positions).per_sample) {
     return std::nullopt;
   }
   // Towards the image it is the same convolution with the filter turned by half a circle.

@@ -116,13 +116,21 @@ class Expander {
     const auto per_channel = [&](Tensor vector) { return layers::along_axis(vector, x[0], node.axis); };
     const Index positions = x[0].size() / node.shape[node.axis];
     const Tensor count = batch_sum(scalar_like(x[0], static_cast<double>(positions)));
-    const auto batch_mean = [&](Tensor values) { return batch_sum(sum(values, other_axes(node))) / count; };
-    const Tensor mean = batch_mean(x[0]), centred = x[0] - per_channel(mean),
-                 variance = batch_mean(centred * centred);
+    const auto size = static_cast<double>(positions);
+    const Tensor means = sum(x[0], other_axes(node)) * (1 / size), mean = batch_sum(means) * size / count;
+    // Squares are taken about each sample's own mean t, so that one pass over x gives both statistics without
+    // cancellation. For any t: sum (x - mean)^2 = sum (x - t)^2 + size ((means - mean)^2 - (means - t)^2).
+    Tensor squares = size * power(means - mean, 2);
+    if (positions > 1) {
+      const Tensor t = stop_gradient(means);
+      squares =
+          squares + (sum(power(x[0] - per_channel(t), 2), other_axes(node)) - size * power(means - t, 2));
+    }
+    const Tensor variance = batch_sum(squares) / count, factor = x[1] / sqrt(variance + node.scalars[0]);
     const Tensor unbiased = variance * (count / maximum(count - 1.0, scalar_like(count, 1)));
     expansion_.statistics.push_back({input_of(node.operands[3]), mean, node.scalars[1]});
     expansion_.statistics.push_back({input_of(node.operands[4]), unbiased, node.scalars[1]});
-    return centred * per_channel(x[1] / sqrt(variance + node.scalars[0])) + per_channel(x[2]);
+    return x[0] * per_channel(factor) + per_channel(x[2] - mean * factor);
   }
 
   const Graph& source_;
