@@ -2,9 +2,12 @@
 #include <cmath>
 
 #include "analysis/critical_points/classify.hpp"
+#include "analysis/critical_points/descent.hpp"
 #include "analysis/optimizers/curvature_range.hpp"
 #include "analysis/optimizers/methods.hpp"
+#include "analysis/spectra/eigenpairs.hpp"
 #include "landscapes/core/random.hpp"
+#include "landscapes/manifolds/chart.hpp"
 
 namespace lossland {
 namespace {
@@ -93,6 +96,28 @@ class PerturbedDescent : public Optimizer {
     number(kDeadline) = steps() + settings().wait.value_or(big > 0 ? std::ceil(wait) + 1 : 1);
   }
 
+  // Descent needs hundreds of steps or more to amplify a kick along weak negative curvature, so walk along
+  // the eigenvector instead. Not where the user has set the paper's constants.
+  bool leave_weak_saddle(const Site& site, Span point) const {
+    const bool is_weak = number(kLowest) < 0 && -number(kLowest) < number(kNorm) / 20;
+    if (!is_weak || settings().radius || settings().wait || settings().decrease) return false;
+    const Chart chart(site.landscape, course().manifold, point);
+    const Landscape& landscape = *chart.landscape();
+    Runner silent;
+    const EigenOptions options{
+        .top = 0, .bottom = 1, .tolerance = default_eigen_tolerance(landscape.precision())};
+    const Eigenpairs ends =
+        extreme_eigenpairs(*landscape.curvature(chart.origin(), Matrix::hessian), options, silent);
+    if (ends.bottom.empty()) return false;
+    const Surroundings surroundings{norm(site.gradient), number(kNorm), length_scale(point)};
+    const auto descent =
+        descend_either_way(landscape, chart.origin(), ends.bottom.front().vector, surroundings);
+    if (descent)
+      std::ranges::copy(chart.point(moved(chart.origin(), descent->distance, descent->direction)),
+                        point.begin());
+    return descent.has_value();
+  }
+
   Move advance(const Site& site, double rate, Span point) override {
     if (is_waiting() && steps() >= number(kDeadline)) {
       if (!has_escaped(site.loss)) {
@@ -106,7 +131,7 @@ class PerturbedDescent : public Optimizer {
     if (steps() % kStepsBetweenMeasurements == 0 || is_stuck()) measure(site.landscape, point);
     watch_curvature(site, point);
     if (is_stuck()) {
-      perturb(site, rate, point);
+      if (!leave_weak_saddle(site, point)) perturb(site, rate, point);
       return Move::perturbed;
     }
     // The cap stands for the paper's injectivity radius.

@@ -133,6 +133,16 @@ TEST_CASE("perturbed descent needs no tuning") {
   }
 }
 
+TEST_CASE("perturbed descent leaves a saddle however weak its negative curvature is") {
+  const double weak = GENERATE(0.06, 1e-2, 1e-3, 1e-4, 1e-5, 1e-7);
+  CAPTURE(weak);
+  const RaceRun run =
+      race_on(formula(fmt::format("x1^2 + {}*(x2^4 - x2^2)", weak)), {0, 0}, "perturbed-gd").front();
+  CHECK(run.verdict != Verdict::saddle);
+  // The minimum is -weak / 4.
+  CHECK(run.losses.back() < -weak / 20);
+}
+
 TEST_CASE("every method finds the leading subspace") {
   std::string text = "0";
   for (int i = 0; i < 15; ++i) text += fmt::format(" - {}*x{}^2/2", i / 3, i + 1);
