@@ -187,11 +187,37 @@ std::string read_text(const Path& file) {
   return text;
 }
 
-std::vector<std::string> input_headings(const Path& file, const std::string& target) {
-  const CsvLayout layout = find_csv_layout(read_text(file), target, file.string());
+// None for a file without a header, whose columns are named by their numbers.
+std::vector<std::string> input_headings(const CsvLayout& layout) {
   std::vector<std::string> headings;
-  for (const Index column : layout.inputs) headings.push_back(lowercase(layout.names[column]));
-  return headings;
+  bool numbered = true;
+  for (const Index column : layout.inputs) {
+    headings.push_back(layout.names[column]);
+    numbered = numbered && headings.back() == std::to_string(column + 1);
+  }
+  return numbered ? std::vector<std::string>() : headings;
+}
+
+// A table that shares no heading with the training data can only be matched by position.
+void order_inputs(CsvLayout& layout, const std::vector<std::string>& training, const std::string& file) {
+  if (input_headings(layout).empty()) return;
+  std::multimap<std::string, Index> unused;
+  for (const Index column : layout.inputs) unused.emplace(lowercase(layout.names[column]), column);
+  Indices ordered;
+  std::vector<std::string> missing, extra;
+  for (const std::string& heading : training) {
+    const auto [first, last] = unused.equal_range(lowercase(heading));
+    first == last ? missing.push_back(heading) : ordered.push_back(unused.extract(first).mapped());
+  }
+  if (ordered.empty()) return;
+  for (const auto& entry : unused) extra.push_back(layout.names[entry.second]);
+  if (!missing.empty())
+    refuse("{} lacks the input columns {} of the training data. Head them as in training, and check --target",
+           file, list_names(missing));
+  if (!extra.empty())
+    refuse("{} has the input columns {}, which the training data lacks. Remove them, and check --target",
+           file, list_names(extra));
+  layout.inputs = std::move(ordered);
 }
 
 }  // namespace
@@ -201,24 +227,10 @@ bool is_csv_name(const Path& file) {
   return kExtensions.contains(Path(name_without_gz(file)).extension());
 }
 
-void require_same_columns(const Path& file, const Path& training, const std::string& target) {
-  if (!is_csv_name(file) || !is_csv_name(training)) return;
-  const std::vector<std::string> headings = input_headings(file, target);
-  std::unordered_map<std::string, std::size_t> places;
-  const std::vector<std::string> expected = input_headings(training, target);
-  for (std::size_t i = 0; i < expected.size(); ++i) places.emplace(expected[i], i);
-  for (std::size_t i = 0; i < std::min(headings.size(), expected.size()); ++i) {
-    const auto place = places.find(headings[i]);
-    // A file without a header has numbers for headings.
-    if (headings[i] != expected[i] && place != places.end() && !parse_cell(headings[i]))
-      refuse("{}: '{}' is input column {}, but in {} it is input column {}; give both files the same order",
-             file.string(), headings[i], i + 1, training.string(), place->second + 1);
-  }
-}
-
 Dataset load_csv(const Path& file, const DataOptions& options) {
   const std::string text = read_text(file);
-  const CsvLayout layout = find_csv_layout(text, options.target, file.string());
+  CsvLayout layout = find_csv_layout(text, options.target, file.string());
+  order_inputs(layout, options.headings, file.string());
   TableReader reader(file.string(), layout);
   Index last_row = 0;
   const bool closed = for_each_row(text, layout.delimiter, [&](Index row, Cells cells) {
@@ -226,7 +238,9 @@ Dataset load_csv(const Path& file, const DataOptions& options) {
     return true;
   });
   if (!closed) refuse("{}: a quotation mark after row {} is never closed", file.string(), last_row);
-  return reader.finish(options);
+  Dataset data = reader.finish(options);
+  data.headings = input_headings(layout);
+  return data;
 }
 
 Splits csv_splits(const std::vector<Path>& files) {
@@ -241,11 +255,11 @@ Splits csv_splits(const std::vector<Path>& files) {
     std::vector<Path> read{file};
     if (name != kTrain && found.contains(kTrain)) read.push_back(found.at(kTrain));
     splits[name] = {read, [read](DataOptions options) {
-                      if (read.size() > 1) require_same_columns(read.front(), read.back(), options.target);
-                      Dataset data = load_csv(read.front(), options);
-                      if (read.size() == 1 || data.class_names.empty() || !options.class_names.empty())
-                        return data;
-                      options.class_names = load_csv(read.back(), options).class_names;
+                      if (read.size() > 1 && options.class_names.empty() && options.headings.empty()) {
+                        const Dataset training = load_csv(read.back(), options);
+                        options.class_names = training.class_names;
+                        options.headings = training.headings;
+                      }
                       return load_csv(read.front(), options);
                     }};
   }

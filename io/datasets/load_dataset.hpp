@@ -16,6 +16,8 @@ struct DataOptions {
   // The classes that a model was trained on, in order. Text labels and folders are numbered by this list,
   // or without it in sorted order.
   std::vector<std::string> class_names;
+  // The input columns that a model was trained on. A table that has these headings is read in their order.
+  std::vector<std::string> headings;
   // HDF5 arrays of more bytes than this stay in their file and are read by blocks.
   Index memory = Index{2} << 30;
   // For image folders: the height and width to stretch every image to, or one number for both.
@@ -25,10 +27,6 @@ struct DataOptions {
 // `source` is `fashion-mnist`, `spirals`, an HDF5, npz or CSV file, or a folder of IDX files, CIFAR
 // batches or images. Numbers come as stored: fitting them to a model is make_network_landscape()'s job.
 Dataset load_dataset(const std::string& source, const DataOptions& options = {});
-
-// Refuses a CSV file whose input columns are in another order than the training file's. Other formats pass.
-void require_same_columns(const std::filesystem::path& file, const std::filesystem::path& training,
-                          const std::string& target);
 
 bool has_split(const std::string& source, const std::string& split);
 

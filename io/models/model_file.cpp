@@ -43,6 +43,7 @@ class ModelReader {
     if (root_.has_attribute("mean")) model.preprocessing.mean = root_.numbers("mean").to_doubles();
     if (root_.has_attribute("std")) model.preprocessing.std = root_.numbers("std").to_doubles();
     if (root_.has_attribute("class_names")) model.class_names = root_.texts("class_names");
+    if (root_.has_attribute("headings")) model.headings = root_.texts("headings");
     return model;
   }
 
@@ -172,6 +173,7 @@ void write_model(const hdf5::Group& root, const Model& model) {
   if (!preprocessing.mean.empty()) root.set_numbers("mean", as_array(preprocessing.mean));
   if (!preprocessing.std.empty()) root.set_numbers("std", as_array(preprocessing.std));
   if (!model.class_names.empty()) root.set_texts("class_names", model.class_names);
+  if (!model.headings.empty()) root.set_texts("headings", model.headings);
 
   Texts names;
   for (const ModelTensor& tensor : model.tensors) names.push_back(tensor.name);

@@ -6,6 +6,7 @@
 
 #include "landscapes/core/error.hpp"
 #include "landscapes/networks/layers.hpp"
+#include "landscapes/networks/own_scaling.hpp"
 
 namespace lossland {
 namespace {
@@ -139,6 +140,16 @@ void for_each_sample(const Column& column, const std::function<void(Index, Const
   }
 }
 
+bool holds_only_bits(const Column& column) {
+  const auto are_bits = [](ConstSpan values) {
+    return std::ranges::all_of(values, [](double value) { return value == 0 || value == 1; });
+  };
+  // The first sample settles it for most data, which may be large.
+  bool bits = are_bits(column.read(Indices{0}).to_doubles());
+  if (bits) for_each_sample(column, [&](Index, ConstSpan values) { bits = bits && are_bits(values); });
+  return bits;
+}
+
 FittedInputs fit_inputs(graph::Graph& graph, const Model& model, const Dataset& data) {
   FittedInputs fitted{.preprocessing = model.preprocessing};
   for (const ModelInput& input : model.inputs) {
@@ -160,6 +171,15 @@ FittedInputs fit_inputs(graph::Graph& graph, const Model& model, const Dataset& 
     if (input.integer || vocabulary > 0) {
       fitted.prepared.push_back(fit_shape(raw, shape));
       continue;
+    }
+    if (column->dtype() == Dtype::uint8 && !model.preprocessing.scale &&
+        expects_raw_pixels(graph, model, input.node)) {
+      refuse(
+          "{} holds uint8 values, which are divided by 255 by default, but the model scales '{}' itself, as "
+          "one "
+          "that takes 0 to 255 does. Give --scale 1 to pass them on as they are, or --scale 1/255 for both "
+          "steps",
+          data.source, input.name);
     }
     const double scale = model.preprocessing.scale.value_or(column->dtype() == Dtype::uint8 ? 1.0 / 255 : 1);
     fitted.prepared.push_back(preprocess(raw, shape, scale, model.preprocessing, data.source));

@@ -16,6 +16,9 @@ graph::Tensor fit_shape(graph::Tensor x, const Shape& shape);
 // Calls visit(sample, its numbers) for every sample, reading a block at a time.
 void for_each_sample(const Column& column, const std::function<void(Index, ConstSpan)>& visit);
 
+// Whether every number is 0 or 1.
+bool holds_only_bits(const Column& column);
+
 // For each input of a model: the data that feeds it, and that data as the model wants it.
 struct FittedInputs {
   std::vector<ColumnPtr> columns;

@@ -36,6 +36,8 @@ struct Dataset {
   ColumnPtr targets;
   // What each class number stands for, where the labels were text.
   std::vector<std::string> class_names;
+  // The name of each number in a sample, where the inputs are the columns of a table with a header.
+  std::vector<std::string> headings;
 
   Index samples() const { return inputs.front().column->samples(); }
 };

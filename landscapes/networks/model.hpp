@@ -52,6 +52,8 @@ struct Model {
   Preprocessing preprocessing;
   // Dataset::class_names of the training data, so that other data is numbered alike.
   std::vector<std::string> class_names;
+  // Its Dataset::headings, so that another table's columns are put in the same order.
+  std::vector<std::string> headings;
 };
 
 // The parameters in order, with the roles and filters that their use in the graph shows.

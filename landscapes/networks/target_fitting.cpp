@@ -112,8 +112,18 @@ class TargetFitter {
   LossKind default_loss(bool labels) const {
     const bool integers =
         data_.targets && (data_.targets->dtype() == Dtype::uint8 || data_.targets->dtype() == Dtype::int64);
-    if (!labels && !integers) return LossKind::mse;
-    return !labels && head_.op == Op::sigmoid ? LossKind::binary_cross_entropy : LossKind::cross_entropy;
+    const bool gives_probabilities = head_.op != Op::input;
+    if (labels || integers || (gives_probabilities && data_.targets && holds_only_bits(*data_.targets)))
+      return !labels && head_.op == Op::sigmoid ? LossKind::binary_cross_entropy : LossKind::cross_entropy;
+    if (head_.classes > 0 && data_.targets && fit_shape(targets_, output_.shape()) &&
+        std::ranges::any_of(class_axes(), [&](Index axis) { return first_improper_sample(axis) < 0; })) {
+      refuse(
+          "{}: the targets are probabilities and the model ends in a softmax, but its file names no loss. "
+          "Give "
+          "--loss cross-entropy or --loss mse, as in training",
+          data_.source);
+    }
+    return LossKind::mse;
   }
 
   // Where the classes may lie: last as in Keras, or first as in PyTorch. The likelier comes first.

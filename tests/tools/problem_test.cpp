@@ -62,7 +62,7 @@ TEST_CASE("every command says once that the exporter folded BatchNorm away") {
   }
 }
 
-TEST_CASE("a subset without a label, and test data with its columns swapped, are refused") {
+TEST_CASE("a subset without a label is refused") {
   const Scratch scratch;
   hdf5::write_file(scratch / "data.h5", [&](const hdf5::Group& root) {
     Indices labels(2, -100);
@@ -72,11 +72,6 @@ TEST_CASE("a subset without a label, and test data with its columns swapped, are
   });
   CHECK_THAT(refusal_of(words("evaluate mlp:2-2 --samples 1 --data " + scratch / "data.h5")),
              Contains("-100") && Contains("--samples"));
-  write_file(scratch / "a.csv", "p,q,label\n1,2,0\n");
-  write_file(scratch / "b.csv", "q,p,label\n2,1,0\n");
-  CHECK_THAT(
-      refusal_of({"evaluate", "mlp:2-2", "--data", scratch / "a.csv", "--test-data", scratch / "b.csv"}),
-      Contains("same order"));
 }
 
 TEST_CASE("a converted model gives the same bits, and remembers its preprocessing") {

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "io/models/model_file.hpp"
+#include "io/names.hpp"
 #include "tools/commands/command.hpp"
 #include "tools/commands/text.hpp"
 
@@ -73,6 +74,8 @@ void add_interface(const Model& model, Outcome& outcome) {
                      (preprocessing.scale ? joined({*preprocessing.scale}) : "1/255 for uint8 data, else 1");
   if (!preprocessing.mean.empty()) outcome.summary += ", mean " + joined(preprocessing.mean);
   if (!preprocessing.std.empty()) outcome.summary += ", std " + joined(preprocessing.std);
+  outcome.report.set("headings", model.headings);
+  if (!model.headings.empty()) outcome.summary += "\nColumns: " + list_names(model.headings);
   outcome.summary += model.class_names.empty() ? "\n" : "\nClasses: " + join(model.class_names, ", ") + "\n";
 }
 

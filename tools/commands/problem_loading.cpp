@@ -7,6 +7,7 @@
 #include "landscapes/functions/formula.hpp"
 #include "landscapes/manifolds/manifold.hpp"
 #include "landscapes/networks/architectures.hpp"
+#include "landscapes/networks/data_fitting.hpp"
 #include "tools/commands/problem_parts.hpp"
 
 namespace lossland {
@@ -71,6 +72,7 @@ void load_data(const Settings& settings, const Subject& subject, Parts& parts) {
     list_files(source, reading.split);
   }
   reading.class_names = parts.data.class_names;
+  if (reading.headings.empty()) reading.headings = parts.data.headings;
 
   if (subject.test_data) {
     parts.test_data = subject.test_data;
@@ -80,10 +82,6 @@ void load_data(const Settings& settings, const Subject& subject, Parts& parts) {
     test.split = io::has_split(test_source, "test") ? "test" : "train";
     parts.test_data = io::load_dataset(test_source, test);
     list_files(test_source, test.split);
-    const auto held_out = io::dataset_files(test_source, test.split),
-               training = subject.data ? std::vector<Path>() : io::dataset_files(source, reading.split);
-    if (!held_out.empty() && !training.empty())
-      io::require_same_columns(held_out.front(), training.front(), reading.target);
   } else if (!subject.data && reading.split != "test" && io::has_split(source, "test")) {
     parts.split_source = source;
     list_files(source, "test");
@@ -96,6 +94,7 @@ Model load_model_and_data(const Settings& settings, const Subject& subject, Part
   if (subject.model) {
     refuse_given(settings, {"output", "normalization", "activation"}, "does not apply to a model in memory");
     parts.reading.class_names = subject.model->class_names;
+    parts.reading.headings = subject.model->headings;
     if (has_data) load_data(settings, subject, parts);
     parts.name = name;
     return *subject.model;
@@ -119,11 +118,12 @@ Model load_model_and_data(const Settings& settings, const Subject& subject, Part
   refuse_given(settings, {"normalization", "activation"}, "applies to an architecture, not to a model file");
   parts.name = Path(name).filename().string();
   parts.import = {text_or_empty(settings, "output"), settings.has("loss")};
-  // Only a lossland model knows the names of its classes, and only the others may need the data's shapes.
+  // Only a lossland model knows its classes and columns, and only the others may need the data's shapes.
   std::optional<Model> model;
   if (model_format(name) == ModelFormat::lossland) {
     model = load_model(name, parts.import);
     parts.reading.class_names = model->class_names;
+    parts.reading.headings = model->headings;
   }
   if (has_data) load_data(settings, subject, parts);
   for (const DataInput& input : parts.data.inputs)
@@ -148,6 +148,25 @@ Indices matching_tensors(const Layout& layout, const std::vector<std::string>& p
     }
   }
   return {matched.begin(), matched.end()};
+}
+
+// Classes that are stored as floating-point numbers get mse. A model that was trained with it is nearer to
+// targets of 0 and 1 than a constant is, whose error is at most 1/4, and one that gives logits is far off.
+void refuse_mse_of_logits(const Parts& parts) {
+  constexpr Index kSamples = 256;
+  constexpr double kFarOff = 0.5;
+  if (parts.whole->task().loss != LossKind::mse || !parts.data.targets ||
+      !holds_only_bits(*parts.data.targets))
+    return;
+  const LandscapePtr few = parts.whole->on_samples(index_range(std::min(kSamples, parts.whole->samples())));
+  if (const double error = few->value(*parts.all_parameters).data_loss; error > kFarOff) {
+    refuse(
+        "{}: the targets are 0 and 1 as floating-point numbers, which get mse by default, but the outputs of "
+        "{} "
+        "are far from them (mse {:.3g}), as logits are. Give --loss cross-entropy for one class in each row, "
+        "--loss binary-cross-entropy for yes or no, or --loss mse",
+        parts.data.source, parts.name, error);
+  }
 }
 
 void load_network(const Settings& settings, bool needs_data, const Subject& subject, Parts& parts) {
@@ -182,11 +201,14 @@ void load_network(const Settings& settings, bool needs_data, const Subject& subj
   if (settings.has("mean")) model.preprocessing.mean = settings.numbers("mean");
   if (settings.has("std")) model.preprocessing.std = settings.numbers("std");
   if (model.class_names.empty()) model.class_names = parts.data.class_names;
+  if (model.headings.empty()) model.headings = parts.data.headings;
   parts.layout = subject.engine ? subject.layout : parameter_layout(model);
   if (needs_data && parts.layout.size() == 0)
     refuse("{} has no trainable parameters", settings.text("model"));
   parts.only = matching_tensors(parts.layout, settings.texts("only"));
+  const bool guesses_loss = !model.loss && !parts.fresh && !subject.engine;
   parts.take_tensors(std::move(model));
+  if (guesses_loss && parts.whole) refuse_mse_of_logits(parts);
 }
 
 }  // namespace

@@ -86,7 +86,7 @@ const Options& problem_options() {
       {.name = "mean", .type = numbers, .help = "subtracted after scaling: one number, or one per channel"},
       {.name = "std", .type = numbers, .help = "divides after that", .positive = true},
       {.name = "loss",
-       .help = "by default the model's, else cross-entropy for integer targets, else mse",
+       .help = "by default the model's, else cross-entropy for classes, else mse",
        .choices = kLossNames},
       {.name = "weight-decay",
        .type = number,

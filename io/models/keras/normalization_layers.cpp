@@ -84,11 +84,6 @@ Values unit_normalization(const Call& call) {
   return call.masked(unit_length(call.x(), call.axes(call["axis"]), call.dialect().keras3() ? 1e-24 : 1e-12));
 }
 
-void note_own_scaling(const Call& call) {
-  call.lowering.note(fmt::format("'{}' scales the input within the model; with uint8 data, give --scale 1",
-                                 call.layer.path));
-}
-
 Values normalization(const Call& call) {
   const Tensor x = call.x();
   const Extents extents(x, call["axis"] ? call.axes(call["axis"]) : Indices{});
@@ -99,12 +94,10 @@ Values normalization(const Call& call) {
   const Tensor centre = statistic("mean");
   const Tensor deviation = maximum(sqrt(statistic("variance")), scalar_like(x, 1e-7));
   if (call["invert"].is_set()) return call.masked(centre + x * deviation);
-  note_own_scaling(call);
   return call.masked((x - centre) / deviation);
 }
 
 Values rescaling(const Call& call) {
-  note_own_scaling(call);
   const Tensor scaled = call.x() * call.constant(call["scale"]);
   return call.masked(call["offset"].is_set() ? scaled + call.constant(call["offset"]) : scaled);
 }

@@ -209,6 +209,22 @@ def test_a_final_softmax_is_folded():
     assert land.loss() == pytest.approx(cross_entropy(model(x), y.argmax(1)).item())
 
 
+def test_classes_stored_as_floats_are_not_taken_for_values():
+    layer, x, one_hot = nn.Linear(2, 2, bias=False), 3 * torch.eye(2), torch.eye(2)
+    nn.init.eye_(layer.weight)
+
+    def loss(ending, targets):
+        return lossland.from_torch(nn.Sequential(layer, ending), (x, targets), engine="torch").loss()
+
+    assert loss(nn.Softmax(1), one_hot) == pytest.approx(functional.cross_entropy(x, one_hot).item(), 1e-5)
+    binary = functional.binary_cross_entropy_with_logits(x, one_hot)
+    assert loss(nn.Sigmoid(), one_hot) == pytest.approx(binary.item(), 1e-5)
+    with pytest.raises(lossland.InputError, match="logits"):
+        loss(nn.Identity(), one_hot)
+    with pytest.raises(lossland.InputError, match="probabilities"):
+        loss(nn.Softmax(1), 0.8 * one_hot + 0.1)
+
+
 def test_weight_normalisation_has_a_symmetric_hessian():
     model, x, y = regression()
     nn.utils.parametrizations.weight_norm(model[0])
