@@ -1,6 +1,6 @@
 #!/bin/bash
 # Makes the pictures of docs/gallery.md in docs/images, by running the commands printed there.
-# Needs gnuplot and pngquant. The reports are kept in out/gallery.
+# `./run gallery` installs what it needs, and runs it. The reports are kept in out/gallery.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 root=$PWD

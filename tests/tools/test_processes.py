@@ -112,7 +112,9 @@ def test_a_signal_leaves_an_unfinished_report(number: int) -> None:
     process = start(endless)
     try:
         wait_until(process, lambda: journal_size() > 20_000)
-        assert "another run is writing r.h5" in run(endless).stderr
+        surface = ["plot", str(ROOT / "tests/fixtures/format1/report.h5"), "--layout", "loss-landscape"]
+        for other in (endless, [*surface, "-o", "r.h5"], [*DIMENSION, "--save-model", "r.h5"]):
+            assert "another run is writing r.h5" in run([*other, "--force"]).stderr
     finally:
         process.send_signal(number)
     assert process.wait() == 130
@@ -133,6 +135,28 @@ def test_a_full_disk_loses_nothing(room: int) -> None:
     assert Path("r.h5").read_bytes() == before
     assert result(forced) == result([*SLICE, "-o", "whole.h5"])
     assert sorted(os.listdir()) == ["r.h5", "whole.h5"]
+
+
+def test_a_report_is_plotted_while_it_is_computed() -> None:
+    process = start([*LONG_SLICE, "--x=-1:1:1001", "--y=-1:1:501", "-o", "r.h5"])
+    try:
+        wait_until(process, lambda: os.path.exists("r.h5"))
+        assert run(["plot", "r.h5", "--figure", "slice", "-o", "r.csv"]).returncode == 0
+        assert process.poll() is None and len(Path("r.csv").read_text().splitlines()) > 4
+    finally:
+        process.kill()
+        process.wait()
+
+
+def test_force_destroys_no_input() -> None:
+    os.mkdir("steps")
+    shutil.copy(MODEL, "steps/step-000002.h5")
+    Path("settings").write_text("seed = 1")
+    resumed = ["train", "steps/step-000002.h5", *DATA, "--checkpoints", "steps"]
+    for arguments in (resumed, [*SLICE, "--config", "settings", "-o", "settings"]):
+        assert "is an input of this command" in run([*arguments, "--force"]).stderr
+    assert Path("steps/step-000002.h5").read_bytes() == Path(MODEL).read_bytes()
+    assert Path("settings").read_text() == "seed = 1"
 
 
 def test_running_out_of_memory_gets_a_message() -> None:
@@ -214,6 +238,13 @@ def test_ranks_that_share_samples_agree(options: str) -> None:
         shared = result([*arguments, *options.split()], ranks)
         assert shared["top"] == pytest.approx(alone["top"], rel=1e-9)
         assert shared.get("trace", 0) == pytest.approx(alone.get("trace", 0), rel=1e-9)
+
+
+@needs_mpi
+def test_a_log_of_several_ranks_holds_no_picture() -> None:
+    without_json = command(SLICE, 2)[:-1]
+    printed = subprocess.run(without_json, capture_output=True, text=True, timeout=300, check=True).stdout
+    assert printed.count("Report: ") == 1 and printed.isascii() and "\x1b" not in printed
 
 
 @needs_mpi

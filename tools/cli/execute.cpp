@@ -51,7 +51,6 @@ class Execution {
     } else if (!settings_.has("reports")) {
       refuse("{} needs one or more report files", command_.name);
     }
-    rules_ = {inputs_of(settings_, problem()), settings_.flag("force")};
     open_output();
     Vector finished = {output_ && output_->is_finished() ? 1.0 : 0.0};
     if (ranks_ != nullptr) ranks_->broadcast(finished);
@@ -63,10 +62,14 @@ class Execution {
   const Problem* problem() const { return problem_ ? &*problem_ : nullptr; }
 
   void open_output() {
+    const std::vector<Path> inputs = inputs_of(settings_, problem());
+    rules_ = {inputs, settings_.flag("force")};
+    // Its settings are part of the run's identity, but its text is not.
+    if (settings_.has("config")) rules_.inputs.emplace_back(settings_.text("config"));
     if (settings_.has("out")) file_ = settings_.text("out");
-    if (command_.writes == Writes::own_file) return rules_.require_free(file_);
+    if (command_.writes == Writes::own_file) return rules_.require_idle(file_);
     if (command_.writes == Writes::report_if_asked && file_.empty()) return;
-    RunRecord run = describe_run(command_, settings_, *problem_, rules_.inputs);
+    RunRecord run = describe_run(command_, settings_, *problem_, inputs);
     if (file_.empty()) file_ = default_output(run, *problem_);
     if (ranks_ != nullptr) require_agreement(*ranks_, run.id, "the inputs, --memory or the program differ");
     if (leads()) output_.emplace(file_, command_, std::move(run), rules_);
@@ -99,7 +102,7 @@ class Execution {
         ranks_ != nullptr ? std::make_unique<RankRunner>(*ranks_, problem_->is_split(), journal, progress_)
                           : std::make_unique<ResumableRunner>(journal, progress_);
     const auto claim = [&](const Path& file) {
-      if (leads()) output_ ? output_->claim(file) : rules_.require_free(file);
+      if (leads()) output_ ? output_->claim(file) : rules_.require_idle(file);
     };
     return command_.run(
         {.settings = settings_,
@@ -148,7 +151,8 @@ class Execution {
 
   void print_sketch(const Report& content) {
     const int columns = terminal_columns(out_);
-    if (columns == 0 || settings_.flag("json")) return;
+    // mpirun gives every rank a terminal, also where its own output is a log file.
+    if (columns == 0 || ranks_ != nullptr || settings_.flag("json")) return;
     const char* no_colour = std::getenv("NO_COLOR");
     out_ << figures::sketch(content, {columns, no_colour == nullptr || *no_colour == '\0'});
   }

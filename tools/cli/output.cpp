@@ -21,6 +21,8 @@ constexpr double kWorkPerWrite = 30;
 
 Path resolved(const Path& file) { return fs::weakly_canonical(fs::absolute(file)); }
 
+Path journal_of(const Path& file) { return resolved(file) += ".journal"; }
+
 // A file that is damaged or foreign is simply not this run's.
 std::optional<RunRecord> record_of_run(const Path& file, const std::string& id) {
   try {
@@ -40,6 +42,9 @@ void WriteRules::require_no_input(const Path& file) const {
       refuse("{} is an input of this command, so it cannot be an output", file.string());
     if (fs::is_directory(input) && is_within(file, input))
       refuse("{} lies in {}, which is an input of this command. Write it elsewhere", file.string(),
+             input.string());
+    if (fs::is_directory(file) && is_within(input, file))
+      refuse("{} holds {}, which is an input of this command. Write to another folder", file.string(),
              input.string());
   }
 }
@@ -61,12 +66,17 @@ void WriteRules::require_free(const Path& file, bool ours) const {
         file.string());
 }
 
+void WriteRules::require_idle(const Path& file, bool ours) const {
+  if (fs::is_regular_file(journal_of(file))) const Journal lock(journal_of(file), file);
+  require_free(file, ours);
+}
+
 Output::Output(Path file, const Command& command, RunRecord run, WriteRules rules)
     : file_(std::move(file)), command_(command), run_(std::move(run)), rules_(std::move(rules)) {
   const auto is_done = [&](const std::optional<RunRecord>& record) {
     return record && record->finished && !rules_.force;
   };
-  const Path journal = resolved(file_) += ".journal";
+  const Path journal = journal_of(file_);
   if (fs::is_directory(file_) || !file_.has_filename())
     refuse("cannot write {}: it is a folder. Give -o a file's name", file_.string());
   rules_.require_no_input(file_);
@@ -102,7 +112,7 @@ Output::Output(Path file, const Command& command, RunRecord run, WriteRules rule
 void Output::claim(const Path& file) {
   if (resolved(file) == resolved(file_)) refuse("{} cannot be two outputs of one command", file.string());
   const std::string key = "claim of " + resolved(file).string();
-  rules_.require_free(file, journal_->find(key).has_value());
+  rules_.require_idle(file, journal_->find(key).has_value());
   journal_->append(key, {});
   claimed_.push_back(file);
 }

@@ -13,10 +13,12 @@ struct WriteRules {
   std::vector<Path> inputs;
   bool force = false;
 
-  // Refuses an input, and whatever lies in a folder that is one.
+  // Refuses an input, a folder that holds one, and whatever lies in a folder that is one.
   void require_no_input(const Path& file) const;
   // Also refuses a file that cannot be written, and one that exists unless `force` or `ours` is set.
   void require_free(const Path& file, bool ours = false) const;
+  // The same for a file that is written without a journal. Also refuses one that another run is writing.
+  void require_idle(const Path& file, bool ours = false) const;
 };
 
 // The file of one run, from the checks before the work to the finished result.
