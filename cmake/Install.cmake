@@ -17,9 +17,14 @@ set_target_properties(lossland_shared PROPERTIES OUTPUT_NAME lossland EXPORT_NAM
 
 set(manual_page ${PROJECT_BINARY_DIR}/lossland.1)
 set(completion ${PROJECT_BINARY_DIR}/lossland.bash)
-add_custom_command(OUTPUT ${manual_page} ${completion} COMMAND lossland-manual ${manual_page} ${completion}
-                   DEPENDS lossland-manual)
-add_custom_target(installable ALL DEPENDS lossland lossland_shared ${manual_page} ${completion})
+set(reference ${PROJECT_BINARY_DIR}/commands.md)
+add_custom_command(OUTPUT ${manual_page} ${completion} ${reference}
+                   COMMAND lossland-manual ${manual_page} ${completion} ${reference} DEPENDS lossland-manual)
+add_custom_target(manual DEPENDS ${manual_page} ${completion} ${reference})
+add_custom_target(reference COMMAND ${CMAKE_COMMAND} -E copy ${reference} ${PROJECT_SOURCE_DIR}/docs)
+add_dependencies(reference manual)
+add_custom_target(installable ALL)
+add_dependencies(installable lossland lossland_shared manual)
 
 install(TARGETS lossland)
 install(TARGETS lossland_shared EXPORT lossland)

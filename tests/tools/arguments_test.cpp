@@ -87,10 +87,6 @@ TEST_CASE("every option has help and a valid default") {
       if (!is_positional(option) && option.name != "manifold") CHECK_THAT(help, Contains("--" + option.name));
     }
   }
-  const std::string manual = read_file("docs/command-line.md");
-  for (const Option& option : all_options(command_named("info"))) {
-    if (!is_positional(option)) CHECK_THAT(manual, Contains("--" + option.name));
-  }
 }
 
 TEST_CASE("numbers are formatted for people") {

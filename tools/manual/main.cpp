@@ -1,4 +1,4 @@
-// Writes the manual page and the completion for Bash from the commands' own declarations.
+// Writes the manual page, the completion for Bash and docs/commands.md from the commands' own declarations.
 #include <fmt/core.h>
 
 #include <iostream>
@@ -38,6 +38,34 @@ std::string manual_page() {
   return page + ".SH EXIT STATUS\n0 done, 2 bad input, 3 not converged, 130 interrupted.\n";
 }
 
+std::string table_row(const Option& option) {
+  const std::string flag =
+      is_positional(option) ? "" : (option.name == "out" ? "-o, --" : "--") + option.name + " ";
+  std::string term = flag + placeholder_of(option);
+  if (term.ends_with(' ')) term.pop_back();
+  const auto cell = [](const std::string& text) { return figures::replaced(text, "|", "\\|"); };
+  return fmt::format("| `{}` | {} | {} |\n", cell(term), cell(option.help), cell(option.fallback));
+}
+
+std::string reference() {
+  const std::string head = "\n| option | meaning | default |\n|---|---|---|\n";
+  std::string page =
+      "# Commands\n\n<!-- Made from the options' declarations: cmake --build build --target reference -->\n\n"
+      "What `lossland COMMAND --help` says. [Command line](command-line.md) has the rules that all commands "
+      "share.\n\n"
+      "## Common options\n\n`plot` takes only the last five.\n" +
+      head;
+  for (const Option& option : all_options({})) page += table_row(option);
+  for (const Command& command : commands()) {
+    page += "\n## " + command.name + "\n\n";
+    for (const std::string& line : split(command.description, '\n'))
+      page += (line.starts_with(' ') ? "  " : "") + line + "\n";
+    if (!command.options.empty()) page += head;
+    for (const Option& option : command.options) page += table_row(option);
+  }
+  return page;
+}
+
 // Where it offers nothing, Bash completes file names.
 std::string bash_completion() {
   std::vector<std::string> names;
@@ -70,10 +98,11 @@ complete -o default -F _lossland lossland
 }  // namespace lossland
 
 int main(int argc, char** argv) {
-  if (argc != 3) {
-    std::cerr << "Usage: lossland-manual MANUAL_PAGE BASH_COMPLETION\n";
+  if (argc != 4) {
+    std::cerr << "Usage: lossland-manual MANUAL_PAGE BASH_COMPLETION REFERENCE\n";
     return 2;
   }
   lossland::write_file(argv[1], lossland::manual_page());
   lossland::write_file(argv[2], lossland::bash_completion());
+  lossland::write_file(argv[3], lossland::reference());
 }
