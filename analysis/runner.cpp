@@ -1,24 +1,13 @@
 #include "analysis/runner.hpp"
 
-#include <algorithm>
-#include <atomic>
-
-#include "landscapes/core/parallel.hpp"
+#include "landscapes/core/spare_memory.hpp"
 
 namespace lossland {
 
 std::vector<Vector> Runner::run(const Round& round) {
   std::vector<Vector> results(round.units);
-  std::atomic<Index> next = 0;
-  const Index workers = std::min(round.units, round.side_by_side > 0 ? round.side_by_side : thread_count());
-  parallel_for(workers, [&](Index /*worker*/) {
-    try {
-      for (Index unit = next++; unit < round.units; unit = next++) results[unit] = round.compute(unit);
-    } catch (...) {
-      next = round.units;
-      throw;
-    }
-  });
+  parallel_tasks(
+      round.units, [&](Index unit) { results[unit] = round.compute(unit); }, round.side_by_side);
   return results;
 }
 

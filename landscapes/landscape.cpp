@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "landscapes/core/parallel.hpp"
+#include "landscapes/core/spare_memory.hpp"
 
 namespace lossland {
 namespace {
@@ -17,7 +17,7 @@ class PointwisePlane : public Plane {
   std::vector<Value> values(ConstSpan coordinates) const override {
     const Index rank = std::ssize(directions_);
     std::vector<Value> values(coordinates.size() / rank);
-    parallel_for(std::ssize(values), [&](Index i) {
+    parallel_tasks(std::ssize(values), [&](Index i) {
       Vector point = origin_;
       for (Index k = 0; k < rank; ++k) add_scaled(point, coordinates[i * rank + k], directions_[k]);
       values[i] = landscape_->value(point);

@@ -6,6 +6,8 @@
 #include <stdexcept>
 #include <unordered_map>
 
+#include "landscapes/footprint.hpp"
+
 namespace lossland {
 namespace {
 
@@ -33,7 +35,7 @@ class SplitOperator : public SymmetricOperator {
   SumOverProcesses sum_;
 };
 
-class SplitLandscape : public Landscape {
+class SplitLandscape : public Landscape, public Accountable {
  public:
   // With no places, `share` only gives the layout and the precision.
   SplitLandscape(LandscapePtr share, Indices places, Index samples, SumOverProcesses sum)
@@ -90,6 +92,14 @@ class SplitLandscape : public Landscape {
   LandscapePtr with_state(const State& state) const override { return around(share_->with_state(state)); }
   LandscapePtr restricted(std::span<const Index> tensors, ConstSpan point) const override {
     return around(share_->restricted(tensors, point));
+  }
+
+  Footprint footprint(const Work& work) const override {
+    if (work.kind == Work::Kind::plane) return pointwise_plane_footprint(*this, work.count);
+    Footprint least = footprint_of(*share_, work);
+    // The buffer of a sum over processes.
+    if (work.kind != Work::Kind::value) least.running += size() * Index{sizeof(double)};
+    return least;
   }
 
  private:

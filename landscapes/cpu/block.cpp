@@ -8,12 +8,17 @@
 #include <mutex>
 #include <new>
 
+#include "landscapes/core/parallel.hpp"
+#include "landscapes/core/spare_memory.hpp"
+
 namespace lossland::cpu {
 namespace {
 
 constexpr std::size_t kCacheLine = 64, kHugePage = std::size_t{2} << 20;
 constexpr std::size_t kLargeBlock = std::size_t{16} << 20, kMaxIdleBytes = std::size_t{2} << 30,
                       kMaxIdleBlocks = 256;
+// Kernels take small blocks of several sizes in turn, which every thread is given room for.
+constexpr std::size_t kIdleBytesPerThread = std::size_t{2} << 20;
 
 class Pool {
  public:
@@ -36,10 +41,12 @@ class Pool {
         return memory;
       }
       // The work has changed, and idle blocks must not add to its peak.
-      if (bytes >= kLargeBlock) trim(kLargeBlock);
+      const auto room = static_cast<std::size_t>(unlent_memory()) + thread_count() * kIdleBytesPerThread;
+      trim(bytes >= kLargeBlock ? std::min(room, kLargeBlock) : room);
     }
-    void* memory = std::aligned_alloc(bytes >= kHugePage ? kHugePage : kCacheLine, bytes);
-    if (memory == nullptr) throw std::bad_alloc();
+    void* memory = nullptr;
+    if (posix_memalign(&memory, bytes >= kHugePage ? kHugePage : kCacheLine, bytes) != 0)
+      throw std::bad_alloc();
 #ifdef MADV_HUGEPAGE
     if (bytes >= kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
@@ -51,6 +58,11 @@ class Pool {
     idle_.emplace_back(memory, bytes);
     idle_bytes_ += bytes;
     trim(kMaxIdleBytes);
+  }
+
+  void release() {
+    const std::lock_guard lock(mutex_);
+    trim(0);
   }
 
  private:
@@ -70,11 +82,12 @@ class Pool {
 
 Block::Block(Index bytes) {
   if (bytes == 0) return;
-  const Index lines = round_up(bytes, kCacheLine);
-  const auto size = static_cast<std::size_t>(lines >= Index{kHugePage} ? round_up(lines, kHugePage) : lines);
+  const auto size = static_cast<std::size_t>(round_up(bytes, kCacheLine));
   memory_ = {Pool::instance().take(size), Recycle{size}};
 }
 
 void Block::Recycle::operator()(void* memory) const { Pool::instance().give(memory, bytes); }
+
+void release_idle_blocks() { Pool::instance().release(); }
 
 }  // namespace lossland::cpu

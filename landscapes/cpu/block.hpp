@@ -33,4 +33,7 @@ class Block {
   std::unique_ptr<void, Recycle> memory_{nullptr, Recycle{0}};
 };
 
+// Frees the blocks that wait to be reused.
+void release_idle_blocks();
+
 }  // namespace lossland::cpu

@@ -3,7 +3,9 @@
 #include <stdexcept>
 
 #include "landscapes/core/parallel.hpp"
+#include "landscapes/core/spare_memory.hpp"
 #include "landscapes/cpu/ordered_sum.hpp"
+#include "landscapes/cpu/session_sizes.hpp"
 #include "landscapes/cpu/tile_program.hpp"
 
 namespace lossland::cpu {
@@ -32,40 +34,45 @@ void transpose_into(const From* from, Index samples, Index size, T* to) {
 template <class T>
 class TypedSession : public Session {
  public:
-  TypedSession(ProgramPtr program, std::vector<Array> fixed, Samples samples, Index memory)
+  // The first `kept_tiles` tiles are kept, in memory that `loan` may have paid for.
+  TypedSession(ProgramPtr program, std::vector<Array> fixed, Samples samples, Index kept_tiles, Loan loan)
       : program_(std::move(program)),
         schedule_(program_->schedule()),
         fixed_values_(std::move(fixed)),
         samples_(std::move(samples)),
-        tile_size_(std::max<Index>(program_->tile_size(samples_.count), 1)),
-        tiles_(ceil_div(samples_.count, tile_size_)),
-        memory_limit_(memory) {
-    if (tiles_ > 0) {
-      full_tile_ = &program_->tile(tile_size_);
-      last_tile_ = &program_->tile(samples_.count - (tiles_ - 1) * tile_size_);
-      kept_size_ = tile_region_size(kKept);
-      carried_size_ = tile_region_size(kCarried);
-      kept_tiles_ =
-          schedule_.coupled() || kept_size_ == 0 ? tiles_ : std::min(tiles_, memory / bytes(kept_size_));
-      kept_ = Block::of<T>(kept_tiles_ * kept_size_);
-      kept_once_ = std::make_unique<std::once_flag[]>(kept_tiles_);
-    }
+        sizes_(*program_, samples_.count),
+        tile_size_(sizes_.tile_size()),
+        tiles_(sizes_.tiles()),
+        loan_(std::move(loan)),
+        kept_size_(sizes_.tile_region_size(kKept)),
+        kept_tiles_(kept_tiles),
+        carried_size_(sizes_.tile_region_size(kCarried)),
+        kept_(Block::of<T>(kept_tiles_ * kept_size_)),
+        kept_once_(std::make_unique<std::once_flag[]>(kept_tiles_)) {
     run_fixed_part();
   }
 
   void run(std::span<const Call> calls) const override {
-    const Index count = std::ssize(calls);
-    if (tiles_ < thread_count() && count > 1 && !is_heavy(schedule_.multiplications)) {
-      return parallel_for(count, [&](Index i) { run_together(calls.subspan(i, 1)); });
+    const Index count = std::ssize(calls), threads = thread_count();
+    if (count == 1) return run_together(calls);
+    const Index each = 1 + sizes_.call_bytes() + sizes_.input_bytes();
+    if (tiles_ < threads && !is_heavy(schedule_.multiplications)) {
+      const Loan further(each + worker_bytes(1), std::min(count, threads) - 1);
+      std::atomic<Index> next = 0;
+      return parallel_for(1 + further.count(), [&](Index /*worker*/) {
+        for (Index i = next++; i < count; i = next++) run_together(calls.subspan(i, 1));
+      });
     }
     // Calls that share a pass share its reading and recomputing, but each has its own weights and sums.
-    const Index budget = kept_tiles_ == tiles_ ? Index{8} << 20 : std::max(memory_limit_ / 8, Index{8} << 20);
-    Index each = bytes(1 + shared_size(kCall) + tiles_ * carried_size_);
-    for (int phase = 1; phase < schedule_.phases(); phase += 2) each += 4 * bytes(sums_size({true, phase}));
+    const Index budget = kept_tiles_ == tiles_ ? Index{8} << 20 : Index{512} << 20;
+    const Index weight = 1 + sizes_.call_bytes() + 3 * sizes_.sums_bytes();
     // One for each thread, where they are small, so that the steps before and after the pass run side by
     // side.
-    const Index together =
-        std::max({Index{1}, budget / each, std::min<Index>(thread_count(), 4 * budget / each)});
+    const Index wanted = std::max(budget / weight, std::min(threads, 4 * budget / weight));
+    const Loan further(
+        each + sizes_.partial_sums_bytes() + (threads - 1) * (worker_bytes(2) - worker_bytes(1)),
+        std::min(wanted, count) - 1, (std::min(tiles_, threads) - 1) * worker_bytes(1));
+    const Index together = 1 + further.count();
     for (Index first = 0; first < count; first += together) {
       run_together(calls.subspan(first, std::min(together, count - first)));
     }
@@ -80,13 +87,9 @@ class TypedSession : public Session {
     T* own(Block block) { return blocks.emplace_back(std::move(block)).template as<T>(); }
   };
 
-  static Index bytes(Index count) { return count * static_cast<Index>(sizeof(T)); }
-  Index shared_size(int region) const { return program_->shared().layout().region_size(region); }
-  Index sums_size(Stage stage) const { return shared_size(schedule_[stage].sums); }
-  // The smaller last tile may pack its buffers less tightly.
-  Index tile_region_size(Region region) const {
-    return std::max(full_tile_->layout().region_size(region), last_tile_->layout().region_size(region));
-  }
+  Index shared_size(int region) const { return sizes_.shared_size(region); }
+  Index sums_size(Stage stage) const { return sizes_.sums_size(stage); }
+  Index worker_bytes(Index calls) const { return sizes_.further_worker_bytes(calls, kept_tiles_ == tiles_); }
   // Whether the steps of one tile are large enough to be shared among threads.
   bool is_heavy(double work) const { return work * static_cast<double>(tile_size_) > 2e7; }
 
@@ -143,7 +146,7 @@ class TypedSession : public Session {
     }
   };
 
-  const TileProgram& program_of(Index tile) const { return *(tile + 1 == tiles_ ? last_tile_ : full_tile_); }
+  const TileProgram& program_of(Index tile) const { return sizes_.program_of(tile); }
 
   // Returns the tile's kept region, running its first fixed stage unless that is in memory.
   T* prepare_tile(Worker& worker, Index tile, T* fixed_sums) const {
@@ -172,31 +175,25 @@ class TypedSession : public Session {
     return kept;
   }
 
-  // Runs of tiles that add to one copy of the sums, in order. Their number sets the order of summation.
-  Index count_blocks(Stage stage) const {
-    const Index sums = sums_size(stage);
-    constexpr Index kLargeSums = Index{1} << 22, kMostBlocks = 256, kWorkPerSum = 256;
-    if (sums == 0) return tiles_;
-    if (sums > kLargeSums) return 1;
-    const double work = schedule_[stage].work * static_cast<double>(samples_.count);
-    const auto worthwhile = static_cast<Index>(std::min(work / static_cast<double>(kWorkPerSum * sums), 1e9));
-    return std::min(tiles_, std::clamp<Index>(worthwhile / 2 * 2, 2, kMostBlocks));
-  }
-
   // Visits every tile and returns `copies` of the stage's sums over them.
   template <class Visit>
   Block pass(Stage stage, Visit visit, Index copies = 1) const {
-    const Index blocks = std::max<Index>(count_blocks(stage), 1), length = sums_size(stage) * copies;
-    const Index scratch_size = tiles_ > 0 ? tile_region_size(kScratch) : 0, threads = thread_count();
-    Index workers = std::min(blocks, threads);
-    if (is_heavy(schedule_[stage].work)) {
-      const Index affordable = std::max(memory_limit_, Index{1} << 30) / bytes(1 + scratch_size + kept_size_);
-      if ((blocks < 3 * threads && blocks % threads != 0) || affordable < workers) workers = 1;
-    }
+    const Index blocks = sizes_.count_blocks(stage), length = sums_size(stage) * copies;
+    const Index scratch_size = sizes_.tile_region_size(kScratch), threads = thread_count();
+    const bool heavy = is_heavy(schedule_[stage].work);
+    const Index wanted =
+        heavy && blocks < 3 * threads && blocks % threads != 0 ? 1 : std::min(blocks, threads);
+    // The loan for further calls covers their sums.
+    Loan further(worker_bytes(1), wanted - 1);
+    if (heavy && further.count() < wanted - 1) further = Loan();
+    const Index workers = 1 + further.count();
+    // Threads without a tile of their own help within the steps.
+    const Loan helpers(sizes_.kernel_bytes(), threads - workers);
+    const bool parallel = workers < threads && workers + helpers.count() == threads;
     OrderedSum<T> total(blocks, length);
     std::atomic<Index> next = 0;
     parallel_for(workers, [&](Index /*worker*/) {
-      Worker worker{workers < threads, Block::of<T>(scratch_size)};
+      Worker worker{parallel, Block::of<T>(scratch_size)};
       for (Index block = next++; block < blocks; block = next++) {
         Block sums = Block::of<T>(length);
         std::fill_n(sums.as<T>(), length, T{0});
@@ -290,19 +287,21 @@ class TypedSession : public Session {
   const Schedule& schedule_;
   std::vector<Array> fixed_values_;
   Samples samples_;
-  Index tile_size_, tiles_, memory_limit_;
-  const TileProgram *full_tile_ = nullptr, *last_tile_ = nullptr;
+  SessionSizes sizes_;
+  Index tile_size_, tiles_;
+  Loan loan_;
   Frame fixed_;
   // The kept regions of the first tiles, each filled on first use.
-  Index kept_size_ = 0, kept_tiles_ = 0, carried_size_ = 0;
+  Index kept_size_, kept_tiles_, carried_size_;
   Block kept_;
   std::unique_ptr<std::once_flag[]> kept_once_;
 };
 
 template <class T>
 std::unique_ptr<Session> start_typed(ProgramPtr program, std::vector<Array> fixed, Samples samples,
-                                     Index memory) {
-  return std::make_unique<TypedSession<T>>(std::move(program), std::move(fixed), std::move(samples), memory);
+                                     Index kept_tiles, Loan loan) {
+  return std::make_unique<TypedSession<T>>(std::move(program), std::move(fixed), std::move(samples),
+                                           kept_tiles, std::move(loan));
 }
 
 // Coupled samples are kept all or not at all, so without the memory each run starts afresh.
@@ -320,16 +319,24 @@ class ForgetfulSession : public Session {
 
 std::unique_ptr<Session> start_session(ProgramPtr program, std::vector<Array> fixed, Samples samples,
                                        Index memory) {
-  const bool single = program->precision() == Precision::float32;
-  const auto start = single ? start_typed<float> : start_typed<double>;
-  if (program->schedule().coupled() && samples.count > 0) {
-    const Index tile = program->tile_size(samples.count);
-    const Index kept = ceil_div(samples.count, tile) * program->tile(tile).layout().region_size(kKept);
-    if (kept * (single ? 4 : 8) > memory) {
-      return std::make_unique<ForgetfulSession>([=] { return start(program, fixed, samples, memory); });
-    }
+  const auto start = program->precision() == Precision::float32 ? start_typed<float> : start_typed<double>;
+  const SessionSizes sizes(*program, samples.count);
+  const Index tiles = sizes.tiles(), each = sizes.kept_bytes();
+  Index kept = each == 0 ? tiles : std::min(tiles, memory / each);
+  // Workers gain more than keeping does.
+  const Index for_workers =
+      kept == 0 ? 0 : (std::min<Index>(tiles, thread_count()) - 1) * sizes.further_worker_bytes(1, false);
+  Loan loan;
+  if (program->schedule().coupled() && tiles > 0) {
+    if (kept == tiles) loan = Loan(sizes.fixed_bytes() + tiles * each, 1, for_workers);
+    if (loan.count() == 0)
+      return std::make_unique<ForgetfulSession>(
+          [=] { return start(program, fixed, samples, tiles, Loan()); });
+  } else if (tiles > 1) {
+    loan = Loan(each, kept, for_workers);
+    kept = loan.count();
   }
-  return start(std::move(program), std::move(fixed), std::move(samples), memory);
+  return start(std::move(program), std::move(fixed), std::move(samples), kept, std::move(loan));
 }
 
 }  // namespace lossland::cpu

@@ -10,6 +10,15 @@ std::atomic<Index> performed = 0;
 
 Index bytes_per_number(Precision precision) { return precision == Precision::float32 ? 4 : 8; }
 
+// A transformed chunk, and where a gradient's chunks run in groups, the filters of those that wait to be
+// added.
+Index temporaries_of(const WinogradPlan& plan) {
+  const Index chunks = ceil_div(plan.units, plan.chunk_units);
+  const Index waiting = !plan.gradient || chunks < 8 ? 0 : chunks < 16 ? 2 : 5;
+  return kPatchEntries *
+         (plan.source.pitch + plan.target.pitch + waiting * plan.source.shape[0] * plan.target.shape[0]);
+}
+
 // Enough samples to fill a register tile and to repay reading the weights, yet few enough that a layer's
 // input and output stay in the second-level cache.
 Index preferred_tile(const Schedule& schedule, Precision precision, const Simd& simd) {
@@ -53,6 +62,8 @@ TileProgram::TileProgram(const Schedule& schedule, Index samples, const Simd& si
         kernel.plan = plan_winograd(*winograd, layout_, simd);
       if (const auto* product = std::get_if<ContractStep>(&step))
         kernel.plan = plan_contraction(*product, layout_, simd);
+      if (const auto* plan = std::get_if<WinogradPlan>(&kernel.plan))
+        temporaries_ = std::max(temporaries_, temporaries_of(*plan));
     }
   }
 }

@@ -17,6 +17,8 @@ class TileProgram {
   TileProgram(const Schedule& schedule, Index samples, const Simd& simd);
 
   const TileLayout& layout() const { return layout_; }
+  // The most numbers that a kernel takes for itself, on each thread.
+  Index temporaries() const { return temporaries_; }
 
   // Steps that add to a region with no memory are skipped. With `parallel`, large steps use all threads.
   void run(Stage stage, const Memory<float>& memory, bool parallel) const;
@@ -34,6 +36,7 @@ class TileProgram {
   const Schedule& schedule_;
   TileLayout layout_;
   std::vector<std::vector<Kernel>> stages_;
+  Index temporaries_ = 0;
 };
 
 class Program {

@@ -2,6 +2,7 @@
 
 #include "landscapes/core/error.hpp"
 #include "landscapes/cpu/program.hpp"
+#include "landscapes/cpu/session_sizes.hpp"
 #include "landscapes/graph/derivatives.hpp"
 #include "landscapes/graph/ops.hpp"
 
@@ -31,7 +32,7 @@ class FunctionOperator : public SymmetricOperator {
   std::unique_ptr<cpu::Session> session_;
 };
 
-class FunctionLandscape : public Landscape {
+class FunctionLandscape : public Landscape, public Accountable {
  public:
   FunctionLandscape(const Function& function, Precision precision)
       : function_(function), precision_(precision) {
@@ -40,8 +41,10 @@ class FunctionLandscape : public Landscape {
     const Tensor direction = graph.shared_input(x.shape());
     layout_ = Layout({{"x", x.shape()}});
     const auto at_points = [&](const graph::Tensors& outputs) {
-      return start_session(cpu::compile(graph, {.varying = {x.id}, .outputs = ids_of(outputs)}, precision),
-                           {});
+      const cpu::ProgramPtr program =
+          cpu::compile(graph, {.varying = {x.id}, .outputs = ids_of(outputs)}, precision);
+      call_bytes_ = std::max(call_bytes_, cpu::SessionSizes(*program, 0).least().running);
+      return start_session(program, {});
     };
     const auto on_directions = [&](const graph::Tensors& product) {
       return cpu::compile(graph, {.fixed = {x.id}, .varying = {direction.id}, .outputs = ids_of(product)},
@@ -82,12 +85,24 @@ class FunctionLandscape : public Landscape {
     return precision == precision_ ? shared_from_this() : make_function_landscape(function_, precision);
   }
 
+  Footprint footprint(const Work& work) const override {
+    if (work.kind == Work::Kind::plane) return pointwise_plane_footprint(*this, work.count);
+    // The point, and in float32 what it or a vector is converted to.
+    const Index point = size() * Index{sizeof(double)},
+                converted = precision_ == Precision::float32 ? point / 2 : 0;
+    if (work.kind != Work::Kind::curvature) return {0, call_bytes_ + converted};
+    const bool on_metric = work.matrix == Matrix::gauss_newton && metric_;
+    const Footprint session = cpu::SessionSizes(*(on_metric ? metric_ : hessian_), 0).least();
+    return {session.held + point + converted, session.running + converted};
+  }
+
  private:
   Function function_;
   Precision precision_;
   Layout layout_;
   std::unique_ptr<cpu::Session> value_, gradient_;
   cpu::ProgramPtr hessian_, metric_;
+  Index call_bytes_ = 0;
 };
 
 }  // namespace

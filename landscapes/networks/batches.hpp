@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "landscapes/networks/objective.hpp"
 
 namespace lossland {
@@ -14,6 +16,7 @@ class Batches {
   Index size() const { return std::ssize(starts_) - 1; }
   Index samples() const { return std::ssize(*samples_); }
   Index samples_in(Index batch) const { return starts_[batch + 1] - starts_[batch]; }
+  Index largest() const { return std::max(samples_in(0), samples_in(size() - 1)); }
 
   // `tensors` are the fixed inputs after the term weights. The batch gets its share of `memory`.
   std::unique_ptr<cpu::Session> start(Index batch, const ObjectiveProgram& program,

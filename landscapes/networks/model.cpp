@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "landscapes/networks/stored_values.hpp"
+
 namespace lossland {
 namespace {
 
@@ -26,9 +28,11 @@ void replace(Model& model, TensorKind kind, ConstSpan values, Precision precisio
       throw std::invalid_argument("too few values for the model");
     const ConstSpan own = values.first(tensor.values.size());
     const bool wide = precision == Precision::float64 || tensor.values.dtype() == Dtype::float64;
+    values = values.subspan(own.size());
+    if (tensor.values.dtype() == (wide ? Dtype::float64 : Dtype::float32) && holds_values(tensor.values, own))
+      continue;
     tensor.values = wide ? Array(tensor.values.shape(), Vector(own.begin(), own.end()))
                          : Array(tensor.values.shape(), std::vector<float>(own.begin(), own.end()));
-    values = values.subspan(own.size());
   }
   if (!values.empty()) throw std::invalid_argument("too many values for the model");
 }

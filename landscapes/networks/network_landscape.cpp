@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "landscapes/core/spare_memory.hpp"
+#include "landscapes/cpu/session_sizes.hpp"
 #include "landscapes/networks/batches.hpp"
+#include "landscapes/networks/stored_values.hpp"
 
 namespace lossland {
 namespace {
@@ -17,17 +20,21 @@ void append_tensors(std::vector<Part>& parts, const Layout& layout, Whole vector
     parts.emplace_back(vector.subspan(tensor.offset, tensor.size()));
 }
 
-std::vector<Array> copy_tensors(const Layout& layout, ConstSpan vector, Precision precision) {
-  std::vector<ConstSpan> parts;
-  append_tensors(parts, layout, vector);
-  std::vector<Array> arrays;
-  for (const ConstSpan part : parts) {
-    const Shape shape = {std::ssize(part)};
-    arrays.push_back(precision == Precision::float32
-                         ? Array(shape, std::vector<float>(part.begin(), part.end()))
-                         : Array(shape, Vector(part.begin(), part.end())));
-  }
-  return arrays;
+// From here on, copying a point costs more than comparing it with the model, and is worth several threads.
+constexpr Index kLargePoint = Index{1} << 18;
+// The three scores of a sample.
+constexpr Index kScoreBytes = 3 * sizeof(double);
+
+Array copy_of(ConstSpan values, Precision precision) {
+  const Shape shape = {std::ssize(values)};
+  return precision == Precision::float32 ? Array(shape, std::vector<float>(values.begin(), values.end()))
+                                         : Array(shape, Vector(values.begin(), values.end()));
+}
+
+Job job_of(Matrix matrix) {
+  return matrix == Matrix::hessian        ? Job::hessian
+         : matrix == Matrix::gauss_newton ? Job::gauss_newton
+                                          : Job::empirical_fisher;
 }
 
 class NetworkOperator : public SymmetricOperator {
@@ -38,6 +45,17 @@ class NetworkOperator : public SymmetricOperator {
   Index size() const override { return layout_.size(); }
 
   void multiply(ConstSpan vectors, Span products) const override {
+    const Loan further(sessions_.size() > 1 ? size() * Index{sizeof(double)} : 0,
+                       std::ssize(vectors) / size() - 1);
+    const std::size_t together = (1 + further.count()) * size();
+    for (std::size_t at = 0; at < vectors.size(); at += together) {
+      const std::size_t count = std::min(together, vectors.size() - at);
+      multiply_together(vectors.subspan(at, count), products.subspan(at, count));
+    }
+  }
+
+ private:
+  void multiply_together(ConstSpan vectors, Span products) const {
     Vector term(sessions_.size() > 1 ? products.size() : 0);
     for (std::size_t batch = 0; batch < sessions_.size(); ++batch) {
       std::vector<cpu::Call> calls;
@@ -52,7 +70,6 @@ class NetworkOperator : public SymmetricOperator {
     if (weight_decay_ != 0) add_scaled(products, weight_decay_, vectors);
   }
 
- private:
   Layout layout_;
   Sessions sessions_;
   double weight_decay_;
@@ -66,12 +83,17 @@ class NetworkPlane : public Plane {
 
   std::vector<Value> values(ConstSpan coordinates) const override {
     constexpr Index kMostScores = Index{1} << 22;
-    const Index points = std::ssize(coordinates) / rank_, together = 1 + kMostScores / batches_.samples();
+    const Index points = std::ssize(coordinates) / rank_;
+    // The sessions need what is left more.
+    const Loan further(kScoreBytes * batches_.samples(),
+                       std::min(points - 1, kMostScores / batches_.samples()), unlent_memory() / 4 * 3);
+    const Index together = 1 + further.count();
     std::vector<Value> values;
     for (Index first = 0; first < points; first += together) {
       const Index count = std::min(together, points - first);
       const auto point = [&](Index i) { return coordinates.subspan((first + i) * rank_, rank_); };
-      std::vector<Batches::Scores> scores(count, Batches::Scores(batches_));
+      std::vector<Batches::Scores> scores;
+      for (Index i = 0; i < count; ++i) scores.emplace_back(batches_);
       for (Index batch = 0; batch < batches_.size(); ++batch) {
         std::vector<cpu::Call> calls;
         for (Index i = 0; i < count; ++i) calls.push_back({{point(i)}, scores[i].outputs(batch)});
@@ -97,7 +119,7 @@ class NetworkPlane : public Plane {
   Vector decay_;
 };
 
-class Network : public NetworkLandscape {
+class Network : public NetworkLandscape, public Accountable {
  public:
   Network(std::shared_ptr<const Objective> objective, const NetworkOptions& options)
       : objective_(std::move(objective)),
@@ -164,10 +186,7 @@ class Network : public NetworkLandscape {
 
   std::unique_ptr<SymmetricOperator> curvature(ConstSpan point, Matrix matrix) const override {
     if (options_.batch_norm == BatchNormMode::recompute) return frozen_at(point)->curvature(point, matrix);
-    const Job job = matrix == Matrix::hessian        ? Job::hessian
-                    : matrix == Matrix::gauss_newton ? Job::gauss_newton
-                                                     : Job::empirical_fisher;
-    return std::make_unique<NetworkOperator>(layout_, start_all(program(job, phase()), point, {}),
+    return std::make_unique<NetworkOperator>(layout_, start_all(program(job_of(matrix), phase()), point, {}),
                                              matrix == Matrix::hessian ? options_.weight_decay : 0);
   }
 
@@ -216,13 +235,29 @@ class Network : public NetworkLandscape {
       }
       const ConstSpan held = point.subspan(tensor.offset, tensor.size());
       Array& values = variant->values_[free_[i]];
-      if (!std::visit([&](auto old) { return std::ranges::equal(old, held); }, values.numbers())) {
-        values = Array(tensor.shape, Vector(held.begin(), held.end()));
-      }
+      if (!holds_values(values, held)) values = Array(tensor.shape, Vector(held.begin(), held.end()));
       variant->held_squares_ += dot(held, held);
     }
     variant->layout_ = Layout(std::move(kept));
     return variant;
+  }
+
+  Footprint footprint(const Work& work) const override {
+    const bool recomputes = options_.batch_norm == BatchNormMode::recompute;
+    if (recomputes && work.kind == Work::Kind::plane) return pointwise_plane_footprint(*this, work.count);
+    if (work.kind == Work::Kind::minibatch) {
+      // A last sample that would be alone joins the batch before it.
+      return footprint_in(Phase::training, work, work.count + (samples() % work.count == 1 ? 1 : 0), 1);
+    }
+    const Batches all = batches();
+    Footprint least = footprint_in(phase(), work, all.largest(), all.size());
+    if (recomputes) {
+      const Batches fixed(objective_, samples_, options_.batch_norm_samples);
+      const Footprint estimate = footprint_in(Phase::batch_statistics, {Work::Kind::value, work.at_model},
+                                              fixed.largest(), fixed.size());
+      least.running = std::max(least.running, estimate.total() - least.held);
+    }
+    return least;
   }
 
  private:
@@ -231,6 +266,40 @@ class Network : public NetworkLandscape {
     // Means over the batches, by their size.
     std::vector<std::pair<ObjectiveProgram::Statistic, Vector>> statistics;
   };
+
+  Dtype dtype() const { return options_.precision == Precision::float32 ? Dtype::float32 : Dtype::float64; }
+
+  // Whether the model's own array can serve for this free tensor of `point`.
+  bool is_stored(std::size_t tensor, ConstSpan point) const {
+    const Parameter& place = layout_.tensors()[tensor];
+    const Array& stored = values_[free_[tensor]];
+    return stored.dtype() == dtype() && holds_values(stored, point.subspan(place.offset, place.size()));
+  }
+
+  // Of `batches` sessions with up to `samples` each.
+  Footprint footprint_in(Phase phase, const Work& work, Index samples, Index batches) const {
+    using enum Work::Kind;
+    const Index width = dtype() == Dtype::float32 ? 4 : 8;
+    // Tensors that each session converts to its precision, and those of the point that are copied once.
+    Index converted = 0, copied = 0;
+    for (Index i = 0; i < std::ssize(values_); ++i) {
+      const bool is_free = std::ranges::binary_search(free_, i), serves = values_[i].dtype() == dtype();
+      if (!serves || (is_free && !work.at_model)) (is_free ? copied : converted) += width * values_[i].size();
+    }
+    const Job job = work.kind == value       ? Job::value
+                    : work.kind == plane     ? Job::plane
+                    : work.kind == curvature ? job_of(work.matrix)
+                                             : Job::gradient;
+    const Footprint session =
+        cpu::SessionSizes(*program(job, phase, job == Job::plane ? work.count : 0).program, samples).least();
+    const Index scores = kScoreBytes * samples * batches;
+    const Index term = batches > 1 && work.kind != value ? size() * Index{sizeof(double)} : 0;
+    const Index held = batches * (session.held + converted) + copied;
+    if (work.kind == plane) return {held + work.count * size() * width, session.running + scores};
+    // Doubles are read where they lie.
+    if (work.kind == curvature) return {held, session.running + term + (width == 4 ? size() * width : 0)};
+    return {0, session.total() + converted + (width == 4 ? copied : 0) + scores + term};
+  }
 
   Phase phase() const {
     return options_.batch_norm == BatchNormMode::batch ? Phase::batch_statistics : Phase::inference;
@@ -281,12 +350,18 @@ class Network : public NetworkLandscape {
   Sessions start_all(const ObjectiveProgram& program, ConstSpan point,
                      const std::vector<ConstSpan>& directions) const {
     std::vector<Array> tensors = values_;
-    const std::vector<Array> at_point = copy_tensors(layout_, point, options_.precision);
-    for (std::size_t i = 0; i < free_.size(); ++i) tensors[free_[i]] = at_point[i];
-    for (const ConstSpan direction : directions) {
-      for (Array& part : copy_tensors(layout_, direction, options_.precision))
-        tensors.push_back(std::move(part));
-    }
+    tensors.resize(values_.size() + directions.size() * free_.size());
+    std::vector<ConstSpan> parts;
+    append_tensors(parts, layout_, point);
+    for (const ConstSpan direction : directions) append_tensors(parts, layout_, direction);
+    parallel_ranges(std::ssize(parts), size() > kLargePoint ? 1 : std::ssize(parts),
+                    [&](std::size_t i, std::size_t end) {
+                      for (; i < end; ++i) {
+                        if (i < free_.size() && is_stored(i, point)) continue;
+                        tensors[i < free_.size() ? free_[i] : values_.size() + i - free_.size()] =
+                            copy_of(parts[i], options_.precision);
+                      }
+                    });
     const Batches all = batches();
     Sessions sessions;
     for (Index batch = 0; batch < all.size(); ++batch)
@@ -310,9 +385,14 @@ class Network : public NetworkLandscape {
     auto seen = outcome.statistics;
     Batches::Scores scores(batches);
     Vector term(batches.size() > 1 ? gradient.size() : 0);
+
+    std::vector<Numbers> inputs;
+    append_tensors(inputs, layout_, point);
+    for (std::size_t i = 0; i < inputs.size() && size() > kLargePoint && dtype() == Dtype::float32; ++i) {
+      if (is_stored(i, point)) inputs[i] = values_[free_[i]].numbers();
+    }
     for (Index batch = 0; batch < batches.size(); ++batch) {
-      cpu::Call call{.outputs = scores.outputs(batch)};
-      append_tensors(call.inputs, layout_, point);
+      cpu::Call call{inputs, scores.outputs(batch)};
       for (auto& [statistic, values] : seen) call.outputs.emplace_back(values);
       if (!gradient.empty()) append_tensors(call.outputs, layout_, batch == 0 ? gradient : Span(term));
       batches.start(batch, program, held, 0, seed)->run(call);

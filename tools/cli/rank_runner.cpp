@@ -4,6 +4,7 @@
 
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/parallel.hpp"
+#include "landscapes/core/spare_memory.hpp"
 #include "tools/cli/cli.hpp"
 #include "tools/cli/signals.hpp"
 
@@ -111,7 +112,7 @@ void RankRunner::share(std::vector<Vector>& results) {
 
 void RankRunner::on_threads(const Round& round, const std::function<void()>& work) {
   const Index workers = std::min(round.units, round.side_by_side > 0 ? round.side_by_side : thread_count());
-  parallel_for(workers, [&](Index /*worker*/) { guarded(work); });
+  parallel_tasks(workers, [&](Index /*worker*/) { guarded(work); });
 }
 
 void RankRunner::guarded(const std::function<void()>& work) {
