@@ -50,7 +50,9 @@ Names merged_by_torchscript(const File& file, const std::set<std::string>& store
 }  // namespace
 
 std::optional<TensorKind> stated_kind(const File& file, const StoredTensor& tensor) {
-  if (tensor.kind != Kind::real || tensor.values.shape().empty() || tensor.values.size() == 0) return {};
+  if (tensor.kind != Kind::real || tensor.values.size() == 0) return {};
+  // A scalar is a constant, unless the exporter says that it was trained, as a temperature may be.
+  if (tensor.values.shape().empty() && !is_module_parameter(file, tensor.name)) return {};
   if (file.module_tensors.contains(tensor.name))
     return is_module_parameter(file, tensor.name) ? TensorKind::parameter : TensorKind::frozen;
   if (is_additive_mask(tensor.values)) return {};

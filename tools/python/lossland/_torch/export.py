@@ -42,8 +42,6 @@ def native_source(network: Network, values: Values) -> Source:
         len(samples.blocks) > 1 or not sample_count(samples.blocks[0]) for samples in network.sets.values()
     ):
         raise NotNative("the batches differ in shape, or hold more than tensors of samples")
-    if scalars := [name for name, tensor in module.parameters.items() if tensor.ndim == 0]:
-        raise NotNative(f"{scalars[0]} has no axes, so an export would make it a constant")
 
     blocks = {name: samples.blocks[0] for name, samples in network.sets.items()}
     first = next(iter(blocks.values()))

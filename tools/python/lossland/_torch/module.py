@@ -31,13 +31,16 @@ class Shell(nn.Module):
         return self.function(*inputs)
 
 
-class _PlainWeightNorm(TorchFunctionMode):
-    """The second derivative of PyTorch's fused weight normalisation is wrong."""
+class _TwiceDifferentiable(TorchFunctionMode):
+    """The second derivative of PyTorch's fused weight normalisation is wrong, and hardsigmoid has none."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch._weight_norm:
             v, g, axis = args
             return v * (g / torch.norm_except_dim(v, 2, axis))
+        if func is nn.functional.hardsigmoid:
+            result = nn.functional.relu6(args[0] + 3) / 6
+            return args[0].copy_(result) if (kwargs or {}).get("inplace") else result
         return func(*args, **(kwargs or {}))
 
 
@@ -97,7 +100,6 @@ class Module:
             if not (name.endswith("num_batches_tracked") or tensor.is_complex() or tensor.is_sparse)
         }
         self._has_rnn = any(isinstance(layer, nn.RNNBase) for layer in model.modules())
-        self._has_weight_norm = any(name.endswith(("_g", ".original0")) for name in self.tensors)
 
     def _of_kind(self, kind: int) -> Tensors:
         return {name: tensor for name, tensor in self.tensors.items() if self.kinds[name] == kind}
@@ -200,7 +202,7 @@ class Module:
         named = {Shell.PREFIX + name: tensor for name, tensor in tensors.items()}
 
         def call() -> T:
-            with _PlainWeightNorm() if self._has_weight_norm else contextlib.nullcontext():
+            with _TwiceDifferentiable():
                 return torch.func.functional_call(Shell(self.model, function), named, ())
 
         return self.borrow(call, mode, seed)
