@@ -67,8 +67,7 @@ void check_numbers(const Column& column, Index vocabulary, const std::string& so
           (value < 0 || value >= static_cast<double>(vocabulary) || value != std::floor(value))) {
         refuse(
             "{}: sample {} holds the token {}, outside the model's range of whole numbers from 0 to {}. "
-            "Encode "
-            "the data with the model's own vocabulary",
+            "Encode the data with the model's own vocabulary",
             source, sample, value, vocabulary - 1);
       }
     }
@@ -103,8 +102,7 @@ Tensor preprocess(Tensor raw, const Shape& shape, double scale, const Preprocess
     if (!axis || std::ssize(values) != channels) {
       refuse(
           "{}: --mean or --std gives {} values, but a sample has the shape {}. Give one value, or one for "
-          "each "
-          "channel",
+          "each channel",
           source, values.size(), to_string(raw.shape()));
     }
     return layers::along_axis(x.graph->constant(Array({channels}, values)), x, *axis);
@@ -159,8 +157,7 @@ FittedInputs fit_inputs(graph::Graph& graph, const Model& model, const Dataset& 
     if (!fit_shape(raw, shape)) {
       refuse(
           "{}: a sample has the shape {} ({} numbers), but the model's input '{}' has the shape {} ({} "
-          "numbers). "
-          "Use data of the size that the model was made for",
+          "numbers). Use data of the size that the model was made for",
           data.source, to_string(raw.shape()), raw.size(), input.name, to_string(shape),
           element_count(shape));
     }
@@ -176,9 +173,8 @@ FittedInputs fit_inputs(graph::Graph& graph, const Model& model, const Dataset& 
         expects_raw_pixels(graph, model, input.node)) {
       refuse(
           "{} holds uint8 values, which are divided by 255 by default, but the model scales '{}' itself, as "
-          "one "
-          "that takes 0 to 255 does. Give --scale 1 to pass them on as they are, or --scale 1/255 for both "
-          "steps",
+          "one that takes 0 to 255 does. Give --scale 1 to pass them on as they are, or --scale 1/255 for "
+          "both steps",
           data.source, input.name);
     }
     const double scale = model.preprocessing.scale.value_or(column->dtype() == Dtype::uint8 ? 1.0 / 255 : 1);

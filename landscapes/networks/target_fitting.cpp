@@ -101,8 +101,7 @@ class TargetFitter {
     if (named > 0 && named != fitted_.classes) {
       refuse(
           "{}: the labels name {} classes, but the model tells {} apart, so it is unknown which output is "
-          "which "
-          "class. Give the labels as class numbers",
+          "which class. Give the labels as class numbers",
           data_.source, named, fitted_.classes);
     }
     return std::move(fitted_);
@@ -112,15 +111,17 @@ class TargetFitter {
   LossKind default_loss(bool labels) const {
     const bool integers =
         data_.targets && (data_.targets->dtype() == Dtype::uint8 || data_.targets->dtype() == Dtype::int64);
-    const bool gives_probabilities = head_.op != Op::input;
-    if (labels || integers || (gives_probabilities && data_.targets && holds_only_bits(*data_.targets)))
-      return !labels && head_.op == Op::sigmoid ? LossKind::binary_cross_entropy : LossKind::cross_entropy;
+    if (labels) return LossKind::cross_entropy;
+    const auto bits = [&] { return data_.targets && holds_only_bits(*data_.targets); };
+    if (integers || (head_.op != Op::input && bits())) {
+      const bool yes_or_no = head_.op == Op::sigmoid || (shape_.empty() && bits());
+      return yes_or_no ? LossKind::binary_cross_entropy : LossKind::cross_entropy;
+    }
     if (head_.classes > 0 && data_.targets && fit_shape(targets_, output_.shape()) &&
         std::ranges::any_of(class_axes(), [&](Index axis) { return first_improper_sample(axis) < 0; })) {
       refuse(
           "{}: the targets are probabilities and the model ends in a softmax, but its file names no loss. "
-          "Give "
-          "--loss cross-entropy or --loss mse, as in training",
+          "Give --loss cross-entropy or --loss mse, as in training",
           data_.source);
     }
     return LossKind::mse;
@@ -152,8 +153,7 @@ class TargetFitter {
       if (!all_finite(values)) {
         refuse(
             "{}: the targets of sample {} hold NaN or infinity, which is not a finite number. Remove the "
-            "sample or "
-            "fill in the value",
+            "sample or fill in the value",
             data_.source, sample);
       }
       visit(sample, values);
@@ -164,8 +164,7 @@ class TargetFitter {
     if (const Tensor fitted = fit_shape(targets_, output_.shape())) return fitted;
     refuse(
         "{}: a sample's targets have the shape {}, which fits the model's output of shape {} neither as "
-        "values nor "
-        "as class labels. Check --target and --output",
+        "values nor as class labels. Check --target and --output",
         data_.source, to_string(targets_.shape()), to_string(output_.shape()));
   }
 
@@ -195,8 +194,7 @@ class TargetFitter {
         if (label < 0 || label >= static_cast<double>(classes) || label != std::floor(label)) {
           refuse(
               "{}: sample {} has the label {}, out of range for the model's {} classes. Labels are whole "
-              "numbers "
-              "from 0 to {}",
+              "numbers from 0 to {}",
               data_.source, sample, label, classes, classes - 1);
         }
         ++fitted_.counts[sample];
@@ -252,8 +250,7 @@ class TargetFitter {
     if (shape_.empty()) {
       refuse(
           "{}: cross-entropy needs a model with an output for each class, and this one has a single output. "
-          "Pass "
-          "--loss binary-cross-entropy for labels 0 and 1, or --loss mse for regression",
+          "Pass --loss binary-cross-entropy for labels 0 and 1, or --loss mse for regression",
           data_.source);
     }
     Index improper = 0;
@@ -267,8 +264,7 @@ class TargetFitter {
     }
     refuse(
         "{}: the targets of sample {} are not class probabilities that sum to 1, as cross-entropy needs. "
-        "Pass "
-        "--loss binary-cross-entropy for independent labels, or --loss mse for regression",
+        "Pass --loss binary-cross-entropy for independent labels, or --loss mse for regression",
         data_.source, improper);
   }
 
@@ -281,8 +277,7 @@ class TargetFitter {
         if (binary && (value < 0 || value > 1)) {
           refuse(
               "{}: sample {} has the label {}, out of the range from 0 to 1 that binary cross-entropy needs. "
-              "Rescale "
-              "the targets, or choose another --loss",
+              "Rescale the targets, or choose another --loss",
               data_.source, sample, value);
         }
         hard = hard && (value == 0 || value == 1);

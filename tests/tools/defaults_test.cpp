@@ -80,6 +80,9 @@ TEST_CASE("classes that are stored as floating-point numbers are not taken for v
   CHECK(Case(linear, kScores, kOneHot).loss({"--loss", "mse"}) == Approx(2));
   CHECK(Case(linear, Array({2, 2}, Vector{0.8, 0, 0, 0.8}), kOneHot).loss() == Approx(0.02));
 
+  const auto one_logit = [](Tensor x, Tensor w) { return sum_all(x * w); };
+  CHECK(Case(one_logit, kScores, kLabels).loss() == Approx(sure + 1.5));
+
   const Array soft({2, 2}, Vector{0.9, 0.1, 0.1, 0.9}), zeros({2, 2}, Vector(4));
   CHECK_THAT(refusal_of(Case(softmax, zeros, soft).line()), Contains("names no loss"));
   CHECK(Case(softmax, zeros, soft).loss({"--loss", "cross-entropy"}) == Approx(std::log(2.0)));

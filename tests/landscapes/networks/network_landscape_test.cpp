@@ -148,7 +148,7 @@ TEST_CASE("data that does not fit is refused, with its source and the cause") {
   refused(tiny_model({2}), dataset(inputs, Array({1, 2}, Indices{1, 1})), "sum to 1");
   refused(tiny_model({2}), dataset(Array({1, 2}, Vector{0, NAN}), label), "NaN");
   refused(tiny_model({2}), dataset(inputs, Array({1, 2}, Vector{INFINITY, 0})), "finite");
-  refused(tiny_model({1}), dataset(Array({1, 1}, Vector{0}), label), "--loss");
+  refused(tiny_model({1}), dataset(Array({1, 1}, Vector{0}), Array({1}, Indices{2})), "--loss");
 }
 
 TEST_CASE("a sample count that fills no tile gives the exact mean") {

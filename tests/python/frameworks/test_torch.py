@@ -217,12 +217,23 @@ def test_classes_stored_as_floats_are_not_taken_for_values():
         return lossland.from_torch(nn.Sequential(layer, ending), (x, targets), engine="torch").loss()
 
     assert loss(nn.Softmax(1), one_hot) == pytest.approx(functional.cross_entropy(x, one_hot).item(), 1e-5)
+    assert loss(nn.Identity(), one_hot.long()) == loss(nn.Identity(), torch.arange(2))
     binary = functional.binary_cross_entropy_with_logits(x, one_hot)
     assert loss(nn.Sigmoid(), one_hot) == pytest.approx(binary.item(), 1e-5)
     with pytest.raises(lossland.InputError, match="logits"):
         loss(nn.Identity(), one_hot)
     with pytest.raises(lossland.InputError, match="probabilities"):
         loss(nn.Softmax(1), 0.8 * one_hot + 0.1)
+
+
+@pytest.mark.parametrize("engine", ["native", "torch"])
+def test_a_trained_scalar_and_hardsigmoid(engine):
+    model, x, y = regression()
+    model.gain = nn.Parameter(torch.tensor(4.0, dtype=torch.float64))
+    model[1].forward = lambda x: (model.gain * x + 3).clamp(0, 6) / 6
+    expected = dense_hessian(model, lambda forward: functional.mse_loss(forward(x), y))[-1]
+    model[1].forward = lambda x: functional.hardsigmoid(model.gain * x, inplace=True)
+    np.testing.assert_allclose(dense(lossland.from_torch(model, (x, y), engine=engine)), expected, atol=1e-6)
 
 
 def test_weight_normalisation_has_a_symmetric_hessian():

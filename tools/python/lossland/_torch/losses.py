@@ -258,8 +258,7 @@ def choose_loss(module: Module, samples: Samples, given: Any) -> Loss:
         if callable(given):
             return agreeing([Named(_usual_name(given) or "")], output, given(output, target)) or Custom(given)
         labels = Named("mse").target(batch)
-        by_targets = "binary-cross-entropy" if output.numel() == labels.numel() else "cross-entropy"
-        name = given or (_for_floats(samples, output, labels) if labels.is_floating_point() else by_targets)
+        name = given or _default_name(samples, output, labels)
         if name == "binary-cross-entropy":
             _require_binary(samples)
         ending = {"cross-entropy": "Softmax", "binary-cross-entropy": "Sigmoid"}.get(name)
@@ -271,21 +270,28 @@ def choose_loss(module: Module, samples: Samples, given: Any) -> Loss:
     return module.run(module.copies(), choose)
 
 
-def _for_floats(samples: Samples, output: Tensor, labels: Tensor) -> str:
-    """Classes are often stored as floating-point numbers. The rules are those of the command line."""
-    targets = (Named("mse").target(block) for block in samples.blocks)
+def _default_name(samples: Samples, output: Tensor, labels: Tensor) -> str:
+    """The rules are those of the command line: classes are often stored as floating-point numbers."""
+    floats, ending = labels.is_floating_point(), _last_operation(output)
+    if output.numel() != labels.numel():
+        return "mse" if floats else "cross-entropy"
+    targets = [Named("mse").target(block) for block in samples.blocks]
     bits = all(((target == 0) | (target == 1)).all() for target in targets)
-    ending = _last_operation(output)
-    if ending.startswith(("Softmax", "LogSoftmax")):
-        if bits:
-            return "cross-entropy"
-        if output.shape == labels.shape and (labels.sum(_class_axis(output, labels)) - 1).abs().max() <= 0.01:
-            raise InputError(
-                "the targets are probabilities and the model ends in a softmax. "
-                'Give loss="cross-entropy" or loss="mse", as in training'
-            )
-    if bits and ending.startswith("Sigmoid"):
-        return "binary-cross-entropy"
+    distributions = output.shape == labels.shape and output.ndim > 1 and output.shape[1:].numel() > 1
+    distributions = distributions and all(
+        target.min() >= 0 and (target.sum(_class_axis(target, target)) - 1).abs().max() <= 0.01
+        for target in targets
+    )
+    softmax = ending.startswith(("Softmax", "LogSoftmax"))
+    if not floats or (bits and (softmax or ending.startswith("Sigmoid"))):
+        return (
+            "cross-entropy" if distributions and not ending.startswith("Sigmoid") else "binary-cross-entropy"
+        )
+    if softmax and distributions:
+        raise InputError(
+            "the targets are probabilities and the model ends in a softmax. "
+            'Give loss="cross-entropy" or loss="mse", as in training'
+        )
     if bits and Named("mse").scored(output, labels).sums.mean() > 0.5:
         raise InputError(
             "the targets are 0 and 1 as floating-point numbers, which get mse by default, "
