@@ -44,6 +44,9 @@ TEST_CASE("a model and a report of format 1 open, with PyTorch's values") {
   CHECK(report.content.group("xdirection").array("0.weight").shape() == Shape{3, 1, 3, 3});
   CHECK(report.run.inputs.text("data.h5") == content_hash(kData));
   CHECK(report.run.settings.text("x") == "-1:1:5");
+  const Scratch scratch;
+  CHECK_THAT(run({"plot", "tests/fixtures/format1/report.h5", "-o", scratch / "page.html"}).out,
+             Contains("slice, surface"));
 }
 
 TEST_CASE("every command says once that the exporter folded BatchNorm away") {
