@@ -341,8 +341,8 @@ DimensionResult measure_dimension(const DimensionTask& task, const DimensionOpti
       if (fresh || !task.fresh) {
         refuse(
             "The baseline ({:.4g}) is no better than the untrained start ({:.4g}), so there is no "
-            "improvement "
-            "to take a share of. Check the targets and their scale, or give more --epochs or a --baseline.",
+            "improvement to take a share of. Check the targets and their scale, or give more --epochs or a "
+            "--baseline.",
             lack->second, lack->first);
       }
       already_solved = lack;

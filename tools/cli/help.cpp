@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "io/figures/style.hpp"
 #include "tools/cli/arguments.hpp"
 #include "tools/commands/text.hpp"
 
@@ -12,15 +13,9 @@ constexpr std::size_t kWidth = 100;
 constexpr std::size_t kTermWidth = 28;
 
 // Continues `line` with the words of `text`; further lines are indented as far as it reached.
-std::string wrapped(std::string line, std::string_view text) {
-  const std::size_t indent = line.size();
-  std::string lines;
-  for (const std::string& word : split(text, ' ')) {
-    if (line.size() > indent && line.size() + 1 + word.size() > kWidth)
-      lines += std::exchange(line, std::string(indent, ' ')) + "\n";
-    line += (line.size() > indent ? " " : "") + word;
-  }
-  return lines + line + "\n";
+std::string wrapped(const std::string& line, std::string_view text) {
+  return line + join(figures::wrapped(text, kWidth - line.size()), "\n" + std::string(line.size(), ' ')) +
+         "\n";
 }
 
 std::string entry_of(const Option& option) {

@@ -97,8 +97,7 @@ Output::Output(Path file, const Command& command, RunRecord run, WriteRules rule
   if (foreign_journal && !rules_.force) {
     refuse(
         "{} belongs to an unfinished run with other inputs, settings or program. Repeat that command to "
-        "finish it, "
-        "choose another -o, or add --force to discard it",
+        "finish it, choose another -o, or add --force to discard it",
         journal.string());
   }
   rules_.require_free(file_, record.has_value());

@@ -36,8 +36,7 @@ Options own_options() {
       {.name = "reinitialize", .type = flag, .help = "start from fresh weights, not from the model file's"},
       {.name = "score",
        .help = "held-out accuracy, or the share of the baseline's improvement over d = 0 in accuracy (gain) "
-               "or in "
-               "loss (default: accuracy from fresh weights, gain from a file's, loss for regression)",
+               "or in loss (default: accuracy from fresh weights, gain from a file's, loss for regression)",
        .choices = {"accuracy", "gain", "loss"}},
       {.name = "threshold",
        .type = number,

@@ -176,8 +176,7 @@ Command optimize_command() {
       .description =
           "Runs each optimiser on all samples, records its path and classifies the point where it ends. A "
           "coefficient given as an option goes to every optimiser that has it; adam:lr=0.01:beta1=0.8 sets "
-          "one "
-          "optimiser's own.\n\n"
+          "one optimiser's own.\n\n"
           "  lossland optimize --function himmelblau --at 0,0 --optimizer gd,momentum,adam:lr=0.05,newton\n"
           "  lossland optimize --function 'x1^2 - x2^2 + 4*x3^2' --at 1,0,0 --manifold sphere --optimizer "
           "gd,perturbed-gd",

@@ -134,8 +134,7 @@ void add_barrier(Outcome& outcome, const Frame& frame, const std::vector<Value>&
       .set("convexity_violation", found->convexity_violation);
   outcome.summary += fmt::format(
       "Barrier: {:.4g} above the higher end, at x = {:.4g}. The loss exceeds the chord between the ends by "
-      "up to "
-      "{:.4g}, and any chord by up to {:.4g}.\n",
+      "up to {:.4g}, and any chord by up to {:.4g}.\n",
       found->height, found->at, found->chord_violation, found->convexity_violation);
 }
 
@@ -283,8 +282,7 @@ void add_curvature(Outcome& outcome, const Grid& grid, const CurvatureMap& map) 
   outcome.report.set("curvature", curvature);
   outcome.summary += fmt::format(
       "Hessian: lambda_min {}, lambda_max {}. Negative curvature is within {:g}% of lambda_max at {:.1f}% of "
-      "the "
-      "points ({} products).\n",
+      "the points ({} products).\n",
       range_of(map.lambda_min), range_of(map.lambda_max), 100 * CurvatureMap::kNegligibleRatio,
       100 * map.convex_share(), format_count(map.products));
   if (map.unconverged == 0) return;

@@ -107,8 +107,7 @@ std::optional<LossKind> read_loss(Lowering& lowering, const Json& training, Valu
   if (output.mask)
     refuse(
         "its output has a mask, so Keras leaves padded steps out of the loss. Set their targets to -100, and "
-        "give "
-        "--loss cross-entropy to confirm that");
+        "give --loss cross-entropy to confirm that");
   if (!loss) return std::nullopt;
   try {
     return declared_loss(lowering, loss, output.tensor);
