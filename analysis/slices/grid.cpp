@@ -145,9 +145,9 @@ Vector losses(const std::vector<Value>& values) {
   return result;
 }
 
-Index points_per_unit(const Landscape& landscape) {
+Index points_per_unit(const Landscape& landscape, bool shared_out) {
   if (landscape.samples() == 0) return std::clamp<Index>((Index{1} << 26) / (landscape.size() + 1), 1, 1024);
-  constexpr double kMultiplicationsPerUnit = 2e11;
+  const double per_unit = shared_out ? 2e9 : 2e11;
   // A layout does not say at how many positions a convolution's kernel is used.
   constexpr double kTypicalPositions = 100;
   double per_sample = 1;
@@ -155,7 +155,7 @@ Index points_per_unit(const Landscape& landscape) {
     per_sample += static_cast<double>(tensor.size()) * (tensor.shape.size() > 2 ? kTypicalPositions : 1);
   }
   const double per_point = per_sample * static_cast<double>(landscape.samples());
-  return static_cast<Index>(std::clamp(kMultiplicationsPerUnit / per_point, 1.0, 64.0));
+  return static_cast<Index>(std::clamp(per_unit / per_point, 1.0, 64.0));
 }
 
 Surface evaluate_grid(const Scorer& scorer, const Grid& grid, const GridOptions& options, Runner& runner) {

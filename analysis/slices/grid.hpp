@@ -72,7 +72,8 @@ struct GridOptions {
 };
 
 // As many points as take a few seconds, judged from sizes alone so that a resumed run has the same units.
-Index points_per_unit(const Landscape& landscape);
+// Workers that wait for each other after every round get units of a few hundredths of a second.
+Index points_per_unit(const Landscape& landscape, bool shared_out = false);
 
 // Scores every point, coarse to fine. Overflow stays in the result as infinity or NaN.
 Surface evaluate_grid(const Scorer& scorer, const Grid& grid, const GridOptions& options, Runner& runner);

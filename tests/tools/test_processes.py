@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -265,12 +266,33 @@ def test_an_error_on_one_rank_ends_the_job_with_one_message() -> None:
 
 
 @needs_mpi
-def test_a_job_whose_rank_was_killed_continues_on_other_ranks() -> None:
-    job = start([*LONG_SLICE, "-o", "r.h5"], 3)
-    wait_until(job, lambda: journal_size() > 5000)
+@pytest.mark.parametrize(
+    ("name", "victim", "later_ranks"), [("slice", -1, 2), ("slice", 0, 0), ("dimension", 1, 2)]
+)
+def test_a_job_whose_rank_was_killed_continues_on_other_ranks(
+    name: str, victim: int, later_ranks: int
+) -> None:
+    arguments = [*LONG_RUNS[name], "-o", "r.h5"]
+    job = start(arguments, 3)
+    wait_until(job, lambda: journal_size() > 2000)
     ranks = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
-    os.kill(int(ranks[-1]), signal.SIGKILL)
+    os.kill(int(ranks[victim]), signal.SIGKILL)
     assert job.wait(timeout=60) != 0
-    resumed = run([*LONG_SLICE, "-o", "r.h5"], 2)
+    resumed = run(arguments, later_ranks)
     assert "Continuing" in resumed.stderr
-    assert json.loads(resumed.stdout) == result([*LONG_SLICE, "-o", "whole.h5"])
+    assert json.loads(resumed.stdout) == result([*LONG_RUNS[name], "-o", "whole.h5"])
+
+
+@needs_mpi
+def test_ranks_get_small_units_and_a_lone_process_continues_them() -> None:
+    arguments = "slice mlp:2-512-512-2 --data spirals --x 101 --y 101 -o r.h5".split()
+
+    def units_of_first_round(ranks: int) -> list[bytes]:
+        size, job = journal_size(), start(arguments, ranks)
+        wait_until(job, lambda: journal_size() > size + 3000)
+        job.terminate()
+        job.wait(timeout=60)
+        return re.findall(rb"\d+ of \d+: slice, points 1 to 9 ", Path("r.h5.journal").read_bytes())
+
+    shared = units_of_first_round(2)
+    assert len(shared) > 1 and units_of_first_round(0) == shared

@@ -116,8 +116,11 @@ class Analysis {
         problem.is_network() ? fmt::format(" on {} samples", format_count(problem.landscape()->samples()))
                              : ""));
 
-    const Context context{
-        .settings = context_.settings, .loaded = &problem, .runner = runner, .output = context_.output};
+    const Context context{.settings = context_.settings,
+                          .loaded = &problem,
+                          .runner = runner,
+                          .output = context_.output,
+                          .among_ranks = context_.among_ranks};
     const auto publish = [&](const Outcome& partial) {
       Outcome outcome = so_far();
       outcome.report.set(part.name, partial.report);

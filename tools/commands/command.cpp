@@ -100,6 +100,7 @@ Outcome run_part(const Command& command, const Context& outer, const Problem& pr
     Context context{settings,      &problem,    scoped.runner,
                     scoped.output, scoped.note, publish ? publish : scoped.publish,
                     scoped.claim};
+    context.among_ranks = scoped.among_ranks;
     return command.run(context);
   };
   return run_part(run, outer, problem, scope);
@@ -113,7 +114,8 @@ Outcome run_part(const std::function<Outcome(const Context&)>& run, const Contex
                          .runner = runner,
                          .output = outer.output,
                          .note = outer.note,
-                         .claim = outer.claim});
+                         .claim = outer.claim,
+                         .among_ranks = outer.among_ranks});
   name_batch_norm(outcome, problem.batch_norm_name());
   return outcome;
 }

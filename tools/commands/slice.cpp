@@ -65,9 +65,15 @@ class SliceRun {
     for (const Landmark& model : frame.models)
       model_values_.push_back(loss.scores(model.coordinates).train[0]);
     const Index later = (repeats_ - 1 - draw) * frame.grid.size();
+    // A unit of its own, so that a run continues with the same units, with or without mpirun.
+    const auto choose = [&](Index /*unit*/) {
+      return Vector{static_cast<double>(points_per_unit(*problem_.landscape(), context_.among_ranks))};
+    };
+    const double per_unit = context_.runner.run(
+        {.name = fmt::format("points per unit {}", draw), .units = 1, .compute = choose})[0][0];
     const GridOptions options{
         .name = repeats_ == 1 ? "slice" : fmt::format("slice {} of {}", draw + 1, repeats_),
-        .points_per_unit = points_per_unit(*problem_.landscape()),
+        .points_per_unit = static_cast<Index>(per_unit),
         .after_round =
             [&](const Surface& so_far) {
               if (draw == 0) context_.publish(outcome_of(so_far));
