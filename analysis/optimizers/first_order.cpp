@@ -15,8 +15,8 @@ class FirstOrder : public Optimizer {
     memory_ = {Vector(momentum() > 0 ? size : 0), Vector(is_adaptive(settings.method) ? size : 0)};
   }
 
-  ConstSpan first_moment() const override { return memory_[0]; }
-  ConstSpan second_moment() const override { return memory_[1]; }
+  Vector first_moment() const override { return remembered(0); }
+  Vector second_moment() const override { return remembered(1); }
 
   // A mode with eigenvalue lambda alternates in sign at constant size when
   // lambda (of_gradient + of_first add_first / (1 + keep_first)) = 2 (Cohen et al. 2021, 2022).
@@ -86,6 +86,10 @@ class FirstOrder : public Optimizer {
     follow(tangent, point);
     if (!memory_[0].empty()) manifold().project(point, memory_[0]);
     return Move::stepped;
+  }
+
+  void advance_floats(std::span<const float> gradient, double rate, std::span<float> point) override {
+    apply_update(update(rate, steps() + 1), gradient, float_memory_[0], float_memory_[1], point);
   }
 };
 

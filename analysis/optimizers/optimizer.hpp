@@ -46,6 +46,8 @@ class Optimizer {
 
   // Moves `point`, at rate() times `factor`.
   Move step(const Site& site, Span point, double factor = 1);
+  // The same for a first-order method in Euclidean space, whose moments are then held as floats too.
+  void step(std::span<const float> gradient, std::span<float> point, double factor = 1);
   // Once the steps have run out: takes back a trial move that has not paid off.
   virtual void conclude(double /*loss*/, Span /*point*/) {}
 
@@ -54,14 +56,15 @@ class Optimizer {
   // Nothing for a method without such a limit, or before it has a preconditioner.
   virtual std::optional<Stability> stability(double /*rate*/) const { return std::nullopt; }
   // The running mean (or sum) of the gradient and of its square; empty where the method has none.
-  virtual ConstSpan first_moment() const { return {}; }
-  virtual ConstSpan second_moment() const { return {}; }
+  virtual Vector first_moment() const { return {}; }
+  virtual Vector second_moment() const { return {}; }
 
   Vector snapshot() const;
   void restore(ConstSpan snapshot);
 
  protected:
   virtual Move advance(const Site& site, double rate, Span point) = 0;
+  virtual void advance_floats(std::span<const float> gradient, double rate, std::span<float> point);
 
   const OptimizerSettings& settings() const { return settings_; }
   const Course& course() const { return course_; }
@@ -73,6 +76,10 @@ class Optimizer {
 
   // All that a method keeps between steps, so that snapshot() is complete.
   std::vector<Vector> memory_;
+  // Takes the place of memory_ while steps are in floats.
+  std::vector<std::vector<float>> float_memory_;
+  // An entry of whichever is in use.
+  Vector remembered(Index entry) const;
 
  private:
   OptimizerSettings settings_;

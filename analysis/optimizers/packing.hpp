@@ -9,7 +9,10 @@
 namespace lossland {
 
 inline Vector pack_vectors(const std::vector<ConstSpan>& parts) {
+  std::size_t size = 0;
+  for (const ConstSpan part : parts) size += 1 + part.size();
   Vector packed;
+  packed.reserve(size);
   for (const ConstSpan part : parts) {
     packed.push_back(static_cast<double>(part.size()));
     packed.insert(packed.end(), part.begin(), part.end());
@@ -17,13 +20,17 @@ inline Vector pack_vectors(const std::vector<ConstSpan>& parts) {
   return packed;
 }
 
+// The parts where they lie.
+inline std::vector<ConstSpan> packed_parts(ConstSpan packed) {
+  std::vector<ConstSpan> parts;
+  for (; !packed.empty(); packed = packed.subspan(1 + parts.back().size()))
+    parts.push_back(packed.subspan(1, static_cast<std::size_t>(packed.front())));
+  return parts;
+}
+
 inline std::vector<Vector> unpack_vectors(ConstSpan packed) {
   std::vector<Vector> parts;
-  while (!packed.empty()) {
-    const ConstSpan part = packed.subspan(1, static_cast<std::size_t>(packed.front()));
-    parts.emplace_back(part.begin(), part.end());
-    packed = packed.subspan(1 + part.size());
-  }
+  for (const ConstSpan part : packed_parts(packed)) parts.emplace_back(part.begin(), part.end());
   return parts;
 }
 

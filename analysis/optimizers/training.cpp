@@ -7,6 +7,7 @@
 #include "analysis/optimizers/packing.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/random.hpp"
+#include "landscapes/float_training.hpp"
 
 namespace lossland {
 
@@ -19,9 +20,10 @@ Trainer::Trainer(LandscapePtr landscape, ConstSpan start, const TrainingOptions&
     : landscape_(std::move(landscape)),
       options_(options),
       steps_per_epoch_(lossland::steps_per_epoch(landscape_->samples(), options.batch_size)),
+      floats_(is_first_order(options.optimizer.method) ? float_training_of(*landscape_) : nullptr),
       point_(start.begin(), start.end()),
       state_(landscape_->state()),
-      gradient_(start.size()) {
+      gradient_(floats_ != nullptr ? 0 : start.size()) {
   const Method method = options.optimizer.method;
   if (steps_per_epoch_ > 1 && (method == Method::lbfgs || method == Method::perturbed_gd))
     refuse("{} compares losses between steps, so it needs all samples in each; use --batch-size 0",
@@ -53,7 +55,13 @@ void Trainer::step() {
   const Minibatch batch{next_batch(), Random(options_.seed, "dropout", steps_).bits(), &state_};
   const bool first_order = is_first_order(options_.optimizer.method);
   Value value;
-  if (first_order || !state_.empty()) value = landscape_->minibatch_gradient(point_, batch, gradient_);
+  if (floats_ != nullptr) {
+    if (float_point_.empty()) float_point_.assign(point_.begin(), point_.end());
+    float_gradient_.resize(float_point_.size());
+    value = floats_->float_gradient(float_point_, batch, float_gradient_);
+  } else if (first_order || !state_.empty()) {
+    value = landscape_->minibatch_gradient(point_, batch, gradient_);
+  }
   // The other methods probe the loss, so they get one fixed function of the batch, without dropout.
   LandscapePtr seen = landscape_;
   if (!first_order) {
@@ -68,8 +76,19 @@ void Trainer::step() {
   counted_ += weight;
   diverged_ = !std::isfinite(value.loss);
   if (diverged_) return;
-  optimizer_->step({seen, value.loss, gradient_}, point_, rate_factor_);
+  if (floats_ != nullptr) {
+    optimizer_->step(float_gradient_, float_point_, rate_factor_);
+    point_is_stale_ = true;
+  } else {
+    optimizer_->step({seen, value.loss, gradient_}, point_, rate_factor_);
+  }
   ++steps_;
+}
+
+const Vector& Trainer::point() const {
+  if (point_is_stale_) std::ranges::copy(float_point_, point_.begin());
+  point_is_stale_ = false;
+  return point_;
 }
 
 EpochSummary Trainer::epoch(const std::function<void()>& after_step) {
@@ -90,20 +109,22 @@ double Trainer::rate() const { return optimizer_->rate() * rate_factor_; }
 Vector Trainer::snapshot() const {
   const Vector numbers{
       static_cast<double>(steps_), rate_factor_, diverged_ ? 1.0 : 0.0, loss_sum_, accuracy_sum_, counted_};
-  return pack_vectors({numbers, point_, state_, optimizer_->snapshot()});
+  return pack_vectors({numbers, point(), state_, optimizer_->snapshot()});
 }
 
 void Trainer::restore(ConstSpan snapshot) {
-  std::vector<Vector> parts = unpack_vectors(snapshot);
-  const Vector& numbers = parts[0];
+  const std::vector<ConstSpan> parts = packed_parts(snapshot);
+  const ConstSpan numbers = parts[0];
   steps_ = static_cast<Index>(numbers[0]);
   rate_factor_ = numbers[1];
   diverged_ = numbers[2] != 0;
   loss_sum_ = numbers[3];
   accuracy_sum_ = numbers[4];
   counted_ = numbers[5];
-  point_ = std::move(parts[1]);
-  state_ = std::move(parts[2]);
+  point_.assign(parts[1].begin(), parts[1].end());
+  point_is_stale_ = false;
+  float_point_.clear();
+  state_.assign(parts[2].begin(), parts[2].end());
   optimizer_->restore(parts[3]);
 }
 

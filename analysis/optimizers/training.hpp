@@ -9,6 +9,7 @@
 
 namespace lossland {
 
+class FloatTraining;
 class Optimizer;
 
 struct TrainingOptions {
@@ -32,7 +33,8 @@ struct EpochSummary {
 // Minibatch training, one step or epoch at a time; between them the caller may score, stop or slow it.
 //
 // Each epoch visits every sample once, in an order drawn from the seed and the epoch's number. A landscape
-// without samples has one step per epoch.
+// without samples has one step per epoch. First-order methods keep a float32 network's weights, and their own
+// moments, as floats.
 class Trainer {
  public:
   Trainer(LandscapePtr landscape, ConstSpan start, const TrainingOptions& options);
@@ -44,7 +46,8 @@ class Trainer {
   // Multiplies the learning rate of all later steps, on top of the schedule.
   void scale_rate(double factor) { rate_factor_ *= factor; }
 
-  const Vector& point() const { return point_; }
+  // Until the next step.
+  const Vector& point() const;
   // BatchNorm's running statistics: score with landscape->with_state(state()).
   const State& state() const { return state_; }
   Index steps() const { return steps_; }
@@ -69,7 +72,11 @@ class Trainer {
   Index steps_per_epoch_;
   std::unique_ptr<Optimizer> optimizer_;
 
-  Vector point_;
+  // If given, the steps move float_point_, and point_ follows when it is asked for.
+  const FloatTraining* floats_;
+  std::vector<float> float_point_, float_gradient_;
+  mutable Vector point_;
+  mutable bool point_is_stale_ = false;
   State state_;
   Index steps_ = 0;
   double rate_factor_ = 1;

@@ -64,8 +64,8 @@ TrainingRun train(const LandscapePtr& landscape, ConstSpan start, const Training
   TrainingRun run{.point = trainer.point(), .state = trainer.state()};
   do {
     stop = std::min(total, stop + steps_per_unit(total, landscape->size()));
-    const std::vector<Vector> parts =
-        unpack_vectors(runner.run({fmt::format("training to step {}", stop), 1, advance, 1}).front());
+    const std::vector<Vector> results = runner.run({fmt::format("training to step {}", stop), 1, advance, 1});
+    const std::vector<ConstSpan> parts = packed_parts(results.front());
     trainer.restore(parts[0]);
     std::ranges::copy(parts[1], std::back_inserter(run.epoch_losses));
     std::ranges::copy(parts[2], std::back_inserter(run.epoch_accuracies));

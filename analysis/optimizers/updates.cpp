@@ -3,60 +3,68 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <type_traits>
 
 #include "landscapes/core/parallel.hpp"
-
-// Square roots and divisions would take as long as a small network's gradient, so the loops are also
-// compiled for wide vectors. Every version rounds alike.
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-#define LOSSLAND_WIDE [[gnu::target_clones("avx512f", "avx2", "default")]]
-#else
-#define LOSSLAND_WIDE
-#endif
+#include "landscapes/core/wide.hpp"
 
 namespace lossland {
 namespace {
 
-constexpr Index kGrain = Index{1} << 14;
+constexpr Index kGrain = Index{1} << 13;
 
 // The moments of a dead unit decay for ever, and subnormal numbers are slow.
 inline double flushed(double x) { return std::abs(x) < 1e-290 ? 0 : x; }
+inline float flushed(float x) { return std::abs(x) < 1e-34F ? 0 : x; }
 
-template <bool kFirst, bool kSecond, bool kDivideFirst = false>
-LOSSLAND_WIDE void update_range(Update u, const double* __restrict gradient, double* __restrict first,
-                                double* __restrict second, double* __restrict w, Index begin, Index end) {
+template <class T, bool kFirst, bool kSecond, bool kDivideFirst = false>
+LOSSLAND_WIDE void update_range(const Update& u, const T* __restrict gradient, T* __restrict first,
+                                T* __restrict second, T* __restrict w, Index begin, Index end) {
+  const T decay = u.decay, shrink = u.shrink, of_first = u.of_first, of_gradient = u.of_gradient;
+  const T keep_first = u.keep_first, add_first = u.add_first;
+  const T keep_second = u.keep_second, add_second = u.add_second, root_scale = u.root_scale;
+  // An entry whose squared gradient was always 0, or flushed to it, takes no long step even with eps = 0.
+  const T eps = std::max(u.eps, std::is_same_v<T, float> ? 1e-16 : std::numeric_limits<double>::min());
   for (Index i = begin; i < end; ++i) {
-    double g = gradient[i] + u.decay * w[i];
-    double divisor = 1;
+    T g = gradient[i] + decay * w[i];
+    T divisor = 1;
     if constexpr (kSecond) {
-      second[i] = flushed(u.keep_second * second[i] + u.add_second * g * g);
-      divisor = std::sqrt(second[i]) * u.root_scale + u.eps;
+      second[i] = flushed(keep_second * second[i] + add_second * g * g);
+      divisor = std::sqrt(second[i]) * root_scale + eps;
     }
     if constexpr (kDivideFirst) g /= divisor;
-    double step = u.of_gradient * g;
+    T step = of_gradient * g;
     if constexpr (kFirst) {
-      first[i] = flushed(u.keep_first * first[i] + u.add_first * g);
-      step += u.of_first * first[i];
+      first[i] = flushed(keep_first * first[i] + add_first * g);
+      step += of_first * first[i];
     }
-    w[i] = u.shrink * w[i] - (kSecond && !kDivideFirst ? step / divisor : step);
+    w[i] = shrink * w[i] - (kSecond && !kDivideFirst ? step / divisor : step);
   }
 }
 
-}  // namespace
-
-void apply_update(const Update& update, ConstSpan gradient, Span first, Span second, Span w) {
-  Update u = update;
-  // An entry whose gradient was always 0 stays where it is, even with eps = 0.
-  u.eps = std::max(u.eps, std::numeric_limits<double>::min());
+template <class T>
+void update_all(const Update& u, std::span<const T> gradient, std::span<T> first, std::span<T> second,
+                std::span<T> w) {
   parallel_ranges(std::ssize(w), kGrain, [&](Index begin, Index end) {
     const auto run = [&](auto& range) {
       range(u, gradient.data(), first.data(), second.data(), w.data(), begin, end);
     };
     if (second.empty())
-      return first.empty() ? run(update_range<false, false>) : run(update_range<true, false>);
-    if (first.empty()) return run(update_range<false, true>);
-    u.divide_first ? run(update_range<true, true, true>) : run(update_range<true, true>);
+      return first.empty() ? run(update_range<T, false, false>) : run(update_range<T, true, false>);
+    if (first.empty()) return run(update_range<T, false, true>);
+    u.divide_first ? run(update_range<T, true, true, true>) : run(update_range<T, true, true>);
   });
+}
+
+}  // namespace
+
+void apply_update(const Update& update, ConstSpan gradient, Span first, Span second, Span w) {
+  update_all(update, gradient, first, second, w);
+}
+
+void apply_update(const Update& update, std::span<const float> gradient, std::span<float> first,
+                  std::span<float> second, std::span<float> w) {
+  update_all(update, gradient, first, second, w);
 }
 
 }  // namespace lossland

@@ -21,5 +21,7 @@ struct Update {
 };
 
 void apply_update(const Update& update, ConstSpan gradient, Span first, Span second, Span w);
+void apply_update(const Update& update, std::span<const float> gradient, std::span<float> first,
+                  std::span<float> second, std::span<float> w);
 
 }  // namespace lossland

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "landscapes/core/parallel.hpp"
 #include "landscapes/cpu/block.hpp"
 
 namespace lossland::cpu {
@@ -24,18 +25,29 @@ class OrderedSum {
         return;
       }
       lock.unlock();
-      add_to(term.as<T>(), sibling.mapped().template as<T>());
+      if (2 * width >= terms_) {
+        other_half_ = std::move(sibling.mapped());
+      } else {
+        add_to(term.as<T>(), sibling.mapped().template as<T>(), length_);
+      }
     }
     total_ = std::move(term);
   }
 
-  // Once every term is in.
-  Block take() { return std::move(total_); }
+  // Once every term is in. The threads are idle by then, so they share the last addition.
+  Block take() {
+    parallel_ranges(other_half_ ? length_ : 0, kGrain, [&](Index begin, Index end) {
+      add_to(total_.as<T>() + begin, other_half_.as<T>() + begin, end - begin);
+    });
+    return std::move(total_);
+  }
 
  private:
+  static constexpr Index kGrain = Index{1} << 14;
+
   // Regions are multiples of 16 long, which lets the compiler use vectors.
-  void add_to(T* __restrict sum, const T* __restrict other) const {
-    for (Index first = 0; first < length_; first += 16) {
+  static void add_to(T* __restrict sum, const T* __restrict other, Index count) {
+    for (Index first = 0; first < count; first += 16) {
       for (Index i = 0; i < 16; ++i) sum[first + i] += other[first + i];
     }
   }
@@ -43,7 +55,7 @@ class OrderedSum {
   Index terms_, length_;
   std::mutex mutex_;
   std::map<std::pair<Index, Index>, Block> waiting_;
-  Block total_;
+  Block total_, other_half_;
 };
 
 }  // namespace lossland::cpu

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "landscapes/core/reals.hpp"
 #include "landscapes/graph/graph.hpp"
 #include "landscapes/landscape.hpp"
 
@@ -39,7 +40,7 @@ struct Samples {
 struct Call {
   std::vector<Numbers> inputs;
   // One per output. A per-sample output has the samples first.
-  std::vector<Span> outputs;
+  std::vector<Reals> outputs;
 };
 
 // A program on fixed inputs and samples. What does not depend on the varying inputs is computed once and

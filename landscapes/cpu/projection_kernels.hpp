@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 
+#include "landscapes/core/reals.hpp"
 #include "landscapes/landscape.hpp"
 
 // Products with a block of consecutive rows of a random matrix M, computed in the given precision.
@@ -23,8 +24,8 @@ struct FastfoodTile {
   Index ways = 1;
 };
 
-void lift(const FastfoodTile& tile, Precision precision, ConstSpan x, ConstSpan origin, Span out);
-void adjoint(const FastfoodTile& tile, Precision precision, ConstSpan y, Span sums);
+void lift(const FastfoodTile& tile, Precision precision, ConstSpan x, ConstSpan origin, Reals out);
+void adjoint(const FastfoodTile& tile, Precision precision, ConstReals y, Span sums);
 
 // M column by column. `rows` is a multiple of kByteRowMultiple.
 struct ByteMatrix {
@@ -33,7 +34,7 @@ struct ByteMatrix {
 };
 inline constexpr Index kByteRowMultiple = 64;
 
-void lift(const ByteMatrix& matrix, Precision precision, ConstSpan x, ConstSpan origin, Span out);
-void adjoint(const ByteMatrix& matrix, Precision precision, ConstSpan y, Span sums);
+void lift(const ByteMatrix& matrix, Precision precision, ConstSpan x, ConstSpan origin, Reals out);
+void adjoint(const ByteMatrix& matrix, Precision precision, ConstReals y, Span sums);
 
 }  // namespace lossland::cpu

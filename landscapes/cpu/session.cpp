@@ -4,32 +4,13 @@
 
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/spare_memory.hpp"
+#include "landscapes/cpu/copies.hpp"
 #include "landscapes/cpu/ordered_sum.hpp"
 #include "landscapes/cpu/session_sizes.hpp"
 #include "landscapes/cpu/tile_program.hpp"
 
 namespace lossland::cpu {
 namespace {
-
-constexpr Index kCopyGrain = Index{1} << 16;
-
-template <class From, class To>
-void copy_converting(const From* from, Index count, To* to) {
-  parallel_ranges(count, kCopyGrain,
-                  [=](Index begin, Index end) { std::copy(from + begin, from + end, to + begin); });
-}
-
-// Samples first to samples last.
-template <class From, class T>
-void transpose_into(const From* from, Index samples, Index size, T* to) {
-  constexpr Index kTogether = 32;
-  for (Index first = 0; first < size; first += kTogether) {
-    const Index end = std::min(size, first + kTogether);
-    for (Index sample = 0; sample < samples; ++sample) {
-      for (Index i = first; i < end; ++i) to[i * samples + sample] = static_cast<T>(from[sample * size + i]);
-    }
-  }
-}
 
 template <class T>
 class TypedSession : public Session {
@@ -93,7 +74,7 @@ class TypedSession : public Session {
   // Whether the steps of one tile are large enough to be shared among threads.
   bool is_heavy(double work) const { return work * static_cast<double>(tile_size_) > 2e7; }
 
-  void bind(BufferId id, const Numbers& numbers, Frame& frame) const {
+  void bind(BufferId id, const Numbers& numbers, Frame& frame, Copies& copies) const {
     if (id < 0) return;
     const Buffer& buffer = schedule_.buffers[id];
     T*& region = frame.memory.regions[buffer.region];
@@ -104,7 +85,7 @@ class TypedSession : public Session {
             region = const_cast<T*>(values.data());  // No step writes to an input.
           } else {
             region = frame.own(Block::of<T>(buffer.size));
-            copy_converting(values.data(), buffer.size, region);
+            copies.add(values, std::span<T>(region, buffer.size));
           }
         },
         numbers);
@@ -115,8 +96,10 @@ class TypedSession : public Session {
     regions.resize(schedule_.regions);
     regions[kConstants] = program_->constants().as<T>();
     regions[kFixed] = fixed_.own(Block::of<T>(shared_size(kFixed)));
+    Copies copies;
     for (std::size_t i = 0; i < schedule_.fixed.size(); ++i)
-      bind(schedule_.fixed[i], fixed_values_.at(i).numbers(), fixed_);
+      bind(schedule_.fixed[i], fixed_values_.at(i).numbers(), fixed_, copies);
+    copies.run();
     for (Stage stage; stage.phase < schedule_.phases(); ++stage.phase) {
       if (!stage.over_samples()) {
         program_->shared().run(stage, fixed_.memory, true);
@@ -162,11 +145,8 @@ class TypedSession : public Session {
         const Index count = program.layout().samples(), size = schedule_.buffers[id].size;
         const Array values = samples_.read(column, tile * tile_size_, count);
         if (values.size() != count * size) throw std::invalid_argument("a sample has the wrong size");
-        std::visit(
-            [&](auto from) {
-              transpose_into(from.data(), count, size, memory[program.layout().address(id)]);
-            },
-            values.numbers());
+        transpose_into(values.numbers(), count,
+                       std::span<T>(memory[program.layout().address(id)], values.size()));
       }
       program.run(kFirst, memory, worker.parallel);
     };
@@ -213,38 +193,39 @@ class TypedSession : public Session {
       const BufferId id = schedule_.outputs[output];
       const Buffer& buffer = schedule_.buffers[id];
       if (!buffer.per_sample || (buffer.stage.varying ? buffer.stage.phase : 1) != stage.phase) continue;
-      double* to = call.outputs[output].data() + tile * tile_size_ * buffer.size;
-      for (Index sample = 0; sample < layout.samples(); ++sample) {
-        const T* from = memory[layout.address(id)] + sample;
-        for (Index i = 0; i < buffer.size; ++i) *to++ = from[i * layout.samples()];
-      }
+      const Index count = layout.samples() * buffer.size;
+      transpose_into(std::span<const T>(memory[layout.address(id)], count), buffer.size,
+                     piece_of(call.outputs[output], tile * tile_size_ * buffer.size, count));
     }
   }
 
   // A shared tensor that stands for a per-sample one is repeated.
   void write_shared_outputs(const Call& call, const Memory<T>& memory) const {
+    Copies copies;
     for (std::size_t output = 0; output < schedule_.outputs.size(); ++output) {
       const BufferId id = schedule_.outputs[output];
       const Buffer& buffer = schedule_.buffers[id];
       if (buffer.per_sample) continue;
-      const Span to = call.outputs[output];
-      copy_converting(memory[program_->shared().layout().address(id)], std::min(buffer.size, std::ssize(to)),
-                      to.data());
-      for (Index i = buffer.size; i < std::ssize(to); ++i) to[i] = to[i - buffer.size];
+      const std::span<const T> from(memory[program_->shared().layout().address(id)], buffer.size);
+      for (Index at = 0; at < length_of(call.outputs[output]); at += buffer.size)
+        copies.add(from, piece_of(call.outputs[output], at, buffer.size));
     }
+    copies.run();
   }
 
   Frame begin_call(const Call& call) const {
     for (std::size_t output = 0; output < schedule_.outputs.size(); ++output) {
       const Index copies = schedule_.output_is_per_sample[output] ? samples_.count : 1;
-      if (std::ssize(call.outputs.at(output)) != copies * schedule_.buffers[schedule_.outputs[output]].size) {
+      if (length_of(call.outputs.at(output)) != copies * schedule_.buffers[schedule_.outputs[output]].size) {
         throw std::invalid_argument("an output has the wrong size");
       }
     }
     Frame frame{fixed_.memory};
     frame.memory.regions[kCall] = frame.own(Block::of<T>(shared_size(kCall)));
+    Copies inputs;
     for (std::size_t i = 0; i < schedule_.varying.size(); ++i)
-      bind(schedule_.varying[i], call.inputs.at(i), frame);
+      bind(schedule_.varying[i], call.inputs.at(i), frame, inputs);
+    inputs.run();
     frame.memory.regions[kCarried] = frame.own(Block::of<T>(tiles_ * carried_size_));
     return frame;
   }

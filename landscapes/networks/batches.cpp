@@ -60,7 +60,7 @@ Batches::Scores::Scores(const Batches& batches)
       regularisers_(batches.samples()),
       correct_(batches.samples()) {}
 
-std::vector<Span> Batches::Scores::outputs(Index batch) {
+std::vector<Reals> Batches::Scores::outputs(Index batch) {
   const auto part = [&](Vector& all) {
     return Span(all).subspan(batches_.starts_[batch], batches_.samples_in(batch));
   };

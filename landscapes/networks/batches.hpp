@@ -28,7 +28,7 @@ class Batches {
    public:
     explicit Scores(const Batches& batches);
     // Where a call on one batch writes them.
-    std::vector<Span> outputs(Index batch);
+    std::vector<Reals> outputs(Index batch);
     Value value(double weight_decay) const;
 
    private:

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <type_traits>
 
 #include "landscapes/core/spare_memory.hpp"
 #include "landscapes/cpu/session_sizes.hpp"
+#include "landscapes/float_training.hpp"
 #include "landscapes/networks/batches.hpp"
 #include "landscapes/networks/stored_values.hpp"
 
@@ -119,7 +121,7 @@ class NetworkPlane : public Plane {
   Vector decay_;
 };
 
-class Network : public NetworkLandscape, public Accountable {
+class Network : public NetworkLandscape, public Accountable, public FloatTraining {
  public:
   Network(std::shared_ptr<const Objective> objective, const NetworkOptions& options)
       : objective_(std::move(objective)),
@@ -155,24 +157,19 @@ class Network : public NetworkLandscape, public Accountable {
   }
 
   Value minibatch_gradient(ConstSpan point, const Minibatch& batch, Span gradient) const override {
-    const auto samples = batch.samples.empty() ? samples_ : chosen(batch.samples);
-    const Outcome outcome =
-        run(program(Job::gradient, Phase::training), Batches(objective_, samples, std::ssize(*samples)),
-            point, gradient, batch.dropout_seed);
-    if (batch.state == nullptr) return outcome.value;
-    for (const auto& [statistic, values] : outcome.statistics) {
-      const Span running = part_of(*batch.state, statistic.tensor);
-      scale(running, 1 - statistic.momentum);
-      add_scaled(running, statistic.momentum, values);
-    }
-    return outcome.value;
+    return train_on(batch, point, gradient);
+  }
+
+  Value float_gradient(std::span<const float> point, const Minibatch& batch,
+                       std::span<float> gradient) const override {
+    return train_on(batch, point, gradient);
   }
 
   State estimate_state(ConstSpan point) const override {
     State estimate = state();
     if (!task().has_batch_norm) return estimate;
     const Outcome outcome = run(program(Job::value, Phase::batch_statistics),
-                                Batches(objective_, samples_, options_.batch_norm_samples), point, {}, 0);
+                                Batches(objective_, samples_, options_.batch_norm_samples), point, Span(), 0);
     // A layer that is applied several times gets the mean of what each application saw.
     std::map<Index, double> seen;
     for (const auto& [statistic, values] : outcome.statistics) {
@@ -373,8 +370,24 @@ class Network : public NetworkLandscape, public Accountable {
     return run(program(job, phase()), batches(), point, gradient, 0);
   }
 
-  Outcome run(const ObjectiveProgram& program, const Batches& batches, ConstSpan point, Span gradient,
-              std::uint64_t seed) const {
+  template <class T>
+  Value train_on(const Minibatch& batch, std::span<const T> point, std::span<T> gradient) const {
+    const auto samples = batch.samples.empty() ? samples_ : chosen(batch.samples);
+    const Outcome outcome =
+        run(program(Job::gradient, Phase::training), Batches(objective_, samples, std::ssize(*samples)),
+            point, gradient, batch.dropout_seed);
+    if (batch.state == nullptr) return outcome.value;
+    for (const auto& [statistic, values] : outcome.statistics) {
+      const Span running = part_of(*batch.state, statistic.tensor);
+      scale(running, 1 - statistic.momentum);
+      add_scaled(running, statistic.momentum, values);
+    }
+    return outcome.value;
+  }
+
+  template <class T>
+  Outcome run(const ObjectiveProgram& program, const Batches& batches, std::span<const T> point,
+              std::span<T> gradient, std::uint64_t seed) const {
     std::vector<Array> held;
     for (Index i = 0; i < std::ssize(values_); ++i) {
       if (!std::ranges::binary_search(free_, i)) held.push_back(values_[i]);
@@ -384,17 +397,19 @@ class Network : public NetworkLandscape, public Accountable {
       outcome.statistics.emplace_back(statistic, Vector(values_[statistic.tensor].size()));
     auto seen = outcome.statistics;
     Batches::Scores scores(batches);
-    Vector term(batches.size() > 1 ? gradient.size() : 0);
+    std::vector<T> term(batches.size() > 1 ? gradient.size() : 0);
 
     std::vector<Numbers> inputs;
     append_tensors(inputs, layout_, point);
-    for (std::size_t i = 0; i < inputs.size() && size() > kLargePoint && dtype() == Dtype::float32; ++i) {
-      if (is_stored(i, point)) inputs[i] = values_[free_[i]].numbers();
+    if constexpr (std::is_same_v<T, double>) {
+      for (std::size_t i = 0; i < inputs.size() && size() > kLargePoint && dtype() == Dtype::float32; ++i) {
+        if (is_stored(i, point)) inputs[i] = values_[free_[i]].numbers();
+      }
     }
     for (Index batch = 0; batch < batches.size(); ++batch) {
       cpu::Call call{inputs, scores.outputs(batch)};
       for (auto& [statistic, values] : seen) call.outputs.emplace_back(values);
-      if (!gradient.empty()) append_tensors(call.outputs, layout_, batch == 0 ? gradient : Span(term));
+      if (!gradient.empty()) append_tensors(call.outputs, layout_, batch == 0 ? gradient : std::span(term));
       batches.start(batch, program, held, 0, seed)->run(call);
       if (batch > 0) add_scaled(gradient, 1, term);
       const double share =

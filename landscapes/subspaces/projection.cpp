@@ -38,6 +38,11 @@ class RowBlocks {
     return vector.subspan(block * height_, std::min(height_, std::ssize(vector) - block * height_));
   }
 
+  template <class... Spans>
+  std::variant<Spans...> part(const std::variant<Spans...>& vector, Index block) const {
+    return piece_of(vector, block * height_, std::min(height_, length_of(vector) - block * height_));
+  }
+
   void for_each(const std::function<void(Index block)>& body) const {
     parallel_ranges(count_, per_task_, [&](Index begin, Index end) {
       for (Index block = begin; block < end; ++block) body(block);
@@ -87,7 +92,7 @@ class Fastfood : public Projection {
     });
   }
 
-  void lift(ConstSpan z, ConstSpan origin, Span out, Precision precision) const override {
+  void lift(ConstSpan z, ConstSpan origin, Reals out, Precision precision) const override {
     Vector mixed(period_);
     for (std::size_t i = 0; i < signs_.size(); ++i) mixed[i] = signs_[i] * z[i];
     cpu::hadamard(Span(mixed));
@@ -96,7 +101,7 @@ class Fastfood : public Projection {
     });
   }
 
-  void adjoint(ConstSpan g, Span out, Precision precision) const override {
+  void adjoint(ConstReals g, Span out, Precision precision) const override {
     Vector mixed = tiles_.sum(period_, [&](Index index, Span sums) {
       cpu::adjoint(tile(index), precision, tiles_.part(g, index), sums);
     });
@@ -182,7 +187,7 @@ class DenseProjection : public Projection {
                    }
                  }) {}
 
-  void lift(ConstSpan z, ConstSpan origin, Span out, Precision precision) const override {
+  void lift(ConstSpan z, ConstSpan origin, Reals out, Precision precision) const override {
     Vector scaled(z.begin(), z.end());
     scale(scaled, unit_);
     blocks_.for_each([&](Index block) {
@@ -193,7 +198,7 @@ class DenseProjection : public Projection {
     });
   }
 
-  void adjoint(ConstSpan g, Span out, Precision precision) const override {
+  void adjoint(ConstReals g, Span out, Precision precision) const override {
     const Vector total = blocks_.sum(std::ssize(out), [&](Index block, Span sums) {
       entries_.use(block, [&](std::span<const std::int8_t> entries) {
         cpu::adjoint(cpu::ByteMatrix{entries, blocks_.height()}, precision, blocks_.part(g, block), sums);
@@ -238,23 +243,28 @@ class SparseProjection : public Projection {
                    }
                  }) {}
 
-  void lift(ConstSpan z, ConstSpan origin, Span out, Precision /*precision*/) const override {
+  void lift(ConstSpan z, ConstSpan origin, Reals out, Precision /*precision*/) const override {
     blocks_.for_each([&](Index block) {
       const ConstSpan start = blocks_.part(origin, block);
-      const Span part = blocks_.part(out, block);
-      std::fill(std::copy(start.begin(), start.end(), part.begin()), part.end(), 0);
-      entries_.use(block, [&](std::span<const SparseEntry> entries) {
-        for (std::size_t j = 0; j < z.size(); ++j) part[entries[j].row] += entries[j].value * z[j];
-      });
+      const auto move = [&](auto part) {
+        std::fill(std::copy(start.begin(), start.end(), part.begin()), part.end(), 0);
+        entries_.use(block, [&](std::span<const SparseEntry> entries) {
+          for (std::size_t j = 0; j < z.size(); ++j) part[entries[j].row] += entries[j].value * z[j];
+        });
+      };
+      std::visit(move, blocks_.part(out, block));
     });
   }
 
-  void adjoint(ConstSpan g, Span out, Precision /*precision*/) const override {
+  void adjoint(ConstReals g, Span out, Precision /*precision*/) const override {
     const Vector total = blocks_.sum(std::ssize(out), [&](Index block, Span sums) {
-      const ConstSpan part = blocks_.part(g, block);
-      entries_.use(block, [&](std::span<const SparseEntry> entries) {
-        for (std::size_t j = 0; j < sums.size(); ++j) sums[j] += entries[j].value * part[entries[j].row];
-      });
+      const auto collect = [&](auto part) {
+        entries_.use(block, [&](std::span<const SparseEntry> entries) {
+          for (std::size_t j = 0; j < sums.size(); ++j)
+            sums[j] += double{entries[j].value} * part[entries[j].row];
+        });
+      };
+      std::visit(collect, blocks_.part(g, block));
     });
     std::copy(total.begin(), total.end(), out.begin());
   }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "landscapes/core/reals.hpp"
 #include "landscapes/landscape.hpp"
 
 namespace lossland {
@@ -16,9 +17,9 @@ class Projection {
  public:
   virtual ~Projection() = default;
   // out = origin + P z. An empty origin is zero.
-  virtual void lift(ConstSpan z, ConstSpan origin, Span out, Precision precision) const = 0;
+  virtual void lift(ConstSpan z, ConstSpan origin, Reals out, Precision precision) const = 0;
   // out = P' g.
-  virtual void adjoint(ConstSpan g, Span out, Precision precision) const = 0;
+  virtual void adjoint(ConstReals g, Span out, Precision precision) const = 0;
 };
 
 // Stacked blocks H G Pi H B: Hadamard, Gaussian diagonal, permutation, Hadamard, signs. Takes O(rows) memory

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "landscapes/core/error.hpp"
+#include "landscapes/float_training.hpp"
 #include "landscapes/layer_groups.hpp"
 
 namespace lossland {
@@ -52,6 +53,18 @@ class SubspaceOperator : public SymmetricOperator {
   Precision precision_;
 };
 
+// Not zeroed, which would take as long as the projection does.
+template <class T>
+struct Scratch {
+  explicit Scratch(Index size)
+      : memory(std::make_unique_for_overwrite<T[]>(2 * size)),
+        point(memory.get(), size),
+        gradient(memory.get() + size, size) {}
+
+  std::unique_ptr<T[]> memory;
+  std::span<T> point, gradient;
+};
+
 class SubspaceLandscape : public Landscape {
  public:
   SubspaceLandscape(LandscapePtr whole, std::shared_ptr<const Subspace> subspace)
@@ -71,6 +84,14 @@ class SubspaceLandscape : public Landscape {
   }
 
   Value minibatch_gradient(ConstSpan z, const Minibatch& batch, Span gradient) const override {
+    if (const FloatTraining* floats = float_training_of(*whole_);
+        floats != nullptr && subspace_->is_affine()) {
+      const Scratch<float> scratch(subspace_->size());
+      subspace_->lift(z, scratch.point);
+      const Value value = floats->float_gradient(scratch.point, batch, scratch.gradient);
+      subspace_->pull(scratch.gradient, gradient);
+      return value;
+    }
     return pulled(z, gradient,
                   [&](ConstSpan point, Span full) { return whole_->minibatch_gradient(point, batch, full); });
   }
@@ -105,14 +126,10 @@ class SubspaceLandscape : public Landscape {
 
   template <class Gradient>
   Value pulled(ConstSpan z, Span gradient, const Gradient& whole_gradient) const {
-    // Zeroing these two would take as long as the projection does.
-    const auto size = static_cast<std::size_t>(subspace_->size());
-    const auto memory = std::make_unique_for_overwrite<double[]>(2 * size);
-    const Span point(memory.get(), size);
-    const Span full(memory.get() + size, size);
-    subspace_->lift(z, point, precision());
-    const Value value = whole_gradient(point, full);
-    subspace_->pull(z, full, gradient, precision());
+    const Scratch<double> scratch(subspace_->size());
+    subspace_->lift(z, scratch.point, precision());
+    const Value value = whole_gradient(scratch.point, scratch.gradient);
+    subspace_->pull(z, scratch.gradient, gradient, precision());
     return value;
   }
 
@@ -169,6 +186,14 @@ void Subspace::lift(ConstSpan z, Span point, Precision precision) const {
   projection_->lift(z.first(columns_), {}, point, precision);
   for (const Piece& piece : pieces_) scale(piece.of(point), 1 + z[piece.scale]);
   add_scaled(point, 1, origin_);
+}
+
+void Subspace::lift(ConstSpan z, std::span<float> point) const {
+  projection_->lift(z, origin_, point, Precision::float32);
+}
+
+void Subspace::pull(std::span<const float> g, Span out) const {
+  projection_->adjoint(g, out, Precision::float32);
 }
 
 void Subspace::push(ConstSpan z, ConstSpan v, Span out, Precision precision) const {

@@ -39,6 +39,9 @@ class Subspace {
   // out = J v and out = J' g, with J the Jacobian of w at z.
   void push(ConstSpan z, ConstSpan v, Span out, Precision precision) const;
   void pull(ConstSpan z, ConstSpan g, Span out, Precision precision) const;
+  // The same on floats, for an affine subspace.
+  void lift(ConstSpan z, std::span<float> point) const;
+  void pull(std::span<const float> g, Span out) const;
 
  private:
   // A tensor, and the place of its layer's scale in z.

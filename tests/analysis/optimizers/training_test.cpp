@@ -2,6 +2,7 @@
 #include <cmath>
 #include <map>
 
+#include "analysis/optimizers/optimizer.hpp"
 #include "analysis/optimizers/race.hpp"
 #include "analysis/optimizers/training_run.hpp"
 #include "landscapes/core/parallel.hpp"
@@ -9,6 +10,7 @@
 #include "landscapes/functions/formula.hpp"
 #include "landscapes/networks/architectures.hpp"
 #include "landscapes/networks/network_landscape.hpp"
+#include "landscapes/subspaces/subspace.hpp"
 
 namespace lossland {
 namespace {
@@ -110,6 +112,46 @@ TEST_CASE("every method trains, and continues from a snapshot bit for bit") {
     CHECK(f->value(whole.point()).loss < f->value(start).loss);
   }
   CHECK_THROWS_WITH(Trainer(f, start, {parse_optimizer("lbfgs"), 1, 8}), Catch::Contains("--batch-size 0"));
+}
+
+TEST_CASE("training in floats follows training in doubles, and continues bit for bit") {
+  const auto [exact, start] = regression("mlp:3-100-100-2", 24, "batch");
+  const LandscapePtr f = exact->in_precision(Precision::float32);
+  for (const std::string name :
+       {"gd:decay=0.1", "nesterov", "adagrad:eps=1e-3", "rmsprop:momentum=0.5:eps=0.1", "adamw:eps=1e-3"}) {
+    CAPTURE(name);
+    const TrainingOptions options{parse_optimizer(name), 10, 12};
+    Trainer reference(exact, start, options), whole(f, start, options), resumed(f, start, options);
+    for (Trainer* trainer : {&reference, &whole}) trainer->epoch();
+    resumed.step();
+    resumed.restore(whole.snapshot());
+    reference.epoch();
+    with_threads(1, [&] { whole.epoch(); });
+    with_threads(3, [&] { resumed.epoch(); });
+    CHECK(
+        (resumed.point() == whole.point() && resumed.optimizer().snapshot() == whole.optimizer().snapshot()));
+    const auto gap = [](const Vector& a, const Vector& b) { return norm(moved(a, -1, b)); };
+    CHECK(gap(whole.point(), reference.point()) < 1e-3 * gap(start, reference.point()));
+    const Vector moment = reference.optimizer().second_moment();
+    CHECK(gap(whole.optimizer().second_moment(), moment) <= 1e-3 * norm(moment));
+  }
+}
+
+TEST_CASE("in a subspace, a minibatch's gradient in floats is that in doubles") {
+  const auto [exact, start] = regression("mlp:3-100-100-2", 24);
+  const Indices samples{3, 1, 4, 15, 9};
+  Vector z(40);
+  Random(0, "z").fill_normal(z);
+  for (const ProjectionKind kind : {ProjectionKind::fastfood, ProjectionKind::dense, ProjectionKind::sparse,
+                                    ProjectionKind::structure_aware}) {
+    const auto f =
+        make_subspace_landscape(exact, std::make_shared<Subspace>(exact->layout(), start, kind, 40, 0));
+    Vector expected(40), found(40);
+    const double loss = f->on_samples(samples)->gradient(z, expected).loss;
+    CHECK(f->in_precision(Precision::float32)->minibatch_gradient(z, {samples}, found).loss ==
+          Approx(loss).epsilon(1e-5));
+    CHECK(norm(moved(found, -1, expected)) < 1e-4 * norm(expected));
+  }
 }
 
 TEST_CASE("an interrupted run ends as an uninterrupted one") {

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vector>
+
+#include "landscapes/core/array.hpp"
+#include "landscapes/core/reals.hpp"
+
+// Moves numbers between a caller's arrays and a session's buffers, converting their type.
+namespace lossland::cpu {
+
+// Gathers copies, so that the threads share them evenly whatever their sizes.
+class Copies {
+ public:
+  // Of equal length.
+  void add(const Numbers& from, const Reals& to);
+  void run() const;
+
+ private:
+  struct Piece {
+    Numbers from;
+    Reals to;
+  };
+  std::vector<Piece> pieces_;
+  // Where each task's pieces begin, and how many numbers the last task has.
+  Indices starts_;
+  Index filled_ = 0;
+};
+
+// The matrix `from` has `rows` rows; `to` gets its transpose.
+void transpose_into(const Numbers& from, Index rows, const Reals& to);
+
+}  // namespace lossland::cpu
