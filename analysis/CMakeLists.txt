@@ -2,5 +2,6 @@ lossland_library(lossland_analysis)
 target_include_directories(lossland_analysis SYSTEM PRIVATE ${SPECTRA_INCLUDE_DIR})
 target_link_libraries(lossland_analysis PUBLIC lossland_landscapes PRIVATE Boost::headers Eigen3::Eigen)
 
-# Its loops are left to the compiler's vectoriser.
-set_source_files_properties(optimizers/updates.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+# Their loops are left to the compiler's vectoriser.
+set_source_files_properties(optimizers/updates.cpp spectra/basis.cpp
+  PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -116,7 +116,9 @@ class Classifier {
   }
 
   void find_ends() {
-    result_.eigenpairs = extreme_eigenpairs(*hessian_, eigen_options(), runner_);
+    EigenOptions options = eigen_options();
+    options.known = options_.known;
+    result_.eigenpairs = extreme_eigenpairs(*hessian_, options, runner_);
     result_.products += result_.eigenpairs.products;
     // A spectrum that is not in float64 would pass for exact.
     result_.eigenpairs.all.clear();

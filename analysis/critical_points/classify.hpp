@@ -31,6 +31,8 @@ struct ClassifyOptions {
   Index max_products = 4000;
   Index memory = Index{2} << 30;
   std::uint64_t seed = 0;
+  // Of the Hessian at this point, as in EigenOptions.
+  const Eigenpairs* known = nullptr;
 };
 
 // How many eigenvalues have each sign. One within its error of zero has none.

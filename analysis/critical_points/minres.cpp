@@ -65,15 +65,16 @@ NewtonStep newton_step(const SymmetricOperator& hessian, ConstSpan gradient,
   const double length = result.residual;
   Eigen::VectorXd x = Eigen::VectorXd::Zero(size);
   const auto accept_iterate = [&] {
-    Vector step(x.begin(), x.end());
-    scale(step, result.gradient_gain > 0 ? length / result.gradient_gain : 0);
+    const ConstSpan iterate(x.data(), size);
+    const double unit = result.gradient_gain > 0 ? length / result.gradient_gain : 0;
+    const double step_length = unit * norm(iterate);
     // A singular H can break MINRES down; the iterate before was then the least-squares solution.
-    if (!all_finite(step)) return false;
-    result.at_radius = norm(step) > options.radius;
+    if (!std::isfinite(step_length)) return false;
+    result.at_radius = step_length > options.radius;
     if (result.at_radius) {
-      move_to_radius(result.step, step, options.radius);
+      move_to_radius(result.step, moved(Vector(size), unit, iterate), options.radius);
     } else {
-      result.step = std::move(step);
+      Eigen::VectorXd::Map(result.step.data(), size) = unit * x;
     }
     return !result.at_radius;
   };
@@ -90,7 +91,7 @@ NewtonStep newton_step(const SymmetricOperator& hessian, ConstSpan gradient,
     result.norm = std::max(result.norm, gain);
     if (result.gradient_gain == 0) result.gradient_gain = gain;
     if (result.gradient_gain == 0) throw Stop{};
-    for (double& entry : image) entry /= result.gradient_gain;
+    Eigen::VectorXd::Map(image.data(), size) /= result.gradient_gain;
   };
 
   Eigen::MINRES<MatrixFree, Eigen::Lower | Eigen::Upper, Eigen::IdentityPreconditioner> solver;

@@ -62,7 +62,7 @@ Vector saddle_free_step(const SymmetricOperator& hessian, ConstSpan gradient, co
   const Index capacity = std::min(limits.products, hessian.size());
   Vector start(gradient.begin(), gradient.end());
   const double length = normalize(start);
-  const auto krylov = start_krylov(hessian, std::move(start), capacity, Precision::float64);
+  const auto krylov = start_krylov(hessian, std::move(start), Precision::float64);
   Tridiagonal t = krylov->tridiagonal();
   while (t.size() < capacity && t.off_diagonal.back() > limits.tolerance * norm(t.diagonal)) {
     krylov->extend();

@@ -291,7 +291,7 @@ class Solver {
   bool run(Index number) {
     const Deflated deflated(matrix_, locked_);
     const Index room = capacity(), outside = matrix_.size() - std::ssize(locked_);
-    const auto krylov = start_krylov(deflated, start(number), room, storage_);
+    const auto krylov = start_krylov(deflated, start(number), storage_);
     Eigensystem ritz;
     const bool converged = converge(*krylov, room, number, ritz);
     const Index added = lock(*krylov, ritz);
@@ -342,6 +342,17 @@ Eigenpairs extreme_eigenpairs(const SymmetricOperator& matrix, const EigenOption
   const Index pairs = cut.top + cut.bottom;
   if (pairs == 0) return {.converged = true};
   if (size > std::max(kDenseSize, 4 * pairs) || size > options.max_products) {
+    const Eigenpairs* const known = options.known;
+    if (known == nullptr) return Solver(matrix, cut, runner).solve();
+    if (known->converged && std::ssize(known->top) >= cut.top && std::ssize(known->bottom) >= cut.bottom &&
+        within_tolerance(*known, cut.tolerance)) {
+      return {.top = {known->top.begin(), known->top.begin() + cut.top},
+              .bottom = {known->bottom.begin(), known->bottom.begin() + cut.bottom},
+              .norm = known->norm,
+              .converged = true};
+    }
+    const Vector start = sum_of_vectors(*known);
+    cut.start = start;
     return Solver(matrix, cut, runner).solve();
   }
   Counted counted(matrix, "eigenvalues", runner);

@@ -15,6 +15,8 @@ constexpr double default_eigen_tolerance(Precision precision) {
   return precision == Precision::float32 ? 1e-4 : 1e-6;
 }
 
+struct Eigenpairs;
+
 struct EigenOptions {
   // Counts above the dimension are cut to it.
   Index top = 1;
@@ -28,6 +30,9 @@ struct EigenOptions {
   std::uint64_t seed = 0;
   // A warm start, such as the sum of the wanted eigenvectors of a nearby matrix. Some noise is added.
   ConstSpan start;
+  // An earlier search's result for the same matrix. It is returned if it suffices, and else is the warm
+  // start.
+  const Eigenpairs* known = nullptr;
 };
 
 struct Eigenpair {

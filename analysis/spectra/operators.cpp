@@ -68,7 +68,11 @@ Vector random_unit_vector(Index size, std::uint64_t seed, std::string_view purpo
 
 void fill_signs(Span probe, std::uint64_t seed, std::string_view purpose, Index number) {
   fill_randomly(probe, seed, purpose, number, [](Random& random, Span part) {
-    for (double& entry : part) entry = random.sign();
+    std::uint64_t bits = 0;
+    for (std::size_t i = 0; i < part.size(); ++i, bits >>= 1) {
+      if (i % 64 == 0) bits = random.bits();
+      part[i] = 2 * static_cast<double>(static_cast<int>(bits & 1)) - 1;
+    }
   });
 }
 

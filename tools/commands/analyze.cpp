@@ -2,6 +2,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "analysis/spectra/eigenpairs.hpp"
 #include "io/figures/describe/describe.hpp"
 #include "io/figures/style.hpp"
 #include "landscapes/core/error.hpp"
@@ -27,6 +28,19 @@ bool has_converged(const Part& part, const Outcome& outcome) {
   };
   return outcome.converged || (std::ranges::all_of(report.vector("top_residual"), within) &&
                                std::ranges::all_of(report.vector("bottom_residual"), within));
+}
+
+// The outermost pair of each end, which is all that the verdict and the eigenvector slice need.
+Eigenpairs outer_pairs(const Report& report, bool converged) {
+  const auto outermost = [&](const std::string& end) -> std::vector<Eigenpair> {
+    if (report.array(end).size() == 0) return {};
+    return {{report.array(end)[0], report.array(end + "_residual")[0],
+             report.array(end + "_vectors").rows(Indices{0}).to_doubles()}};
+  };
+  return {.top = outermost("top"),
+          .bottom = outermost("bottom"),
+          .norm = report.number("norm"),
+          .converged = converged};
 }
 
 class Analysis {
@@ -87,7 +101,11 @@ class Analysis {
                   clock, context_.runner);
     for (std::size_t i = 0; i < parts_.size(); ++i) {
       const Part& part = parts_[i];
-      const auto attempt = [&](const Step& step, Runner& runner) { run_step(part, step, runner); };
+      const auto attempt = [&](const Step& step, Runner& runner) {
+        run_step(part, step, runner);
+        if (known_.converged && !known_.top.empty() && !known_.bottom.empty())
+          budget.know_pairs(known_samples_);
+      };
       try {
         if (!budget.spend(std::span(parts_).subspan(i), i == 0, attempt))
           left_out_.push_back(part.title + kNoTime);
@@ -128,9 +146,20 @@ class Analysis {
     };
     const std::string scope =
         ++attempts_[part.name] == 1 ? part.name : fmt::format("{} {}", part.name, attempts_[part.name]);
-    Outcome outcome = run_part(command_named(part.command), context, problem, values, scope, publish);
+    const Index samples = problem.landscape()->samples();
+    Command command = command_named(part.command);
+    command.run = [&, run = command.run](Context informed) {
+      if (samples == known_samples_) informed.known_pairs = &known_;
+      return run(informed);
+    };
+    Outcome outcome = run_part(command, context, problem, values, scope, publish);
+    // On a manifold, a report's vectors are not in the coordinates that the solver uses.
+    if (outcome.report.has("top_vectors") && !problem.manifold()) {
+      known_ = outer_pairs(outcome.report, has_converged(part, outcome));
+      known_samples_ = samples;
+    }
 
-    done_.report.set(part.name, outcome.report.set("samples", problem.landscape()->samples()));
+    done_.report.set(part.name, outcome.report.set("samples", samples));
     // The root holds the directions of /slice, as in that command's own report.
     if (part.name == "slice") done_.root.merge(outcome.root);
     done_.converged = done_.converged && has_converged(part, outcome);
@@ -165,6 +194,9 @@ class Analysis {
   Report::Texts plan_;
   Report::Texts left_out_;
   std::map<std::string, int> attempts_;
+  // The latest eigenpairs, and on how many samples they were found.
+  Eigenpairs known_;
+  Index known_samples_ = -1;
 };
 
 void prepare_analyze(Settings& settings) {

@@ -101,13 +101,19 @@ std::optional<Step> Budget::spend(std::span<const Part> remaining, bool required
   const Index available = part.uses_hessian ? hessian_samples_ : samples_;
   double shares = 0;
   for (const Part& later : remaining) shares += later.share;
+  Part informed = part;
+  if (part.uses_hessian && available == known_samples_) {
+    for (Effort& effort : informed.efforts) effort.products = 1;
+  }
 
   for (int number = 1;; ++number) {
     const double start = clock_();
     const double left = seconds_ - start;
     const double allowed = left * part.share / shares;
     const auto decide = [&](Index /*unit*/) {
-      std::optional<Choice> choice = fit(part, speeds_, available, kPlanned * allowed / slowdown_);
+      const double planned = kPlanned * allowed / slowdown_;
+      std::optional<Choice> choice = fit(informed, speeds_, available, planned);
+      if (choice && choice->samples < available) choice = fit(part, speeds_, available, planned);
       // The least of a part is worth some of the later parts' time.
       if (!choice && fit(part, speeds_, available, std::min(left, kPatience * allowed) / slowdown_)) {
         choice =
@@ -120,7 +126,8 @@ std::optional<Step> Budget::spend(std::span<const Part> remaining, bool required
     const Vector decision = runner_.run({fmt::format("plan {} of {}", number, part.name), 1, decide})[0];
     if (decision.empty()) return std::nullopt;
     const Choice choice{static_cast<Index>(decision[0]), static_cast<Index>(decision[1])};
-    const double predicted = part.efforts.at(choice.effort).seconds(speeds_, choice.samples);
+    const Part& actual = choice.samples == available ? informed : part;
+    const double predicted = actual.efforts.at(choice.effort).seconds(speeds_, choice.samples);
     const Step step = step_of(part, choice);
 
     DeadlineRunner runner(runner_, clock_,

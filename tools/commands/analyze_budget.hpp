@@ -36,6 +36,8 @@ class Budget {
   // unit or step, and a smaller one follows. Returns the step that finished; nothing if none fitted.
   // A `required` part always finishes, if need be on the fewest samples.
   std::optional<Step> spend(std::span<const Part> remaining, bool required, const Attempt& attempt);
+  // Later parts on that many samples need not search for the Hessian's eigenpairs.
+  void know_pairs(Index samples) { known_samples_ = samples; }
 
  private:
   double seconds_;
@@ -43,6 +45,7 @@ class Budget {
   Speeds speeds_;
   Index samples_;
   Index hessian_samples_;
+  Index known_samples_ = -1;
   Clock clock_;
   Runner& runner_;
   // How much longer than predicted the work has lately taken.

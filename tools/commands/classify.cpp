@@ -65,8 +65,9 @@ Outcome outcome_of(Classification result, const FreeProblem& problem) {
 
 Outcome classify_here(const Context& context) {
   const FreeProblem problem(context.problem());
-  return outcome_of(classify(problem.landscape(), problem.point(), classify_options(context), context.runner),
-                    problem);
+  ClassifyOptions options = classify_options(context);
+  options.known = context.known_pairs;
+  return outcome_of(classify(problem.landscape(), problem.point(), options, context.runner), problem);
 }
 
 Outcome refine_and_classify(const Context& context) {

@@ -14,6 +14,8 @@
 
 namespace lossland {
 
+struct Eigenpairs;
+
 // What a command found. A command neither prints it nor writes it.
 struct Outcome {
   // What --json prints, and the group /<command> of the report. "batch_norm" is added unless it is set.
@@ -51,6 +53,8 @@ struct Context {
   double seconds_used = 0;
   // Other ranks run the command too, and would not follow a decision that is made outside a unit.
   bool among_ranks = false;
+  // What an earlier part of the run found of the Hessian of this problem, at its point.
+  const Eigenpairs* known_pairs = nullptr;
 
   const Problem& problem() const { return *loaded; }
 };

@@ -180,8 +180,10 @@ class FrameBuilder {
 
   void eigenvectors() {
     const Indices ranks = eigen_ranks();
-    EigenAxes axes = eigen_axes(*frame_.chart.landscape(), frame_.chart.origin(), ranks,
-                                eigen_options(context_), context_.runner);
+    EigenOptions options = eigen_options(context_);
+    options.known = context_.known_pairs;
+    EigenAxes axes =
+        eigen_axes(*frame_.chart.landscape(), frame_.chart.origin(), ranks, options, context_.runner);
     const double change = std::max(std::abs(problem_.value().loss) / 2, 2 * settings_.number("rise"));
     const Reaches reaches = fit_reaches(*frame_.chart.landscape(), frame_.chart.origin(), axes, change);
     if (!reaches.shows_negative_curvature) {

@@ -89,6 +89,29 @@ TEST_CASE("analyze composes the commands, and its plan repeats it exactly") {
   }
 }
 
+TEST_CASE("analyze searches for the eigenpairs once for each set of samples") {
+  const Words network{"mlp:2-24-24-2", "--data", "spirals", "--samples", "64"};
+  const auto analyzed = [&](const std::string& spectrum) {
+    const Scratch scratch;
+    run(Words{"analyze"} + network +
+        Words{"--plan", spectrum, "--plan", "classify", "--plan", "eigen_slice:x=3,y=3", "-o",
+              scratch / "a.h5"});
+    return read_report(scratch / "a.h5").content;
+  };
+  const Report alone = result_of(Words{"classify"} + network);
+  const Report shared = analyzed("spectrum");
+  const Vector ends{shared.group("spectrum").vector("top")[0], shared.group("spectrum").vector("bottom")[0]};
+  CHECK(shared.group("classify").integer("products") == 1);
+  CHECK(shared.group("classify").vector("top")[0] == ends[0]);
+  CHECK(shared.group("eigen_slice").vector("eigenvalues") == ends);
+  // Pairs from other samples are no answer, and neither are unfinished ones.
+  CHECK(analyzed("spectrum:samples=32").group("classify").vector("bottom") == alone.vector("bottom"));
+  const Report continued = analyzed("spectrum:top=1,bottom=1,max-products=8").group("classify");
+  CHECK(continued.integer("products") > 1);
+  CHECK(continued.vector("bottom")[0] ==
+        Approx(alone.vector("bottom")[0]).margin(1e-4 * alone.number("norm")));
+}
+
 TEST_CASE("analyze says what it left out, and keeps other files") {
   const Scratch scratch;
   const Words command = Words{"analyze"} + kNetwork + Words{"--budget", "1e-9", "-o", scratch / "a.h5"};

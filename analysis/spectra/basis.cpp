@@ -1,0 +1,126 @@
+#include "analysis/spectra/basis.hpp"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "landscapes/core/parallel.hpp"
+#include "landscapes/core/wide.hpp"
+
+namespace lossland {
+namespace {
+
+// A task works through pieces so short that those of all columns stay in the cache while the vectors pass by.
+constexpr Index kPiece = Index{1} << 10;
+constexpr Index kTask = Index{1} << 14;
+constexpr Index kLanes = 16;
+// Columns added in one sweep over x.
+constexpr Index kTogether = 4;
+
+template <class Stored>
+LOSSLAND_WIDE double inner_product(const Stored* v, const double* x, Index count) {
+  std::array<double, kLanes> sums{};
+  const Stored* const whole = v + count / kLanes * kLanes;
+  for (; v != whole; v += kLanes, x += kLanes) {
+    for (Index lane = 0; lane < kLanes; ++lane) sums[lane] += double{v[lane]} * x[lane];
+  }
+  double rest = 0;
+  for (Index i = 0; i < count % kLanes; ++i) rest += double{v[i]} * x[i];
+  return std::accumulate(sums.begin(), sums.end(), rest);
+}
+
+template <class Stored>
+struct Terms {
+  std::array<const Stored*, kTogether> columns{};
+  std::array<double, kTogether> factors{};
+};
+
+template <class Stored>
+LOSSLAND_WIDE void add_terms(double* __restrict x, Index count, Terms<Stored> terms) {
+  const auto [a, b, c, d] = terms.columns;
+  const auto [p, q, r, s] = terms.factors;
+  for (Index i = 0; i < count; ++i) x[i] += (p * a[i] + q * b[i]) + (r * c[i] + s * d[i]);
+}
+
+// x += a Vc on the entries from `first`.
+template <class Stored>
+void add_combination(Span x, double a, const std::unique_ptr<Stored[]>* columns, Index first, ConstSpan c) {
+  for (std::size_t next = 0; next < c.size();) {
+    Terms<Stored> terms;
+    Index used = 0;
+    for (; next < c.size() && used < kTogether; ++next) {
+      if (c[next] == 0) continue;
+      terms.columns[used] = columns[next].get() + first;
+      terms.factors[used++] = a * c[next];
+    }
+    if (used == 0) return;
+    std::fill(terms.columns.begin() + used, terms.columns.end(), terms.columns[0]);
+    add_terms(x.data(), std::ssize(x), terms);
+  }
+}
+
+template <class Stored>
+LOSSLAND_WIDE void store_quotients(double* __restrict x, double divisor, Stored* __restrict v, Index count) {
+  for (Index i = 0; i < count; ++i) v[i] = static_cast<Stored>(x[i] / divisor);
+  std::copy_n(v, count, x);
+}
+
+template <class Visit>
+void for_pieces(Index length, Visit visit) {
+  parallel_ranges(length, kTask, [&](Index begin, Index end) {
+    for (Index first = begin; first < end; first += kPiece) visit(first, std::min(kPiece, end - first));
+  });
+}
+
+}  // namespace
+
+template <class Stored>
+void Basis<Stored>::append(Span x, double divisor) {
+  if (size_ == std::ssize(columns_)) columns_.push_back(std::make_unique_for_overwrite<Stored[]>(length_));
+  Stored* const column = columns_[size_++].get();
+  for_pieces(length_,
+             [&](Index first, Index count) { store_quotients(&x[first], divisor, column + first, count); });
+}
+
+template <class Stored>
+Vector Basis<Stored>::coordinates(ConstSpan vectors) const {
+  const Index width = std::ssize(vectors) / length_ * size_;
+  Vector parts(ceil_div(length_, kTask) * width);
+  for_pieces(length_, [&](Index first, Index count) {
+    double* sum = parts.data() + first / kTask * width;
+    for (Index at = first; at < std::ssize(vectors); at += length_) {
+      for (Index column = 0; column < size_; ++column)
+        *sum++ += inner_product(columns_[column].get() + first, &vectors[at], count);
+    }
+  });
+  Vector totals(width);
+  for (Index at = 0; at < std::ssize(parts); at += width)
+    add_scaled(totals, 1, Span(parts).subspan(at, width));
+  return totals;
+}
+
+template <class Stored>
+void Basis<Stored>::add_combinations(Span vectors, double a, ConstSpan coefficients) const {
+  for_pieces(length_, [&](Index first, Index count) {
+    for (Index i = 0; i * length_ < std::ssize(vectors); ++i) {
+      add_combination(vectors.subspan(i * length_ + first, count), a, columns_.data(), first,
+                      coefficients.subspan(i * size_, size_));
+    }
+  });
+}
+
+template <class Stored>
+void Basis<Stored>::recombine(const DenseMatrix& coefficients) {
+  for_pieces(length_, [&](Index first, Index count) {
+    DenseMatrix pieces(coefficients.rows(), count);
+    for (Index i = 0; i < pieces.rows(); ++i)
+      add_combination(pieces.row(i), 1, columns_.data(), first, coefficients.row(i));
+    for (Index i = 0; i < pieces.rows(); ++i) std::copy_n(pieces.row(i).data(), count, &columns_[i][first]);
+  });
+  size_ = coefficients.rows();
+}
+
+template class Basis<float>;
+template class Basis<double>;
+
+}  // namespace lossland
