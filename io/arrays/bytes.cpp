@@ -52,8 +52,9 @@ std::string ByteStream::read(Index count) const {
   return bytes;
 }
 
-std::string ByteStream::read_rest(Index limit) const {
+std::string ByteStream::read_rest(Index limit, std::size_t expected) const {
   std::string bytes;
+  bytes.reserve(std::min<std::size_t>(expected, limit));
   std::vector<char> chunk(kChunkBytes);
   while (const std::size_t count = read_some(chunk)) {
     bytes.append(chunk.data(), count);

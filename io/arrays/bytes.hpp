@@ -18,8 +18,8 @@ struct ByteStream {
 
   // Refuses if fewer are left.
   std::string read(Index count) const;
-  // Refuses if more than `limit` are left.
-  std::string read_rest(Index limit) const;
+  // Refuses if more than `limit` are left. Room is made at once for as many as are `expected`.
+  std::string read_rest(Index limit, std::size_t expected = 0) const;
   // Refuses if any are left. Reaching the end is also what verifies a checksum.
   void expect_end() const;
 };

@@ -5,6 +5,7 @@
 
 #include "io/arrays/bytes.hpp"
 #include "io/datasets/csv_layout.hpp"
+#include "io/datasets/csv_plain.hpp"
 #include "io/datasets/csv_rows.hpp"
 #include "io/datasets/formats.hpp"
 #include "io/names.hpp"
@@ -20,7 +21,7 @@ constexpr double kMaxClassNumber = 10'000;
 class NumberList {
  public:
   void add(double value) {
-    if (wide_.empty() && std::abs(value) < 1e38 && static_cast<float>(value) == value) {
+    if (wide_.empty() && fits_float(value)) {
       narrow_.push_back(static_cast<float>(value));
       return;
     }
@@ -70,17 +71,33 @@ class TableReader {
 
   Dataset finish(const DataOptions& options) {
     check_decimal_marks();
-    Dataset data{file_, {{"", column_in_memory(inputs_.take(samples_, std::ssize(layout_.inputs)))}}};
+    return dataset_of(inputs_.take(samples_, std::ssize(layout_.inputs)),
+                      targets_.take(samples_, layout_.text_target ? 0 : std::ssize(layout_.targets)),
+                      options);
+  }
+
+  // In place of add_row() and finish().
+  Dataset finish(const PlainTable& table, const DataOptions& options) {
+    row_ = layout_.first_row - 1;
+    for (const std::string_view label : table.labels) {
+      ++row_;
+      add_label(label);
+    }
+    return dataset_of(table.inputs, table.targets, options);
+  }
+
+ private:
+  Dataset dataset_of(const Array& inputs, const Array& targets, const DataOptions& options) {
+    Dataset data{file_, {{"", column_in_memory(inputs)}}};
     if (layout_.text_target) {
       check_labels();
       set_classes(data, label_names_, std::move(labels_), options.class_names);
     } else if (!layout_.targets.empty()) {
-      data.targets = column_in_memory(numeric_targets());
+      data.targets = column_in_memory(numeric_targets(targets));
     }
     return data;
   }
 
- private:
   [[noreturn]] void refuse_cell(Index column, std::string_view cell, std::string_view why) const {
     refuse("{}: '{}' in row {}, column '{}', {}", file_, cell.substr(0, 60), row_, layout_.names[column],
            why);
@@ -148,14 +165,13 @@ class TableReader {
     }
   }
 
-  Array numeric_targets() {
-    Array targets = targets_.take(samples_, std::ssize(layout_.targets));
+  Array numeric_targets(const Array& targets) const {
     if (layout_.targets.size() > 1) return targets;
     const std::vector<double> values = targets.to_doubles();
     const bool classes = std::all_of(values.begin(), values.end(), [](double value) {
       return value >= 0 && value < kMaxClassNumber && value == std::floor(value);
     });
-    return (classes ? targets.as(Dtype::int64) : targets).reshaped({samples_});
+    return (classes ? targets.as(Dtype::int64) : targets).reshaped({targets.size()});
   }
 
   std::string file_;
@@ -180,11 +196,25 @@ std::string name_without_gz(const Path& file) {
 }
 
 std::string read_text(const Path& file) {
-  std::string text = open_bytes(file).read_rest(memory_limit() / 4);
+  std::string text = open_bytes(file).read_rest(memory_limit() / 4, std::filesystem::file_size(file));
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   if (text.find('\0') != std::string::npos)
     refuse("{} is UTF-16 or binary, not UTF-8 text; save it as CSV UTF-8", file.string());
   return text;
+}
+
+Dataset read_table(std::string_view text, const CsvLayout& layout, const std::string& file,
+                   const DataOptions& options) {
+  TableReader reader(file, layout);
+  if (const std::optional<PlainTable> table = read_plain_table(text, layout))
+    return reader.finish(*table, options);
+  Index last_row = 0;
+  const bool closed = for_each_row(text, layout.delimiter, [&](Index row, Cells cells) {
+    reader.add_row(last_row = row, cells);
+    return true;
+  });
+  if (!closed) refuse("{}: a quotation mark after row {} is never closed", file, last_row);
+  return reader.finish(options);
 }
 
 // None for a file without a header, whose columns are named by their numbers.
@@ -231,14 +261,7 @@ Dataset load_csv(const Path& file, const DataOptions& options) {
   const std::string text = read_text(file);
   CsvLayout layout = find_csv_layout(text, options.target, file.string());
   order_inputs(layout, options.headings, file.string());
-  TableReader reader(file.string(), layout);
-  Index last_row = 0;
-  const bool closed = for_each_row(text, layout.delimiter, [&](Index row, Cells cells) {
-    reader.add_row(last_row = row, cells);
-    return true;
-  });
-  if (!closed) refuse("{}: a quotation mark after row {} is never closed", file.string(), last_row);
-  Dataset data = reader.finish(options);
+  Dataset data = read_table(text, layout, file.string(), options);
   data.headings = input_headings(layout);
   return data;
 }

@@ -18,18 +18,6 @@ namespace {
 
 constexpr std::size_t kChunkBytes = 1 << 14;
 
-std::string_view trimmed(std::string_view cell) {
-  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
-  for (std::size_t before = std::string_view::npos; cell.size() != before;) {
-    before = cell.size();
-    if (cell.starts_with(' ') || cell.starts_with('\t')) cell.remove_prefix(1);
-    if (cell.ends_with(' ') || cell.ends_with('\t')) cell.remove_suffix(1);
-    if (cell.starts_with(kNoBreakSpace)) cell.remove_prefix(2);
-    if (cell.ends_with(kNoBreakSpace)) cell.remove_suffix(2);
-  }
-  return cell;
-}
-
 // Gathers libcsv's cells into rows. No exception may pass through the C library.
 struct Rows {
   const std::function<bool(Index, Cells)>& visit;
@@ -98,6 +86,18 @@ std::optional<double> parse_double(std::string_view text) {
 }
 
 }  // namespace
+
+std::string_view trimmed(std::string_view cell) {
+  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+  for (std::size_t before = std::string_view::npos; cell.size() != before;) {
+    before = cell.size();
+    if (cell.starts_with(' ') || cell.starts_with('\t')) cell.remove_prefix(1);
+    if (cell.ends_with(' ') || cell.ends_with('\t')) cell.remove_suffix(1);
+    if (cell.starts_with(kNoBreakSpace)) cell.remove_prefix(2);
+    if (cell.ends_with(kNoBreakSpace)) cell.remove_suffix(2);
+  }
+  return cell;
+}
 
 bool for_each_row(std::string_view text, char delimiter, const std::function<bool(Index, Cells)>& visit) {
   csv_parser parser{};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <optional>
 #include <span>
@@ -12,6 +13,9 @@ namespace lossland::io {
 
 // Cells come without surrounding spaces, and without the empty ones at the end of the row.
 using Cells = std::span<const std::string_view>;
+
+// Without the spaces around it.
+std::string_view trimmed(std::string_view cell);
 
 // Visits each row that is not empty until `visit` returns false. Rows count from 1, as a spreadsheet shows
 // them. With a space as the delimiter, any run of spaces separates. Returns false if a quote is left open.
@@ -27,6 +31,9 @@ struct CellNumber {
 
 // A finite number with either decimal mark, or true or false.
 std::optional<CellNumber> parse_cell(std::string_view cell);
+
+// Whether float32 holds the number exactly.
+inline bool fits_float(double value) { return std::abs(value) < 1e38 && static_cast<float>(value) == value; }
 
 // Empty, or one of the words that programs write for a missing value.
 bool is_missing(std::string_view cell);

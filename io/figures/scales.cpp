@@ -47,15 +47,25 @@ void gather(Demand& demand, const Panel& panel, Axis Panel::*axis) {
   }
 }
 
+// The value that sorting would put at `place`. Reorders them.
+double ranked(Vector& values, std::size_t place) {
+  const auto at = values.begin() + static_cast<std::ptrdiff_t>(place);
+  std::nth_element(values.begin(), at, values.end());
+  return *at;
+}
+
 // Tukey's whisker, measured from near the minimum, since losses crowd there. Colours have less room than
 // a curve, and are cut sooner.
-double top_without_outliers(const Vector& sorted, double bottom, bool colours) {
-  const double base = sorted[sorted.size() / 20];
-  const double quartile = sorted[sorted.size() * 3 / 4];
+double top_without_outliers(Vector& values, double top, double bottom, bool colours) {
+  const double base = ranked(values, values.size() / 20);
+  const double quartile = ranked(values, values.size() * 3 / 4);
   const double spread = quartile - base;
   const double tolerated = std::max((colours ? 3 : 20) * spread, quartile - bottom);
-  if (spread <= 0 || sorted.back() <= quartile + tolerated) return sorted.back();
-  return *std::prev(std::upper_bound(sorted.begin(), sorted.end(), quartile + (colours ? 1.5 : 5) * spread));
+  if (spread <= 0 || top <= quartile + tolerated) return top;
+  const double fence = quartile + (colours ? 1.5 : 5) * spread;
+  double whisker = quartile;
+  for (const double value : values) whisker = value <= fence ? std::max(whisker, value) : whisker;
+  return whisker;
 }
 
 // Round values, about five of them, with the digits that tell them apart.
@@ -107,20 +117,22 @@ Extent extent_of(const Axis& axis, const Demand& demand, bool logarithmic) {
   Range& range = extent.range;
   double largest = -kLargest;
   for (const Vector& group : demand.groups) {
-    Vector sorted;
+    Vector values;
+    values.reserve(group.size());
     for (const double value : group) {
       extent.cut |= value >= kLargest;
-      if (std::abs(value) < kLargest && std::isfinite(unit(value))) sorted.push_back(unit(value));
+      if (const double place = unit(value); std::abs(value) < kLargest && std::isfinite(place))
+        values.push_back(place);
     }
-    if (sorted.empty()) continue;
-    std::sort(sorted.begin(), sorted.end());
+    if (values.empty()) continue;
+    const auto [least, top] = std::ranges::minmax(values);
     // A grid point that happens to lie on a root would otherwise take most of the colours.
     const double bottom = std::max(
-        sorted.front(), logarithmic && demand.colours ? sorted[sorted.size() / 100] - 1.5 : -kLargest);
+        least, logarithmic && demand.colours ? ranked(values, values.size() / 100) - 1.5 : -kLargest);
     range.low = std::min(range.low, bottom);
-    range.high = std::max(
-        range.high, axis.trimmed ? top_without_outliers(sorted, bottom, demand.colours) : sorted.back());
-    largest = std::max(largest, sorted.back());
+    range.high =
+        std::max(range.high, axis.trimmed ? top_without_outliers(values, top, bottom, demand.colours) : top);
+    largest = std::max(largest, top);
   }
   if (range.low > range.high) range = {0, 1};
   if (demand.from_zero && !logarithmic) range = {std::min(range.low, 0.0), std::max(range.high, 0.0)};

@@ -1,10 +1,13 @@
 #include "landscapes/networks/data_fitting.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <numeric>
 
 #include "landscapes/core/error.hpp"
+#include "landscapes/core/parallel.hpp"
+#include "landscapes/core/reals.hpp"
 #include "landscapes/networks/layers.hpp"
 #include "landscapes/networks/own_scaling.hpp"
 
@@ -53,8 +56,32 @@ Index vocabulary_of(const graph::Graph& graph, NodeId input) {
   return rows;
 }
 
+Index samples_per_read(const Column& column) {
+  return 1 + (Index{1} << 16) / std::max<Index>(element_count(column.sample_shape()), 1);
+}
+
+Array read_range(const Column& column, Index begin, Index end) {
+  Indices samples(end - begin);
+  std::iota(samples.begin(), samples.end(), begin);
+  return column.read(samples);
+}
+
+// Much quicker than looking for the sample at fault.
+bool is_finite(const Column& column) {
+  if (column.dtype() == Dtype::uint8 || column.dtype() == Dtype::int64) return true;
+  std::atomic<bool> finite = true;
+  parallel_ranges(column.samples(), samples_per_read(column), [&](Index begin, Index end) {
+    const Array values = read_range(column, begin, end);
+    const auto* const floats = std::get_if<std::span<const float>>(&values.numbers());
+    if (floats != nullptr ? !std::isfinite(dot(*floats, *floats))
+                          : !all_finite(std::get<ConstSpan>(values.as(Dtype::float64).numbers())))
+      finite = false;
+  });
+  return finite;
+}
+
 void check_numbers(const Column& column, Index vocabulary, const std::string& source) {
-  if (vocabulary == 0 && (column.dtype() == Dtype::uint8 || column.dtype() == Dtype::int64)) return;
+  if (vocabulary == 0 && is_finite(column)) return;
   for_each_sample(column, [&](Index sample, ConstSpan values) {
     for (const double value : values) {
       if (!std::isfinite(value)) {
@@ -127,14 +154,11 @@ Tensor fit_shape(Tensor x, const Shape& shape) {
 }
 
 void for_each_sample(const Column& column, const std::function<void(Index, ConstSpan)>& visit) {
-  const Index size = element_count(column.sample_shape()),
-              block = 1 + (Index{1} << 16) / std::max<Index>(size, 1);
+  const Index size = element_count(column.sample_shape()), block = samples_per_read(column);
   for (Index first = 0; first < column.samples(); first += block) {
-    Indices samples(std::min(block, column.samples() - first));
-    std::iota(samples.begin(), samples.end(), first);
-    const Vector values = column.read(samples).to_doubles();
-    for (Index i = 0; i < std::ssize(samples); ++i)
-      visit(first + i, ConstSpan(values).subspan(i * size, size));
+    const Index count = std::min(block, column.samples() - first);
+    const Vector values = read_range(column, first, first + count).to_doubles();
+    for (Index i = 0; i < count; ++i) visit(first + i, ConstSpan(values).subspan(i * size, size));
   }
 }
 
