@@ -1,5 +1,8 @@
 #include "landscapes/cpu/peak.hpp"
 
+#include <cstdlib>
+
+#include "landscapes/core/error.hpp"
 #include "landscapes/cpu/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -48,6 +51,16 @@ HWY_EXPORT(target_name);
 Index run_at_peak(Precision precision) { return HWY_DYNAMIC_DISPATCH(run_chains)(precision); }
 
 std::string_view simd_target_name() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
+
+void limit_simd_from_environment() {
+  const char* const variable = std::getenv("LOSSLAND_SIMD");
+  const std::string_view name = variable != nullptr ? variable : "";
+  if (name.empty() || name == "avx512") return;
+  if (name != "avx2" && name != "scalar")
+    refuse("LOSSLAND_SIMD is '{}'. Set it to avx512, avx2 or scalar, or unset it", name);
+  // Wider targets have lower bits.
+  hwy::DisableTargets((name == "avx2" ? HWY_AVX2 : HWY_EMU128) - 1);
+}
 
 }  // namespace lossland::cpu
 #endif

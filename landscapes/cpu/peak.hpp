@@ -11,4 +11,8 @@ Index run_at_peak(Precision precision);
 
 std::string_view simd_target_name();
 
+// Keeps the kernels to the instructions that the variable LOSSLAND_SIMD names, if it is set: avx512, avx2 or
+// scalar. Refuses another name. Call it before any kernel runs.
+void limit_simd_from_environment();
+
 }  // namespace lossland::cpu

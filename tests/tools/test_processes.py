@@ -56,6 +56,16 @@ def start(arguments: list[str], ranks: int = 0) -> subprocess.Popen[bytes]:
     return subprocess.Popen(command(arguments, ranks), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
+def test_each_simd_limit_gives_the_same_loss() -> None:
+    def with_limit(name: str) -> subprocess.CompletedProcess[str]:
+        return run(["evaluate", MODEL, *DATA], env=os.environ | {"LOSSLAND_SIMD": name})
+
+    losses = [json.loads(with_limit(name).stdout)["loss"] for name in ("", "avx512", "avx2", "scalar")]
+    assert losses == pytest.approx([losses[0]] * 4, rel=1e-5)
+    refused = with_limit("sse")
+    assert refused.returncode == 2 and "avx512, avx2 or scalar" in refused.stderr
+
+
 def journal_size() -> int:
     try:
         return os.path.getsize("r.h5.journal")

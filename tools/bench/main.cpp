@@ -25,6 +25,7 @@ struct Settings {
   int threads = 0;
   double seconds = 0.5;
   bool float64 = false;
+  bool peak_only = false;
 
   Precision precision() const { return float64 ? Precision::float64 : Precision::float32; }
 };
@@ -100,6 +101,7 @@ void run(const Settings& settings) {
   const double peak = measure_peak(settings);
   fmt::print("{}, {} threads, {}: FMA peak {:.0f} GFLOP/s\n\n", cpu::simd_target_name(), thread_count(),
              settings.float64 ? "float64" : "float32", 2e-9 * peak);
+  if (settings.peak_only) return;
   fmt::print("{:20} {:9} {:>8} {:>12} {:>16} {:>8}\n", "model", "job", "samples", "us/sample",
              "multiply-adds", "of peak");
   for (const std::string& name : settings.models) {
@@ -137,12 +139,14 @@ int main(int argc, char** argv) try {
   add("threads", po::value(&settings.threads), "by default one per core");
   add("seconds", po::value(&settings.seconds), "spent on each measurement (0.5)");
   add("float64", po::bool_switch(&settings.float64), "compute in double precision");
+  add("peak", po::bool_switch(&settings.peak_only), "measure the FMA peak alone");
   po::variables_map given;
   po::store(po::parse_command_line(argc, argv, options), given);
   po::notify(given);
   if (given.count("help") > 0) {
     std::cout << options;
   } else {
+    lossland::cpu::limit_simd_from_environment();
     lossland::with_threads(settings.threads, [&] { run(settings); });
   }
   return 0;

@@ -4,6 +4,7 @@
 #include <ostream>
 
 #include "landscapes/core/error.hpp"
+#include "landscapes/cpu/peak.hpp"
 #include "tools/cli/arguments.hpp"
 #include "tools/cli/execute.hpp"
 #include "tools/cli/help.hpp"
@@ -54,6 +55,7 @@ int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::o
   };
   try {
     ranks = join();
+    cpu::limit_simd_from_environment();
     std::ostream nowhere(nullptr);
     const int status = dispatch(arguments, speaks() ? out : nowhere, speaks() ? err : nowhere, ranks);
     if (!out.flush()) refuse("cannot write to standard output");

@@ -1,10 +1,16 @@
+#include <cstdlib>
 #include <iostream>
 
+#include "landscapes/cpu/program.hpp"
 #include "tools/cli/cli.hpp"
 #include "tools/cli/signals.hpp"
 #include "tools/ranks/ranks.hpp"
 
 int main(int argc, char** argv) {
   lossland::handle_signals();
-  return lossland::run_cli({argv + 1, argv + argc}, std::cout, std::cerr, lossland::join_ranks);
+  const int status = lossland::run_cli({argv + 1, argv + argc}, std::cout, std::cerr, lossland::join_ranks);
+  // For benchmarks, which turn it into a share of the processor's peak.
+  if (std::getenv("LOSSLAND_COUNT_WORK") != nullptr)
+    std::cerr << lossland::cpu::multiplications_performed() << " multiply-adds\n";
+  return status;
 }

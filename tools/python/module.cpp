@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "landscapes/core/error.hpp"
+#include "landscapes/cpu/peak.hpp"
 #include "tools/cli/cli.hpp"
 #include "tools/cli/help.hpp"
 #include "tools/cli/identity.hpp"
@@ -152,6 +153,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   const nb::exception<InputError> input_error(module, "InputError", PyExc_ValueError);
   const nb::exception<std::filesystem::filesystem_error> file_error(module, "FileError", PyExc_OSError);
+  cpu::limit_simd_from_environment();
   module.attr("version") = program_version();
   bind_subject(module);
   bind_findings(module);
