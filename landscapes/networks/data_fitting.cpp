@@ -101,6 +101,15 @@ void check_numbers(const Column& column, Index vocabulary, const std::string& so
   });
 }
 
+// Such as one-hot features. Zeros alone are the same at any scale.
+bool holds_flags(const Column& column) {
+  bool ones = false;
+  if (holds_only_bits(column))
+    for_each_sample(column,
+                    [&](Index, ConstSpan values) { ones = ones || std::ranges::count(values, 1) > 0; });
+  return ones;
+}
+
 // The first or last axis of x, of those longer than 1, that has `channels` entries.
 std::optional<Index> channel_axis(Tensor x, Index channels) {
   const Shape shape = without_ones(x.shape());
@@ -193,13 +202,17 @@ FittedInputs fit_inputs(graph::Graph& graph, const Model& model, const Dataset& 
       fitted.prepared.push_back(fit_shape(raw, shape));
       continue;
     }
-    if (column->dtype() == Dtype::uint8 && !model.preprocessing.scale &&
-        expects_raw_pixels(graph, model, input.node)) {
-      refuse(
-          "{} holds uint8 values, which are divided by 255 by default, but the model scales '{}' itself, as "
-          "one that takes 0 to 255 does. Give --scale 1 to pass them on as they are, or --scale 1/255 for "
-          "both steps",
-          data.source, input.name);
+    if (column->dtype() == Dtype::uint8 && !model.preprocessing.scale) {
+      const std::string doubt =
+          expects_raw_pixels(graph, model, input.node)
+              ? fmt::format("the model scales '{}' itself, as one that takes 0 to 255 does", input.name)
+          : holds_flags(*column) ? "they are all 0 or 1, as flags are"
+                                 : "";
+      if (!doubt.empty())
+        refuse(
+            "{} holds uint8 values, which are divided by 255 by default, but {}. Give --scale 1 to pass them "
+            "on as they are, or --scale 1/255",
+            data.source, doubt);
     }
     const double scale = model.preprocessing.scale.value_or(column->dtype() == Dtype::uint8 ? 1.0 / 255 : 1);
     fitted.prepared.push_back(preprocess(raw, shape, scale, model.preprocessing, data.source));

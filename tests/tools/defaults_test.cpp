@@ -60,6 +60,10 @@ TEST_CASE("pixels are not scaled twice") {
   const Case centres([](Tensor x, Tensor w) { return (x - 120) * w; }, kPixels, kLabels);
   CHECK_THAT(refusal_of(centres.line()), Contains("--scale 1 "));
 
+  const Case flags([](Tensor x, Tensor w) { return x * w; }, kOneHot.as(Dtype::uint8), kLabels);
+  CHECK_THAT(refusal_of(flags.line()), Contains("all 0 or 1"));
+  CHECK(flags.loss({"--scale", "1"}) == Approx(right));
+
   // These steps suit numbers from 0 to 1, or follow the weights.
   CHECK(Case([](Tensor x, Tensor w) { return (x - 0.5) / 0.25 * w; }, kPixels, kLabels).loss() ==
         Approx(std::log1p(std::exp(-4.0))));
@@ -87,6 +91,14 @@ TEST_CASE("classes that are stored as floating-point numbers are not taken for v
   CHECK_THAT(refusal_of(Case(softmax, zeros, soft).line()), Contains("names no loss"));
   CHECK(Case(softmax, zeros, soft).loss({"--loss", "cross-entropy"}) == Approx(std::log(2.0)));
   CHECK(Case(yes_or_no, zeros, soft).loss() == Approx(0.16));
+}
+
+TEST_CASE("HDF5 is not written under the name of another format") {
+  const Scratch scratch;
+  CHECK_THAT(run({"slice", "--function", "x1^2", "-o", scratch / "slice.PNG"}).err,
+             Contains("lossland plot"));
+  CHECK_THAT(run({"convert", "mlp:2-2", "-o", scratch / "model.onnx"}).err, Contains("writes HDF5"));
+  CHECK(std::filesystem::is_empty(scratch.folder()));
 }
 
 TEST_CASE("columns are matched by the headings that they had in training") {

@@ -54,8 +54,10 @@ Values parse_words(const Command& command, const Settings& declared, const Words
                                              : command.takes == Takes::reports ? "reports"
                                                                                : "model");
       if (positional && !is_repeatable(option) && values.contains(option.name))
-        refuse("{} takes one model, but '{}' follows '{}'. Quote a value that has spaces", command.name,
-               word.value[0], values[option.name][0]);
+        refuse(
+            "{} takes one model, but '{}' follows '{}'. Put --data before data, and quote a value that has "
+            "spaces",
+            command.name, word.value[0], values[option.name][0]);
       if (word.original_tokens.size() > 1 && word.value[0].starts_with("--"))
         refuse("--{} needs a value", option.name);
       add(values, option, option.type == OptionType::flag ? Words{"true"} : word.value);

@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "io/models/model_file.hpp"
+#include "io/names.hpp"
 #include "landscapes/core/error.hpp"
 #include "tools/cli/progress.hpp"
 
@@ -22,6 +23,20 @@ constexpr double kWorkPerWrite = 30;
 Path resolved(const Path& file) { return fs::weakly_canonical(fs::absolute(file)); }
 
 Path journal_of(const Path& file) { return resolved(file) += ".journal"; }
+
+// HDF5 under such a name would fail in whatever opens it, after all the work.
+void require_honest_name(const Path& file) {
+  const std::string format = lowercase(file.extension().string());
+  const auto is_among = [&](const std::vector<std::string>& formats) {
+    return std::ranges::count(formats, format) > 0;
+  };
+  if (is_among({".html", ".png", ".svg", ".pdf", ".vtp", ".csv"}))
+    refuse("{0}: this command writes HDF5. Give -o NAME.h5, then run `lossland plot NAME.h5 -o {0}`",
+           file.string());
+  if (is_among({".json", ".onnx", ".keras", ".pt", ".pth", ".safetensors", ".npz"}))
+    refuse("{}: this command writes HDF5. Give -o NAME.h5{}", file.string(),
+           format == ".json" ? "; --json prints the result" : "");
+}
 
 // A file that is damaged or foreign is simply not this run's.
 std::optional<RunRecord> record_of_run(const Path& file, const std::string& id) {
@@ -81,6 +96,7 @@ Output::Output(Path file, const Command& command, RunRecord run, WriteRules rule
     refuse("cannot write {}: it is a folder. Give -o a file's name", file_.string());
   rules_.require_no_input(file_);
   rules_.require_no_input(journal);
+  require_honest_name(file_);
   // Before locking, so that a finished result can be printed from a folder that is read-only.
   if (is_done(record_of_run(file_, run_.id)) && !fs::exists(journal)) return;
   rules_.require_free(file_, /*ours=*/true);
