@@ -56,12 +56,20 @@ std::string reference() {
       "## Common options\n\n`plot` takes only the last five.\n" +
       head;
   for (const Option& option : all_options({})) page += table_row(option);
+  std::map<std::string, std::string> first_with_row;
   for (const Command& command : commands()) {
     page += "\n## " + command.name + "\n\n";
     for (const std::string& line : split(command.description, '\n'))
       page += (line.starts_with(' ') ? "  " : "") + line + "\n";
-    if (!command.options.empty()) page += head;
-    for (const Option& option : command.options) page += table_row(option);
+    std::string rows;
+    std::map<std::string, std::vector<std::string>> repeated;
+    for (const Option& option : command.options) {
+      const auto [first, is_new] = first_with_row.emplace(table_row(option), command.name);
+      is_new ? void(rows += first->first) : repeated[first->second].push_back("`--" + option.name + "`");
+    }
+    if (!rows.empty()) page += head + rows;
+    for (const auto& [name, flags] : repeated)
+      page += fmt::format("\nAs for [{0}](#{0}): {1}.\n", name, join(flags, ", "));
   }
   return page;
 }
