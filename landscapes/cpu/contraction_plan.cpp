@@ -10,8 +10,8 @@ namespace lossland::cpu {
 namespace {
 
 constexpr Index kTaskColumns = 512, kTaskMultiplications = Index{1} << 20;
-// The vector-by-vector methods keep four rows of a in the first-level cache and stream b from the second.
-constexpr Index kVectorBlockDepth = 128, kVectorTaskColumns = 48;
+// The vector-by-vector methods stream this many columns of b from the second-level cache.
+constexpr Index kVectorTaskColumns = 64;
 
 // The size of the fewest equal parts of at most `limit`.
 Index even_share(Index total, Index limit) {
@@ -45,6 +45,11 @@ Runs runs_of(const Indices& offsets, Index tile, Index lanes) {
   return result;
 }
 
+bool is_even(const Indices& offsets) {
+  const auto uneven = [&](Index before, Index after) { return after - before != offsets[1] - offsets[0]; };
+  return std::adjacent_find(offsets.begin(), offsets.end(), uneven) == offsets.end();
+}
+
 bool has_whole_vectors(const Loops& loops, std::initializer_list<int> tensors, Index lanes) {
   return !loops.empty() && loops.back().extent % lanes == 0 &&
          std::all_of(tensors.begin(), tensors.end(),
@@ -65,6 +70,7 @@ Method cheapest_method(const Box& box, const Simd& simd) {
   if (has_whole_vectors(box.batches, {kA, kB, kC}, simd.lanes)) return Method::lanewise;
   if (!has_whole_vectors(box.depth, {kA, kB}, simd.lanes) || size_of(box.depth) == 0)
     return Method::broadcast;
+  if (box.is_compact && size_of(box.columns) >= simd.tile_columns() / 2) return Method::broadcast;
   // Rough cycles for one result, at two vector multiply-adds a cycle.
   const auto depth = static_cast<double>(size_of(box.depth)),
              columns = static_cast<double>(size_of(box.columns));
@@ -82,7 +88,10 @@ void plan_broadcast(const Box& box, const Simd& simd, Piece& piece) {
   piece.c_runs = runs_of(offsets_of(box.columns, kC), simd.tile_columns(), simd.lanes);
   piece.block_depth = even_share(piece.depth.size, kBlockDepth);
   // Copying pays when the copy is used often and the original would fall on few cache sets.
-  piece.pack_b = piece.rows.size >= 48 && !box.is_compact;
+  const bool compact =
+      box.is_compact || (box.depth.size() == 1 && box.depth[0].strides[kB] <= simd.tile_columns());
+  piece.pack_b =
+      (piece.rows.size >= 48 && !compact) || piece.b_runs.vectors.empty() || piece.c_runs.vectors.empty();
   if (piece.depth.size < 64 || piece.columns.size < 8 * simd.tile_columns() || piece.rows.size < 48) return;
   const Indices& terms = piece.depth.in[kA];
   piece.pack_a = std::abs(terms[63] - terms[0]) >= Index{63} * 256;
@@ -105,7 +114,11 @@ Piece plan_piece(Box box, const Simd& simd, Index finishes) {
   } else {
     piece.columns = offsets_in(box.columns, {kB, kC});
     piece.block_depth = even_share(piece.depth.size, kVectorBlockDepth);
+    piece.pack_a = piece.method == Method::lanewise && piece.columns.size >= 12;
   }
+  const auto even_terms = [&](int tensor) { return is_even(piece.depth.in[tensor]); };
+  piece.even = piece.depth.size > 0 && box.rows.size() == 1 && (piece.pack_a || even_terms(kA)) &&
+               (piece.pack_b || even_terms(kB));
   return piece;
 }
 
@@ -114,19 +127,20 @@ bool plan_finishes(const ContractStep& step, const Box& box, const Simd& simd, P
   Loops across = box.columns;
   if (piece.method == Method::lanewise) across.push_back(box.batches.back());
   if (piece.method == Method::dot || !has_whole_vectors(across, {kC}, simd.lanes)) return false;
+  int biases = 0;
   for (int i = 0; i < std::ssize(step.finishes); ++i) {
     const auto all_columns = [&](auto test) { return std::all_of(across.begin(), across.end(), test); };
     piece.finish_follows_c[i] =
         all_columns([&](const Loop& loop) { return loop.strides[3 + i] == loop.strides[kC]; });
     const bool constant = all_columns([&](const Loop& loop) { return loop.strides[3 + i] == 0; });
-    if (!piece.finish_follows_c[i] && (!constant || step.finishes[i].op == Op::gate)) {
+    if (piece.finish_follows_c[i]) continue;
+    if (!constant || step.finishes[i].op == Op::gate || (step.finishes[i].op == Op::add && ++biases > 1))
       return false;
-    }
   }
   return true;
 }
 
-void add_tasks(const Simd& simd, ContractionPlan& plan) {
+void add_tasks(const Simd& simd, Index most_batches, ContractionPlan& plan) {
   const Piece& piece = plan.pieces.back();
   const bool broadcast = piece.method == Method::broadcast;
   const Index depth = std::max<Index>(piece.depth.size, 1) * (broadcast ? 1 : simd.lanes);
@@ -135,7 +149,8 @@ void add_tasks(const Simd& simd, ContractionPlan& plan) {
       broadcast ? std::max(kTaskColumns, kTaskMultiplications / per_column) : kVectorTaskColumns;
   const Index columns =
       round_up(even_share(piece.columns.size, most_columns), broadcast ? simd.tile_columns() : 3);
-  const Index batches = std::max<Index>(1, kTaskMultiplications / (per_column * columns));
+  const Index batches =
+      most_batches > 0 ? most_batches : std::max<Index>(1, kTaskMultiplications / (per_column * columns));
   for (Index batch = 0; batch < piece.batches.size; batch += batches) {
     for (Index column = 0; column < piece.columns.size; column += columns) {
       for (Index block = 0; block < ceil_div(piece.rows.size, piece.block_rows); ++block) {
@@ -150,11 +165,22 @@ void add_tasks(const Simd& simd, ContractionPlan& plan) {
                           static_cast<double>(piece.depth.size == 0 ? 0 : depth);
 }
 
+// The boxes of a grouped convolution read the same numbers, so they take turns on a few groups at a time.
+Index batches_in_cache(const std::vector<Box>& boxes) {
+  constexpr Index kCachedElements = 8192;
+  Index largest = 1;
+  for (const Box& box : boxes) {
+    const Index rows = size_of(box.rows), columns = size_of(box.columns), depth = size_of(box.depth);
+    largest = std::max(largest, rows * columns + (depth > rows * columns ? 2 * depth : 0));
+  }
+  return std::max<Index>(1, kCachedElements / largest);
+}
+
 }  // namespace
 
 ContractionPlan plan_box(const Box& box, bool accumulate, const Simd& simd) {
   ContractionPlan plan{.pieces = {plan_piece(box, simd, 0)}, .accumulate = accumulate};
-  add_tasks(simd, plan);
+  add_tasks(simd, 0, plan);
   return plan;
 }
 
@@ -162,13 +188,16 @@ ContractionPlan plan_contraction(const ContractStep& step, const TileLayout& lay
   ContractionPlan plan{.accumulate = step.accumulate};
   const Index finishes = std::ssize(step.finishes);
   bool kernel_finishes = true;
-  for (Box& box : boxes_of(step, layout)) {
+  std::vector<Box> boxes = boxes_of(step, layout);
+  const Index batches = boxes.size() > 1 && size_of(boxes[0].batches) > 1 ? batches_in_cache(boxes) : 0;
+  for (Box& box : boxes) {
     if (step.accumulate && size_of(box.depth) == 0) continue;
     orient(box);
     plan.pieces.push_back(plan_piece(box, simd, finishes));
     kernel_finishes = kernel_finishes && plan_finishes(step, box, simd, plan.pieces.back());
-    add_tasks(simd, plan);
+    add_tasks(simd, batches, plan);
   }
+  if (batches > 0) std::ranges::stable_sort(plan.tasks, {}, &Task::first_batch);
   if (kernel_finishes) {
     for (const Finish& finish : step.finishes) plan.finishes.push_back(finish.op);
   } else if (finishes > 0) {

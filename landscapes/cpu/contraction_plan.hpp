@@ -21,6 +21,8 @@ inline constexpr Index kTileRows = 6;
 // A task takes at most this many rows, and this many terms at a time, so that its part of A stays in the
 // second-level cache and one tile of B in the first.
 inline constexpr Index kBlockRows = 192, kBlockDepth = 256;
+// The same where a term is a vector.
+inline constexpr Index kVectorBlockDepth = 128;
 
 // c[batch, row, column] (+)= sum over depth of a[batch, row, depth] * b[batch, depth, column].
 enum class Method {
@@ -63,7 +65,10 @@ struct Piece {
   Offsets columns;
   Index block_rows = 0, block_depth = 0;
   Runs a_runs, b_runs, c_runs;
+  // Operands that would fall on few cache sets, or that do not lie in whole vectors, are copied.
   bool pack_a = false, pack_b = false;
+  // Whether, after that, rows and terms are evenly spaced.
+  bool even = false;
   // For each finish, whether its operand lies like c; if not, it is constant along the columns.
   std::array<bool, kMaxFinishes> finish_follows_c{};
 };

@@ -7,7 +7,7 @@
 namespace lossland::cpu {
 namespace {
 
-constexpr int kMaxSummedTerms = 8;
+constexpr int kMaxSummedTerms = 8, kMaxRepeated = 2;
 
 bool is_alias(Op op) { return op == Op::reshape || op == Op::stop_gradient || op == Op::spread; }
 
@@ -166,7 +166,10 @@ void Fusion::fold_finishes(NodeId contraction) {
   while (std::ssize(chain) <= kMaxFinishes) {
     const NodeId last = chain.back(), next = plans_[last].reader;
     if (next < 0 || !private_to(last, next) || !is_free(next)) break;
-    const Op op = graph_[next].op;
+    const Op op = graph_[next].op, last_op = graph_[last].op;
+    if (last_op == Op::relu || last_op == Op::gate ||
+        (last_op == Op::mul && (op == Op::add || op == Op::mul)))
+      break;
     if (op != Op::relu) {
       if (op != Op::add && op != Op::mul && (op != Op::gate || operand(next, 1) != last)) break;
       // An operand that a map step could compute on the way is not worth storing for this.
@@ -186,8 +189,10 @@ void Fusion::inline_elementwise() {
   // The one map step that reads each node, and how many of the node's uses that covers.
   std::vector<NodeId> read_by(plans_.size(), kUnread);
   std::vector<int> reads(plans_.size()), inlined(plans_.size());
+  // The longest chain of repeated nodes that reads each node.
+  std::vector<int> repeated_readers(plans_.size());
   // What is fixed is not computed again by each call, nor what is shared by each sample.
-  std::vector<bool> feeds_repeated(plans_.size()), read_more_often(plans_.size());
+  std::vector<bool> read_more_often(plans_.size());
   std::for_each(order_.rbegin(), order_.rend(), [&](NodeId id) {
     NodePlan& plan = plans_[id];
     const Op op = graph_[id].op;
@@ -199,7 +204,8 @@ void Fusion::inline_elementwise() {
     if (only_maps_read && step >= 0 && step_stage(step) == plan.stage && inlined[step]++ < kMaxInlined) {
       plan.form = Form::inlined;
       plan.root = root = step;
-    } else if (only_maps_read && !feeds_repeated[id] && !read_more_often[id] && is_cheap(id)) {
+    } else if (only_maps_read && repeated_readers[id] < kMaxRepeated && !read_more_often[id] &&
+               is_cheap(id)) {
       plan.form = Form::repeated;
       root = kSeveral;
     }
@@ -210,7 +216,8 @@ void Fusion::inline_elementwise() {
       const NodeId from = operand(id, i);
       read_by[from] = read_by[from] == kUnread || read_by[from] == root ? root : kSeveral;
       ++reads[from];
-      feeds_repeated[from] = feeds_repeated[from] || plan.form == Form::repeated;
+      if (plan.form == Form::repeated)
+        repeated_readers[from] = std::max(repeated_readers[from], repeated_readers[id] + 1);
       read_more_often[from] = read_more_often[from] || plan.stage.varying != plans_[from].stage.varying ||
                               step_stage(id).over_samples() != plans_[from].stage.over_samples();
     }

@@ -1,6 +1,8 @@
+#include <numeric>
 #include <stdexcept>
 
 #include "landscapes/core/parallel.hpp"
+#include "landscapes/cpu/block.hpp"
 #include "landscapes/cpu/map_plan.hpp"
 #include "landscapes/cpu/targets.hpp"
 
@@ -9,71 +11,65 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "landscapes/cpu/strided-inl.h"
+#include "landscapes/cpu/chain-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lossland::cpu::HWY_NAMESPACE {
 
-// out = function(x, y, z), where `count` is a multiple of the vector length. Cheap functions are unrolled.
-template <int kUnroll, class T, class Function>
+// out = function(x, y, z), where `count` is a multiple of the vector length. The functions are long chains of
+// dependent instructions, so several vectors go through them together.
+template <int kTogether, class T, class Function>
 HWY_NOINLINE HWY_FLATTEN void for_vectors(const T* first, const T* second, const T* third, Index count,
                                           T* out, Function function) {
   const hn::ScalableTag<T> d;
   const auto at = [=](Index i) HWY_ATTR {
-    hn::StoreU(function(hn::LoadU(d, first + i), hn::LoadU(d, second + i), hn::LoadU(d, third + i)), d,
-               out + i);
+    return function(hn::LoadU(d, first + i), hn::LoadU(d, second + i), hn::LoadU(d, third + i));
   };
   Index i = 0;
-  for (; kUnroll > 1 && i + kUnroll * kLanes<T> <= count; i += kUnroll * kLanes<T>) {
-#pragma GCC unroll 4
-    for (int j = 0; j < kUnroll; ++j) at(i + j * kLanes<T>);
+  for (; kTogether > 1 && i + kTogether * kLanes<T> <= count; i += kTogether * kLanes<T>) {
+    hn::Vec<decltype(d)> results[kTogether];
+    LOSSLAND_EACH(j, kTogether) results[j] = at(i + j * kLanes<T>);
+    LOSSLAND_EACH(j, kTogether) hn::StoreU(results[j], d, out + i + j * kLanes<T>);
   }
-  for (; i < count; i += kLanes<T>) at(i);
+  for (; i < count; i += kLanes<T>) hn::StoreU(at(i), d, out + i);
 }
 
 template <class T>
-void apply(const MapInstruction& instruction, const T* const* values, Index count, T* out) {
+void call(const MapPass& pass, const Cursor<T>* cursors, Index count) {
   using V = hn::Vec<hn::ScalableTag<T>>;
-  const auto& operands = instruction.operands;
-#define LOSSLAND_RUN(unroll, expression)                                                                \
-  return for_vectors<unroll>(values[operands[0]], values[operands[1]], values[operands[2]], count, out, \
-                             [](V x, [[maybe_unused]] V y, [[maybe_unused]] V z)                        \
-                                 HWY_ATTR { return expression; })
+  const auto operand = [&](int i) { return cursors[pass.operands[i]].start; };
+#define LOSSLAND_RUN(together, expression)                                                            \
+  return for_vectors<together>(operand(0), operand(1), operand(2), count, cursors[pass.result].start, \
+                               [](V x, [[maybe_unused]] V y, [[maybe_unused]] V z)                    \
+                                   HWY_ATTR { return expression; })
 #define LOSSLAND_CHEAP(name, expression) \
   case Op::name:                         \
-    LOSSLAND_RUN(4, expression)
-#define LOSSLAND_COSTLY(name) \
-  case Op::name:              \
-    LOSSLAND_RUN(1, math::name(x))
+    LOSSLAND_RUN(2, expression)
+#define LOSSLAND_COSTLY(name, together) \
+  case Op::name:                        \
+    LOSSLAND_RUN(together, math::name(x))
 #define LOSSLAND_LIBM(name, call) \
   case Op::name:                  \
     LOSSLAND_RUN(1, math::by_lane(x, y, [](T a, [[maybe_unused]] T b) { return call; }))
-  if (instruction.multiplies) LOSSLAND_RUN(4, hn::MulAdd(x, z, y));
-  switch (instruction.op) {
+  switch (pass.op) {
     LOSSLAND_CHEAP(neg, hn::Neg(x));
     LOSSLAND_CHEAP(abs, hn::Abs(x));
-    LOSSLAND_CHEAP(relu, math::relu(x));
-    LOSSLAND_CHEAP(add, hn::Add(x, y));
-    LOSSLAND_CHEAP(sub, hn::Sub(x, y));
-    LOSSLAND_CHEAP(mul, hn::Mul(x, y));
     LOSSLAND_CHEAP(div, hn::Div(x, y));
     LOSSLAND_CHEAP(sqrt, hn::Sqrt(x));
-    LOSSLAND_CHEAP(max, math::max(x, y));
     LOSSLAND_CHEAP(min, math::min(x, y));
     LOSSLAND_CHEAP(less, hn::IfThenElseZero(hn::Lt(x, y), math::constant(x, 1)));
     LOSSLAND_CHEAP(less_equal, hn::IfThenElseZero(hn::Le(x, y), math::constant(x, 1)));
     LOSSLAND_CHEAP(equal, hn::IfThenElseZero(hn::Eq(x, y), math::constant(x, 1)));
-    LOSSLAND_CHEAP(gate, math::gate(x, y));
     LOSSLAND_CHEAP(select, hn::IfThenElse(hn::Eq(x, math::constant(x, 0)), z, y));
-    LOSSLAND_COSTLY(sign);
-    LOSSLAND_COSTLY(exp);
-    LOSSLAND_COSTLY(expm1);
-    LOSSLAND_COSTLY(log);
-    LOSSLAND_COSTLY(log1p);
-    LOSSLAND_COSTLY(tanh);
-    LOSSLAND_COSTLY(sigmoid);
-    LOSSLAND_COSTLY(softplus);
-    LOSSLAND_COSTLY(erf);
+    LOSSLAND_COSTLY(sign, 1);
+    LOSSLAND_COSTLY(exp, sizeof(T) == 4 ? 4 : 1);
+    LOSSLAND_COSTLY(expm1, 1);
+    LOSSLAND_COSTLY(log, 1);
+    LOSSLAND_COSTLY(log1p, 1);
+    LOSSLAND_COSTLY(tanh, sizeof(T) == 4 ? 4 : 1);
+    LOSSLAND_COSTLY(sigmoid, sizeof(T) == 4 ? 4 : 1);
+    LOSSLAND_COSTLY(softplus, 1);
+    LOSSLAND_COSTLY(erf, sizeof(T) == 4 ? 4 : 1);
     LOSSLAND_LIBM(floor, std::floor(a));
     LOSSLAND_LIBM(round, std::nearbyint(a));
     LOSSLAND_LIBM(sin, std::sin(a));
@@ -91,48 +87,79 @@ void apply(const MapInstruction& instruction, const T* const* values, Index coun
 #undef LOSSLAND_RUN
 }
 
-inline constexpr int kMaxInstructions = 9 * kMaxInlined;
-
 template <class T>
-void run_range(const MapPlan& plan, const Memory<T>& memory, Index begin, Index end) {
-  HWY_ALIGN T slots[kMaxInstructions][kMapBlock];
-  const T* values[kMaxInstructions];
-  const Index last = std::ssize(plan.code) - 1;
-  T* const out = memory[plan.out.start];
-  for (Index at = begin; at < end; at += kMapBlock) {
-    const Index count = std::min(kMapBlock, end - at), padded = round_up(count, kLanes<T>);
-    // Whole vectors are read and written where they lie; a ragged end goes through the slots.
-    const bool whole = count == padded, stores_directly = whole && plan.combine == Combine::store;
-    for (Index i = 0; i <= last; ++i) {
-      const MapInstruction& instruction = plan.code[i];
-      T* const result =
-          i == last && stores_directly && !instruction.uniform ? out + at : slots[instruction.slot];
-      values[i] = result;
-      if (instruction.op != Op::view) {
-        apply(instruction, values, padded, result);
-      } else if (instruction.contiguous && whole) {
-        values[i] = memory[instruction.source.start] + at;
-      } else if (!instruction.uniform || at == begin) {
-        gather(memory[instruction.source.start], instruction.source, at, count, result);
-        std::fill(result + count, result + padded, T{1});
-      }
-    }
-    if (plan.combine == Combine::add) {
-      scatter<Combine::add>(values[last], plan.out, at, count, out);
-    } else if (plan.combine == Combine::max) {
-      scatter<Combine::max>(values[last], plan.out, at, count, out);
-    } else if (values[last] != out + at) {
-      std::copy_n(values[last], count, out + at);
-    }
+void copy_irregular(const MapPart& part, const Walk& walk, Index first, Index length, Index rows,
+                    const Memory<T>& memory, T* to) {
+  const Access& access = walk.irregular.value();
+  for (Index i = 0; i < rows * length * part.width; ++i) {
+    const Index vector = i / part.width;
+    Index rest = first + vector / length * walk.row_step + vector % length * walk.step + i % part.width,
+          offset = 0;
+    for (Index axis = std::ssize(access.shape) - 1; axis >= 0; rest /= access.shape[axis--])
+      offset += rest % access.shape[axis] * access.strides[axis];
+    to[i] = memory[access.start][offset];
   }
 }
 
-void run_floats(const MapPlan& plan, const Memory<float>& memory, Index begin, Index end) {
-  run_range(plan, memory, begin, end);
+template <class T>
+void run_chunks(const MapPart& part, const Memory<T>& memory, Index begin, Index end) {
+  constexpr Index kFewTemporaries = 8, kMostPlaces = 1024, kMostLoops = 64;
+  HWY_ALIGN T few[kFewTemporaries * kMapChunk];
+  const Index walks = std::ssize(part.walks), loops = std::ssize(part.chunks),
+              temporaries = part.code.temporaries;
+  const Block many = temporaries > kFewTemporaries ? Block::of<T>(temporaries * kMapChunk) : Block();
+  if (walks + temporaries > kMostPlaces) throw std::logic_error("a map step is too long");
+  Cursor<T> cursors[kMostPlaces];
+  Index at[kMostLoops];
+  for (Index axis = loops - 1, rest = begin; axis >= 0; --axis) {
+    at[axis] = rest == 0 ? 0 : rest % part.chunks[axis];
+    if (rest > 0) rest /= part.chunks[axis];
+  }
+  const auto offset_in = [&](const Walk& walk) {
+    return std::inner_product(at, at + loops, walk.strides.begin(), walk.start.offset);
+  };
+  for (Index chunk = begin; chunk < end; ++chunk) {
+    const Index length = std::min(part.chunk_length, part.length - at[part.length_axis] * part.chunk_length);
+    const Index rows = std::min(part.chunk_rows, part.rows - at[part.row_axis] * part.chunk_rows);
+    for (Index i = 0; i < walks; ++i) {
+      const Walk& walk = part.walks[i];
+      if (!walk.irregular)
+        cursors[i] = {memory.regions[walk.start.region] + offset_in(walk), walk.step, walk.row_step};
+    }
+    for (Index i = 0; i < temporaries; ++i)
+      cursors[walks + i] = {(many ? many.as<T>() : few) + i * kMapChunk, part.width, length * part.width};
+
+    for (const MapPass& pass : part.code.passes) {
+      if (!pass.chain.empty()) {
+        if (part.width == kLanes<T>) {
+          run_chain(hn::ScalableTag<T>(), pass.chain, cursors, length, rows);
+        } else if (part.width == 4) {
+          run_chain(hn::CappedTag<T, 4>(), pass.chain, cursors, length, rows);
+        } else {
+          run_chain(hn::CappedTag<T, 1>(), pass.chain, cursors, length, rows);
+        }
+      }
+      if (pass.op == Op::view) {
+        const Walk& walk = part.walks[pass.operands[0]];
+        copy_irregular(part, walk, offset_in(walk), length, rows, memory, cursors[pass.result].start);
+      } else if (pass.op != Op::fill) {
+        // Only temporaries have ragged ends.
+        const Index count = length * rows * part.width, padded = round_up(count, kLanes<T>);
+        for (const int operand : pass.operands)
+          std::fill(cursors[operand].start + count, cursors[operand].start + padded, T{1});
+        call(pass, cursors, padded);
+      }
+    }
+    for (Index axis = loops - 1; axis >= 0 && ++at[axis] == part.chunks[axis]; --axis) at[axis] = 0;
+  }
 }
 
-void run_doubles(const MapPlan& plan, const Memory<double>& memory, Index begin, Index end) {
-  run_range(plan, memory, begin, end);
+void run_floats(const MapPart& part, const Memory<float>& memory, Index begin, Index end) {
+  run_chunks(part, memory, begin, end);
+}
+
+void run_doubles(const MapPart& part, const Memory<double>& memory, Index begin, Index end) {
+  run_chunks(part, memory, begin, end);
 }
 
 }  // namespace lossland::cpu::HWY_NAMESPACE
@@ -145,15 +172,16 @@ namespace {
 HWY_EXPORT(run_floats);
 HWY_EXPORT(run_doubles);
 
-// The ranges are the same with or without threads, since they fix the order of summation.
 template <class T, class Kernel>
 void run_ranges(const MapPlan& plan, const Memory<T>& memory, bool parallel, Kernel kernel) {
-  if (parallel && plan.size > plan.grain) {
-    return parallel_ranges(plan.size, plan.grain,
-                           [&](Index begin, Index end) { kernel(plan, memory, begin, end); });
+  for (const MapPart& part : plan.parts) {
+    const Index chunks = std::accumulate(part.chunks.begin(), part.chunks.end(), Index{1}, std::multiplies());
+    if (parallel && chunks > part.grain) {
+      parallel_ranges(chunks, part.grain, [&](Index begin, Index end) { kernel(part, memory, begin, end); });
+    } else {
+      kernel(part, memory, 0, chunks);
+    }
   }
-  for (Index at = 0; at < plan.size; at += plan.grain)
-    kernel(plan, memory, at, std::min(plan.size, at + plan.grain));
 }
 
 }  // namespace

@@ -2,124 +2,143 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 #include "landscapes/graph/strided.hpp"
 
 namespace lossland::cpu {
 namespace {
 
-constexpr Index kTaskElements = 64 * kMapBlock;
+constexpr Index kTaskElements = 32768;
 
-Access merged(Access access) {
-  StridedMap map = graph::simplified({access.shape, access.strides, 0});
-  while (map.shape.size() < 2) {
-    map.shape.insert(map.shape.begin(), 1);
-    map.strides.insert(map.strides.begin(), 0);
+// The loops of a step, and each tensor's stride along them. The first tensor is the result.
+struct Nest {
+  Shape extents;
+  std::vector<Walk> walks;
+
+  Index stride(Index axis) const { return walks[0].strides[axis]; }
+};
+
+StridedMap map_of(const Access& access) { return graph::simplified({access.shape, access.strides, 0}); }
+
+// Divides the loops wherever a tensor's strides change, as long as the divisions nest.
+Shape common_loops(const std::vector<Access>& accesses) {
+  std::set<Index> cuts = {1, element_count(accesses[0].shape)};
+  for (const Access& access : accesses) {
+    std::set<Index> finer = cuts;
+    for (const Index cut : row_major_strides(map_of(access).shape)) finer.insert(cut);
+    const auto misfit = [](Index inner, Index outer) { return outer % inner != 0; };
+    if (std::adjacent_find(finer.begin(), finer.end(), misfit) == finer.end()) cuts = std::move(finer);
   }
-  return {access.start, std::move(map.shape), std::move(map.strides)};
+  // With a spare loop in front, so that there are always two to choose from.
+  Shape extents = {1};
+  for (auto cut = cuts.rbegin(); *cut > 1; ++cut) extents.push_back(*cut / *std::next(cut));
+  if (extents.size() == 1) extents.push_back(1);
+  return extents;
 }
 
-Walk walk_of(const Access& access, Index lanes) {
-  constexpr Index kMostListed = 4096;
-  Walk walk{merged(access)};
-  const Shape& shape = walk.shape;
-  const Index last = std::ssize(shape) - 1, stride = walk.strides[last];
-  const Index unit = shape[last] % lanes == 0 ? lanes : 4;
-  if (last < 2 || shape[last] * shape[last - 1] >= kMapBlock || shape[last] % unit != 0 || unit > lanes ||
-      lanes < 4 || (stride != 0 && stride != 1)) {
-    return walk;
+Nest nest_of(const std::vector<Access>& accesses) {
+  Nest nest{common_loops(accesses)};
+  const StridedMap loops = graph::identity_map(nest.extents);
+  for (const Access& access : accesses) {
+    const std::optional<StridedMap> map = graph::compose(loops, map_of(access));
+    nest.walks.push_back(map ? Walk{.start = access.start, .strides = map->strides}
+                             : Walk{.strides = loops.strides, .irregular = access});
   }
-  Indices offsets;
-  for (Index i = 0; i < shape[last]; i += unit) offsets.push_back(i * stride);
-  Index axis = last;
-  for (; axis > 0 && std::ssize(offsets) * shape[axis - 1] <= kMostListed; --axis) {
-    const Index inner = std::ssize(offsets);
-    for (Index i = inner; i < inner * shape[axis - 1]; ++i)
-      offsets.push_back(offsets[i - inner] + walk.strides[axis - 1]);
-  }
-  const auto fits = [](Index offset) { return offset == static_cast<std::int32_t>(offset); };
-  if (axis < last - 1 && std::all_of(offsets.begin(), offsets.end(), fits)) {
-    walk.offsets.assign(offsets.begin(), offsets.end());
-    walk.unit = unit;
-    walk.listed = axis;
-  }
-  return walk;
+  return nest;
 }
 
-std::vector<int> count_reads(const std::vector<Instruction>& code) {
-  std::vector<int> reads(code.size());
-  for (const Instruction& instruction : code) {
-    for (const int operand : instruction.operands) {
-      if (operand >= 0) ++reads[operand];
-    }
+// The loop whose vectors share the accumulator. It should be long, and near the inside.
+Index choose_length_axis(const Nest& nest, bool lanes_meet) {
+  const Index last = std::ssize(nest.extents) - 1;
+  // Adding a vector's lanes is slow, so vectors that meet too are added first.
+  for (Index axis = last; lanes_meet && axis > 0; --axis) {
+    if (nest.stride(axis) == 0 && nest.extents[axis] >= 8) return axis;
   }
-  return reads;
+  Index best = last;
+  for (Index axis = last - 1, passed = nest.extents[last]; axis > 0 && passed < 8;
+       passed *= nest.extents[axis--]) {
+    if (nest.extents[axis] > nest.extents[best]) best = axis;
+  }
+  return best;
 }
 
-// A product that only one sum reads becomes part of that sum, as its first and third operands.
-std::vector<Instruction> with_products_merged(std::vector<Instruction> code) {
-  const std::vector<int> reads = count_reads(code);
-  for (Instruction& sum : code) {
-    for (int side = 0; side < 2 && sum.op == Op::add && sum.operands[2] < 0; ++side) {
-      Instruction& product = code[sum.operands[side]];
-      if (product.op != Op::mul || reads[sum.operands[side]] > 1) continue;
-      sum.operands = {product.operands[0], sum.operands[1 - side], product.operands[1]};
-      product = {Op::fill};
-    }
-  }
-  std::vector<Instruction> kept;
-  std::vector<int> places;
-  for (Instruction& instruction : code) {
-    places.push_back(static_cast<int>(kept.size()));
-    for (int& operand : instruction.operands) operand = operand < 0 ? operand : places[operand];
-    if (instruction.op != Op::fill) kept.push_back(std::move(instruction));
-  }
-  return kept;
+Index choose_row_axis(const Shape& extents, Index length_axis) {
+  Index axis = std::ssize(extents) - 1;
+  while (axis > 0 && (axis == length_axis || extents[axis] == 1)) --axis;
+  return axis;
 }
 
-Index grain_of(const Access& out, Index size) {
-  const std::size_t outermost = out.shape[0] == 1 ? 1 : 0;
-  Index span = 0;
-  for (std::size_t axis = outermost + 1; axis < out.shape.size(); ++axis) {
-    span += std::abs(out.strides[axis]) * (out.shape[axis] - 1);
+Index grain_of(const Nest& nest, const MapPart& part, Combine combine) {
+  const Index least = std::max<Index>(1, kTaskElements / (part.chunk_length * part.chunk_rows * part.width));
+  if (combine == Combine::store) return least;
+  Index span = nest.stride(std::ssize(nest.extents) - 1) == 0 ? 0 : part.width - 1;
+  for (Index axis = 2; axis < std::ssize(nest.extents); ++axis)
+    span += std::abs(nest.stride(axis)) * (nest.extents[axis] - 1);
+  const Index chunks = element_count(part.chunks);
+  return std::abs(nest.stride(1)) <= span ? chunks : round_up(least, chunks / part.chunks[1]);
+}
+
+// `vectors` of `width` lanes along the innermost loop, from element `first` of it.
+MapPart plan_part(const MapStep& step, Nest nest, Index first, Index vectors, Index width, Index lanes) {
+  std::vector<Spacing> spacings;
+  nest.extents.back() = vectors;
+  for (Walk& walk : nest.walks) {
+    Index& stride = walk.strides.back();
+    spacings.push_back(walk.irregular             ? Spacing::irregular
+                       : stride == 0 && width > 1 ? Spacing::scalar
+                                                  : Spacing::strided);
+    walk.start.offset += first * stride;
+    stride *= width;
   }
-  if (size == 0 || std::abs(out.strides[outermost]) <= span) return size;
-  return round_up(kTaskElements, size / out.shape[outermost]);
+  MapPart part{.width = width, .chunks = nest.extents};
+  part.length_axis = choose_length_axis(nest, spacings[0] == Spacing::scalar);
+  part.row_axis = choose_row_axis(nest.extents, part.length_axis);
+  part.length = nest.extents[part.length_axis];
+  part.rows = nest.extents[part.row_axis];
+  // Rows that lie inside the length share cache lines, so a chunk takes several.
+  const Index room = kMapChunk / width,
+              least_rows = part.row_axis > part.length_axis ? std::min<Index>(part.rows, 4) : 1;
+  part.chunk_length = part.length * least_rows <= room ? part.length : room / least_rows / 8 * 8;
+  part.chunk_rows = std::min(part.rows, room / part.chunk_length);
+  part.chunks[part.length_axis] = ceil_div(part.length, part.chunk_length);
+  part.chunks[part.row_axis] = ceil_div(part.rows, part.chunk_rows);
+  part.grain = grain_of(nest, part, step.combine);
+
+  for (std::size_t i = 0; i < nest.walks.size(); ++i) {
+    Walk& walk = nest.walks[i];
+    walk.step = walk.strides[part.length_axis];
+    walk.row_step = walk.strides[part.row_axis];
+    walk.strides[part.length_axis] *= part.chunk_length;
+    walk.strides[part.row_axis] *= part.chunk_rows;
+    const bool whole_rows =
+        part.chunk_rows == 1 || (part.chunk_length == part.length && walk.row_step == part.length * width);
+    if (spacings[i] == Spacing::strided && width == lanes && walk.step == width && whole_rows)
+      spacings[i] = Spacing::dense;
+  }
+  part.walks = std::move(nest.walks);
+  part.code = translate(step, spacings);
+  return part;
 }
 
 }  // namespace
 
 MapPlan plan_map(const MapStep& step, const TileLayout& layout, Index lanes) {
-  MapPlan plan{.out = walk_of(layout.access(step.out, step.per_sample), lanes), .combine = step.combine};
-  // Entries that meet in one place are better combined in registers first.
-  if (std::count(plan.out.strides.end() - 2, plan.out.strides.end(), 0) > 0) plan.out.offsets.clear();
-  plan.size = element_count(plan.out.shape);
-  plan.grain = grain_of(plan.out, plan.size);
-
-  const std::vector<Instruction> code = with_products_merged(step.code);
-  std::vector<int> reads_left = count_reads(code), free_slots;
-  for (const Instruction& instruction : code) {
-    MapInstruction next{instruction.op, instruction.operands};
-    next.multiplies = next.op == Op::add && next.operands[2] >= 0;
-    if (next.op == Op::view) {
-      next.source = walk_of(layout.access(instruction.source, step.per_sample), lanes);
-      const bool one_loop = next.source.shape.size() == 2 && next.source.shape[0] == 1;
-      next.contiguous = one_loop && next.source.strides[1] == 1;
-      next.uniform = one_loop && next.source.strides[1] == 0;
-    }
-    for (int& operand : next.operands) {
-      if (operand >= 0 && --reads_left[operand] == 0 && !plan.code[operand].uniform) {
-        free_slots.push_back(plan.code[operand].slot);
-      }
-      if (operand < 0) operand = 0;
-    }
-    if (next.uniform || free_slots.empty()) {
-      next.slot = plan.slots++;
-    } else {
-      next.slot = free_slots.back();
-      free_slots.pop_back();
-    }
-    plan.code.push_back(std::move(next));
+  std::vector<Access> accesses = {layout.access(step.out, step.per_sample)};
+  if (element_count(accesses[0].shape) == 0) return {};
+  for (const Instruction& instruction : step.code) {
+    if (instruction.op == Op::view) accesses.push_back(layout.access(instruction.source, step.per_sample));
+  }
+  const Nest nest = nest_of(accesses);
+  const bool vectors = std::all_of(nest.walks.begin(), nest.walks.end(), [](const Walk& walk) {
+    return walk.strides.back() == 0 || walk.strides.back() == 1;
+  });
+  MapPlan plan;
+  Index done = 0;
+  for (const Index width : {lanes, Index{4}, Index{1}}) {
+    const Index count = width > (vectors ? lanes : 1) ? 0 : (nest.extents.back() - done) / width;
+    if (count > 0) plan.parts.push_back(plan_part(step, nest, done, count, width, lanes));
+    done += count * width;
   }
   return plan;
 }

@@ -1,43 +1,43 @@
 #pragma once
 
+#include <optional>
+
+#include "landscapes/cpu/map_code.hpp"
 #include "landscapes/cpu/tile_layout.hpp"
 
 namespace lossland::cpu {
 
-// A map step runs on blocks of this many elements, so that its temporaries stay in the first-level cache.
-inline constexpr Index kMapBlock = 512;
+// A map step runs on chunks of at most this many elements, so that temporaries stay in the first-level cache.
+inline constexpr Index kMapChunk = 1024;
 
-// How a map step goes through one tensor. The loops are merged, and there are at least two.
-struct Walk : Access {
-  // Where the inner loops are too short to pay for themselves, they are listed instead: the offset of every
-  // `unit` elements within the loops from `listed` on.
-  std::vector<std::int32_t> offsets;
-  Index unit = 0, listed = 0;
+// How a map step goes through one tensor. A chunk is rows of vectors.
+struct Walk {
+  Address start;
+  // Between the vectors of a row, between rows, and along each loop over chunks.
+  Index step = 0, row_step = 0;
+  Indices strides;
+  // Set for a tensor whose loops do not divide like the others'. The fields above then count elements of this
+  // access, which are copied one by one.
+  std::optional<Access> irregular;
 };
 
-struct MapInstruction {
-  Op op = Op::view;
-  std::array<int, 3> operands{};
-  // The temporary that receives the result.
-  int slot = 0;
-  // Of an add: operands[0] * operands[2] + operands[1].
-  bool multiplies = false;
-  // Of a load.
-  Walk source;
-  bool contiguous = false;
-  // One number for the whole step.
-  bool uniform = false;
+// The elements of a map step that fill vectors of one width.
+struct MapPart {
+  Index width = 1;
+  // The loops over chunks. Two of them divide `length` vectors and `rows` rows among the chunks.
+  Shape chunks;
+  Index length_axis = 0, length = 1, chunk_length = 1;
+  Index row_axis = 0, rows = 1, chunk_rows = 1;
+  // Ranges of this many chunks write to different places, and so may run side by side.
+  Index grain = 0;
+  // The result, then each load.
+  std::vector<Walk> walks;
+  MapCode code;
 };
 
 // A map step for one size of tile.
 struct MapPlan {
-  std::vector<MapInstruction> code;
-  int slots = 0;
-  Walk out;
-  Combine combine = Combine::store;
-  Index size = 0;
-  // Ranges of this many elements write to different places, and so may run side by side.
-  Index grain = 0;
+  std::vector<MapPart> parts;
 };
 
 MapPlan plan_map(const MapStep& step, const TileLayout& layout, Index lanes);

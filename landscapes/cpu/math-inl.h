@@ -26,6 +26,9 @@ HWY_INLINE V constant(V /*like*/, double value) {
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+// Whether Max and Min give their second operand if either is NaN, as x86's instructions do.
+inline constexpr bool kMaxTakesSecond = HWY_ARCH_X86 && HWY_TARGET <= HWY_SSSE3;
+
 template <class V>
 HWY_INLINE V keep_nan(V x, V result) {
   return hn::IfThenElse(hn::Eq(x, x), result, x);
@@ -33,7 +36,7 @@ HWY_INLINE V keep_nan(V x, V result) {
 
 template <class V>
 HWY_INLINE V clamp(V x, double low, double high) {
-  return hn::Min(hn::Max(x, constant(x, low)), constant(x, high));
+  return hn::Min(constant(x, high), hn::Max(constant(x, low), x));
 }
 
 template <class V, class Function>
@@ -48,7 +51,7 @@ HWY_INLINE V by_lane(V x, V y, Function function) {
 
 template <class V>
 HWY_INLINE V relu(V x) {
-  return hn::IfThenZeroElse(hn::Le(x, constant(x, 0)), x);
+  return kMaxTakesSecond ? hn::Max(constant(x, 0), x) : hn::IfThenZeroElse(hn::Le(x, constant(x, 0)), x);
 }
 
 template <class V>
@@ -58,7 +61,7 @@ HWY_INLINE V gate(V positive, V x) {
 
 template <class V>
 HWY_INLINE V max(V x, V y) {
-  return keep_nan(x, hn::IfThenElse(hn::Ge(x, y), x, y));
+  return keep_nan(x, kMaxTakesSecond ? hn::Max(x, y) : hn::IfThenElse(hn::Ge(x, y), x, y));
 }
 
 template <class V>
@@ -96,7 +99,8 @@ HWY_INLINE V exp(V x) {
                half = hn::ShiftRight<1>(biased);
     const V first = hn::BitCast(d, hn::ShiftLeft<23>(half)),
             second = hn::BitCast(d, hn::ShiftLeft<23>(hn::Sub(biased, half)));
-    return keep_nan(x, hn::Mul(hn::Mul(series, first), second));
+    const V result = hn::Mul(hn::Mul(series, first), second);
+    return kMaxTakesSecond ? result : keep_nan(x, result);
   }
 }
 
@@ -152,14 +156,16 @@ HWY_INLINE V erf(V x) {
                              5.310180763e-02, 1.935454953e-01, 1.128379139};
     constexpr double kQ[] = {3.742022131e-05, 1.185576718e-03, 1.520729093e-02,
                              1.153501834e-01, 5.048577848e-01, 1};
-    const V square = hn::Mul(x, x);
+    const V bounded = clamp(x, -4, 4), square = hn::Mul(bounded, bounded);
     V p = constant(x, kP[0]), q = constant(x, kQ[0]);
 #pragma GCC unroll 5
     for (int i = 1; i < 6; ++i) {
       p = hn::MulAdd(p, square, constant(x, kP[i]));
       q = hn::MulAdd(q, square, constant(x, kQ[i]));
     }
-    return hn::IfThenElse(hn::Lt(square, constant(x, 16)), clamp(hn::Div(hn::Mul(x, p), q), -1, 1), sign(x));
+    // Unbounded here, so that the result reaches 1 exactly.
+    const V result = clamp(hn::Div(hn::Mul(x, p), q), -1, 1);
+    return kMaxTakesSecond ? result : keep_nan(x, result);
   }
 }
 

@@ -75,7 +75,7 @@ struct MapStep {
   bool per_sample = false;
 };
 
-// add, mul, relu or gate, applied to a contraction's sums before they are stored.
+// Applied to a contraction's sums before they are stored: any adds, then at most one mul, then relu or gate.
 struct Finish {
   Op op;
   Operand operand;

@@ -9,11 +9,7 @@
 #include <hwy/highway.h>
 
 #include "landscapes/cpu/contraction_plan.hpp"
-#include "landscapes/cpu/strided-inl.h"
-
-// Fully unrolled, so that arrays of vectors live in registers.
-#undef LOSSLAND_EACH
-#define LOSSLAND_EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
+#include "landscapes/cpu/finish-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lossland::cpu::HWY_NAMESPACE {
@@ -21,119 +17,116 @@ namespace lossland::cpu::HWY_NAMESPACE {
 // Six rows of sums and their operands must fit in 32 vector registers, or in 16.
 inline constexpr int kTileVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 
-template <class T>
-struct TileFinish {
-  Op op;
-  const T* operand;
-  const Index* rows;
-  bool follows_c;
-};
-
-// c[rows, columns] (+)= a[rows, depth] b[depth, columns]
+// c[batch, rows, columns] = finishes(a[batch, rows, depth] b[batch, depth, columns])
 template <class T>
 struct Product {
-  const T *a, *b;
-  T* c;
-  const Index *a_rows, *c_rows, *a_depth, *b_depth, *b_columns, *c_columns;
-  Index rows, depth;
-  bool accumulate;
-  std::span<const TileFinish<T>> finishes;
+  Matrices<const T> a, b;
+  Matrices<T> c;
+  const Index *a_depth = nullptr, *b_depth = nullptr, *b_columns = nullptr, *c_columns = nullptr;
+  Index depth = 0;
+  // Whether the rows of a and c, and the terms, are evenly spaced.
+  bool even = false;
+  // If so, c is also the first addend of the finishes.
+  bool accumulate = false;
+  Finishes<T> finishes;
 };
 
-template <int kRows, int kColumns, class T, class V>
-HWY_INLINE void finish_tile(const Product<T>& p, Index row, V (&sums)[kRows][kColumns]) {
+struct Part {
+  Index first_batch, end_batch, first_row, end_row, first_column, end_column;
+};
+
+// A table of offsets. Even ones are counted from the first, since adding is faster than looking them up.
+template <bool kEven>
+class Distances {
+ public:
+  Distances(const Index* offsets, Index count)
+      : offsets_(offsets), step_(kEven && count > 1 ? offsets[1] - offsets[0] : 0) {}
+
+  Index operator[](Index i) const { return kEven ? i * step_ : offsets_[i]; }
+
+ private:
+  const Index* offsets_;
+  Index step_;
+};
+
+template <Method kMethod, bool kEven, int kRows, int kColumns, class T, class V>
+HWY_INLINE void add_terms(const T* const (&a)[kRows], const T* const (&b)[kColumns], Distances<kEven> in_a,
+                          Distances<kEven> in_b, Index depth, V (&sums)[kRows][kColumns]) {
   const hn::DFromV<V> d;
-#define LOSSLAND_FINISH(load, expression)                                         \
-  LOSSLAND_EACH(i, kRows) {                                                       \
-    [[maybe_unused]] const T* const from = finish.operand + finish.rows[row + i]; \
-    LOSSLAND_EACH(j, kColumns) {                                                  \
-      [[maybe_unused]] const V x = sums[i][j], y = load;                          \
-      sums[i][j] = expression;                                                    \
-    }                                                                             \
-  }
-  for (const TileFinish<T>& finish : p.finishes) {
-    if (finish.op == Op::relu) {
-      LOSSLAND_FINISH(x, math::relu(x))
-    } else if (finish.op == Op::add && finish.follows_c) {
-      LOSSLAND_FINISH(hn::LoadU(d, from + p.c_columns[j]), hn::Add(x, y))
-    } else if (finish.op == Op::add) {
-      LOSSLAND_FINISH(hn::Set(d, *from), hn::Add(x, y))
-    } else if (finish.op == Op::mul && finish.follows_c) {
-      LOSSLAND_FINISH(hn::LoadU(d, from + p.c_columns[j]), hn::Mul(x, y))
-    } else if (finish.op == Op::mul) {
-      LOSSLAND_FINISH(hn::Set(d, *from), hn::Mul(x, y))
-    } else {
-      LOSSLAND_FINISH(hn::LoadU(d, from + p.c_columns[j]), math::gate(y, x))
-    }
-  }
-#undef LOSSLAND_FINISH
-}
-
-template <int kRows, int kColumns, class T, class V>
-HWY_INLINE void store_tile(const Product<T>& p, Index row, V (&sums)[kRows][kColumns]) {
-  const hn::DFromV<V> d;
-  Index columns[kColumns];
-  LOSSLAND_EACH(j, kColumns) columns[j] = p.c_columns[j];
-  T* const c = p.c;
-  const Index* const rows = p.c_rows + row;
-  LOSSLAND_EACH(i, kRows) {
-    T* const to = c + rows[i];
-    LOSSLAND_EACH(j, kColumns) hn::StoreU(sums[i][j], d, to + columns[j]);
-  }
-}
-
-template <int kRows, int kColumns, class T, class V>
-HWY_INLINE void add_earlier_terms(const Product<T>& p, Index row, V (&sums)[kRows][kColumns]) {
-  if (!p.accumulate) return;
-  LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) {
-    sums[i][j] = hn::Add(sums[i][j], hn::LoadU(hn::DFromV<V>(), p.c + p.c_rows[row + i] + p.c_columns[j]));
-  }
-}
-
-template <Method kMethod, int kRows, int kColumns, class T>
-HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Product<T>& p, Index row) {
-  const hn::ScalableTag<T> d;
-  using V = hn::Vec<decltype(d)>;
-  V sums[kRows][kColumns];
-  const T *a[kRows], *b[kColumns];
-  LOSSLAND_EACH(i, kRows) a[i] = p.a + p.a_rows[row + i];
-  LOSSLAND_EACH(j, kColumns) b[j] = p.b + p.b_columns[j];
-  LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) sums[i][j] = hn::Zero(d);
-
-  const Index *const a_end = p.a_depth + p.depth, *const b_end = p.b_depth + p.depth;
   const auto add_term = [&](Index k, V(&into)[kRows][kColumns]) HWY_ATTR {
-    const Index in_a = a_end[k], in_b = b_end[k];
     V right[kColumns];
-    LOSSLAND_EACH(j, kColumns) right[j] = hn::LoadU(d, b[j] + in_b);
+    LOSSLAND_EACH(j, kColumns) right[j] = hn::LoadU(d, b[j] + in_b[k]);
     LOSSLAND_EACH(i, kRows) {
-      const V left = kMethod == Method::broadcast ? hn::Set(d, a[i][in_a]) : hn::LoadU(d, a[i] + in_a);
+      const V left = kMethod == Method::broadcast ? hn::Set(d, a[i][in_a[k]]) : hn::LoadU(d, a[i] + in_a[k]);
       LOSSLAND_EACH(j, kColumns) into[i][j] = hn::MulAdd(left, right[j], into[i][j]);
     }
   };
-  Index k = -p.depth;
+  Index k = 0;
   if constexpr (kRows * kColumns <= 4) {
-    // So few sums would each wait for their last term, so they are split in three.
-    V more[2][kRows][kColumns];
-    LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) more[0][i][j] = more[1][i][j] = hn::Zero(d);
-    for (; k + 3 <= 0; k += 3) {
-      add_term(k, sums);
-      add_term(k + 1, more[0]);
-      add_term(k + 2, more[1]);
+    // So few sums would each wait for their last term, so long ones are split in three.
+    if (depth >= 16) {
+      V more[2][kRows][kColumns];
+      LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) more[0][i][j] = more[1][i][j] = hn::Zero(d);
+      for (; k + 3 <= depth; k += 3) {
+        add_term(k, sums);
+        add_term(k + 1, more[0]);
+        add_term(k + 2, more[1]);
+      }
+      LOSSLAND_EACH(i, kRows)
+      LOSSLAND_EACH(j, kColumns) sums[i][j] = hn::Add(sums[i][j], hn::Add(more[0][i][j], more[1][i][j]));
     }
-    LOSSLAND_EACH(i, kRows)
-    LOSSLAND_EACH(j, kColumns) sums[i][j] = hn::Add(sums[i][j], hn::Add(more[0][i][j], more[1][i][j]));
   }
-  for (; k != 0; ++k) add_term(k, sums);
+  for (; k != depth; ++k) add_term(k, sums);
+}
 
-  if constexpr (kMethod == Method::dot) {
-    LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) {
-      T& to = p.c[p.c_rows[row + i] + p.c_columns[j]];
-      to = hn::GetLane(hn::SumOfLanes(d, sums[i][j])) + (p.accumulate ? to : 0);
+// A part that is a whole number of tiles. To the compiler a store may change any table, so what the loops
+// need is read before them.
+template <Method kMethod, bool kEven, int kRows, int kColumns, class T>
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product<T>& p, const Part& part) {
+  const hn::ScalableTag<T> d;
+  const Index depth = p.depth, first_row = part.first_row, height = part.end_row - first_row;
+  const Distances<kEven> a_rows(p.a.rows + first_row, height), c_rows(p.c.rows + first_row, height),
+      in_a(p.a_depth, depth), in_b(p.b_depth, depth);
+  const Index a_first = kEven ? p.a.rows[first_row] + p.a_depth[0] : 0, b_first = kEven ? p.b_depth[0] : 0,
+              c_first = kEven ? p.c.rows[first_row] : 0;
+  for (Index batch = part.first_batch; batch < part.end_batch; ++batch) {
+    const T* const a = p.a.start + p.a.batches[batch] + a_first;
+    T* const c = p.c.start + p.c.batches[batch] + c_first;
+    for (Index column = part.first_column; column < part.end_column; column += kColumns) {
+      const T* right[kColumns];
+      Index columns[kColumns];
+      LOSSLAND_EACH(j, kColumns) {
+        right[j] = p.b.start + p.b.batches[batch] + b_first + p.b_columns[column + j];
+        columns[j] = p.c_columns[column + j];
+      }
+      for (Index row = 0; row < height; row += kRows) {
+        hn::Vec<decltype(d)> sums[kRows][kColumns];
+        if (kMethod != Method::dot && p.finishes.bias) {
+          LOSSLAND_EACH(i, kRows)
+          LOSSLAND_EACH(j, kColumns) sums[i][j] =
+              hn::Set(d, *p.finishes.bias.row(batch, first_row + row + i));
+        } else {
+          LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) sums[i][j] = hn::Zero(d);
+        }
+        const T* left[kRows];
+        LOSSLAND_EACH(i, kRows) left[i] = a + a_rows[row + i];
+        // By the time the sums are ready, their places will be in cache.
+        if (kMethod == Method::broadcast && kRows > 1 && depth >= 32) {
+          LOSSLAND_EACH(i, kRows) __builtin_prefetch(c + c_rows[row + i] + columns[0], 1);
+        }
+        add_terms<kMethod>(left, right, in_a, in_b, depth, sums);
+        T* rows[kRows];
+        LOSSLAND_EACH(i, kRows) rows[i] = c + c_rows[row + i];
+        if constexpr (kMethod == Method::dot) {
+          LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) {
+            T& to = rows[i][columns[j]];
+            to = hn::GetLane(hn::SumOfLanes(d, sums[i][j])) + (p.accumulate ? to : 0);
+          }
+        } else {
+          finish_and_store(sums, p.finishes, batch, first_row + row, rows, columns);
+        }
+      }
     }
-  } else {
-    add_earlier_terms(p, row, sums);
-    finish_tile(p, row, sums);
-    store_tile(p, row, sums);
   }
 }
 
@@ -142,33 +135,54 @@ inline constexpr int kMostRows = kMethod == Method::broadcast ? kTileRows : 4;
 template <Method kMethod>
 inline constexpr int kMostColumns = kMethod == Method::broadcast ? kTileVectors : 3;
 
-template <Method kMethod, class T, int... kShape>
+// Small tiles take little of the time, so they have no second version.
+template <Method kMethod, bool kEven, class T, int kRows, int kColumns>
+inline constexpr auto kTileKernel =
+    &multiply_tiles<kMethod, kEven && kRows >= 3 && kColumns >= 2, kRows, kColumns, T>;
+
+template <Method kMethod, bool kEven, class T, int... kShape>
 constexpr auto tile_table(std::integer_sequence<int, kShape...> /*shapes*/) {
   return std::array{
-      &multiply_tile<kMethod, kShape % kMostRows<kMethod> + 1, kShape / kMostRows<kMethod> + 1, T>...};
+      kTileKernel<kMethod, kEven, T, kShape % kMostRows<kMethod> + 1, kShape / kMostRows<kMethod> + 1>...};
+}
+
+// Divides [first, end) into the fewest tiles of at most kMost, of nearly equal size: a very small one would
+// wait on its sums. Calls body(size, first, end) for the tiles of each size.
+template <Index kMost, class Body>
+HWY_INLINE void for_tile_sizes(Index first, Index end, Body body) {
+  const Index tiles = (end - first + kMost - 1) / kMost, missing = tiles * kMost - (end - first);
+  Index size = kMost;
+  while ((kMost - size + 1) * tiles <= missing) --size;
+  const Index middle = end - (missing - (kMost - size) * tiles) * (size - 1);
+  body(size, first, middle);
+  if (middle < end) body(size - 1, middle, end);
 }
 
 template <Method kMethod, class T>
-HWY_INLINE auto tiles_by_height(Index columns) {
-  static constexpr auto kTiles =
-      tile_table<kMethod, T>(std::make_integer_sequence<int, kMostRows<kMethod> * kMostColumns<kMethod>>());
-  return &kTiles[(columns - 1) * kMostRows<kMethod>];
-}
-
-// All rows of one tile of columns, in tiles of nearly equal height: a very low one would wait on its sums.
-template <Method kMethod, class T>
-HWY_INLINE void multiply(const Product<T>& p, Index columns) {
-  constexpr Index kRows = kMostRows<kMethod>;
-  const auto* const by_height = tiles_by_height<kMethod, T>(columns);
-  Index row = 0;
-  for (; p.rows - row > 3 * kRows; row += kRows) by_height[kRows - 1](p, row);
-  while (row < p.rows) {
-    const Index left = p.rows - row, height = left > 2 * kRows ? (left + 2) / 3
-                                              : left > kRows   ? (left + 1) / 2
-                                                               : left;
-    by_height[height - 1](p, row);
-    row += height;
+HWY_INLINE void multiply(const Product<T>& p, Part part) {
+  constexpr int kRows = kMostRows<kMethod>, kColumns = kMostColumns<kMethod>;
+  constexpr std::make_integer_sequence<int, kRows * kColumns> kShapes;
+  static constexpr std::array kTiles = {tile_table<kMethod, false, T>(kShapes),
+                                        tile_table<kMethod, kMethod != Method::dot, T>(kShapes)};
+  // A single row, as in a depthwise convolution, has registers to spare for more columns.
+  if constexpr (kMethod == Method::broadcast) {
+    constexpr int kRowVectors = 8;
+    const Index wide_end = part.end_column - (part.end_column - part.first_column) % kRowVectors;
+    if (part.end_row == 1 && wide_end > part.first_column) {
+      multiply_tiles<kMethod, false, 1, kRowVectors>(
+          p, {part.first_batch, part.end_batch, 0, 1, part.first_column, wide_end});
+      if (wide_end == part.end_column) return;
+      part.first_column = wide_end;
+    }
   }
+  for_tile_sizes<kColumns>(
+      part.first_column, part.end_column, [&](Index width, Index first_column, Index end_column) {
+        for_tile_sizes<kRows>(
+            part.first_row, part.end_row, [&](Index height, Index first_row, Index end_row) {
+              kTiles[p.even ? 1 : 0][(width - 1) * kRows + height - 1](
+                  p, {part.first_batch, part.end_batch, first_row, end_row, first_column, end_column});
+            });
+      });
 }
 
 }  // namespace lossland::cpu::HWY_NAMESPACE

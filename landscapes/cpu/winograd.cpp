@@ -94,16 +94,23 @@ std::pair<Index, Index> filter_strides(Index in, Index out) {
 Index pitch_for(Index size) { return (ceil_div(size, 16) | 1) * 16; }
 
 WinogradPlan::Unit unit_at(const Access& image, Index top, Index left, Index sample) {
-  WinogradPlan::Unit unit;
+  WinogradPlan::Unit unit{.rows = static_cast<int>(std::min(kPatchResults, image.shape[1] - top))};
   for (Index i = 0; i < kPatch; ++i) {
-    const Index y = std::clamp<Index>(top + i, 0, image.shape[1] - 1),
-                x = std::clamp<Index>(left + i, 0, image.shape[2] - 1);
-    unit.rows[i] = y * image.strides[1];
-    unit.columns[i] = x * image.strides[2] + sample;
-    unit.rows_inside |= y == top + i ? 1U << i : 0;
-    unit.columns_inside |= x == left + i ? 1U << i : 0;
+    for (Index j = 0; j < kPatch; ++j) {
+      const Index y = top + i, x = left + j;
+      const bool inside = y >= 0 && y < image.shape[1] && x >= 0 && x < image.shape[2];
+      unit.offsets[i][j] = inside ? y * image.strides[1] + x * image.strides[2] + sample : -1;
+    }
   }
+  for (Index j = 0; j < kPatchResults; ++j)
+    unit.columns_backwards[j] = std::min(kPatchResults - 1 - j, image.shape[2] - 1 - left) * image.strides[2];
   return unit;
+}
+
+Indices channel_offsets(const Access& image) {
+  Indices offsets = index_range(image.shape[0]);
+  for (Index& offset : offsets) offset *= image.strides[0];
+  return offsets;
 }
 
 ContractionPlan plan_chunk(const WinogradPlan& plan, Index units, const Simd& simd) {
@@ -127,15 +134,12 @@ ContractionPlan plan_chunk(const WinogradPlan& plan, Index units, const Simd& si
   return plan_box(box, plan.gradient, simd);
 }
 
+// Measured: the cache level that a chunk stays in matters less than using each filter several times.
 Index chunk_columns(const WinogradPlan& plan, const Simd& simd) {
-  constexpr Index kCachedElements = 1 << 15;
-  const Index in = plan.source.shape[0], out = plan.target.shape[0];
+  const bool wide = plan.source.shape[0] * plan.target.shape[0] > 32 * 32;
   // A gradient sums over the columns, so it needs many before it pays for touching its result.
-  if (plan.gradient) return 24 * simd.lanes;
-  const Index least = kPatchEntries * in * out > kCachedElements ? std::max<Index>(64, simd.tile_columns())
-                                                                 : simd.tile_columns();
-  return std::max(least,
-                  kCachedElements / (kPatchEntries * (in + out)) / simd.tile_columns() * simd.tile_columns());
+  if (plan.gradient) return wide ? 128 : 64;
+  return std::max<Index>(wide ? 64 : 32, simd.tile_columns());
 }
 
 }  // namespace
@@ -163,6 +167,9 @@ std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const 
       .padding = roles->padding,
       .accumulate = step.accumulate,
       .finishing_pass = step.finishing_pass};
+  for (const Operand* image : {&samples.source, &samples.target}) {
+    if (image->map.strides[1] < 0 || image->map.strides[2] < 0) return std::nullopt;
+  }
   if (!is_cheaper(samples, count_multiplications(loops))) return std::nullopt;
   for (const Finish& finish : step.finishes) {
     samples.finishes.push_back({finish.op, over_loops(finish.operand, step.extents, roles->position_loops)});
@@ -191,6 +198,7 @@ WinogradPlan plan_winograd(const WinogradStep& step, const TileLayout& layout, c
   WinogradPlan plan{
       step.gradient, step.accumulate, {layout.access(step.source, true)}, {layout.access(step.target, true)}};
   plan.filters = layout.address(step.filters);
+  plan.target_channels = channel_offsets(plan.target);
   plan.width = layout.samples() % simd.lanes == 0 ? simd.lanes : layout.samples();
   for (Index y = 0; y < plan.target.shape[1]; y += kPatchResults) {
     for (Index x = 0; x < plan.target.shape[2]; x += kPatchResults) {
@@ -210,17 +218,18 @@ WinogradPlan plan_winograd(const WinogradStep& step, const TileLayout& layout, c
   plan.multiplications = plan.full_chunk.multiplications * static_cast<double>(plan.units) /
                          static_cast<double>(plan.chunk_units);
 
+  int biases = 0;
   for (const Finish& finish : step.finishes) {
     const Access operand = layout.access(finish.operand, true);
     const bool follows =
         std::equal(operand.strides.begin() + 1, operand.strides.end(), plan.target.strides.begin() + 1);
-    if (!follows &&
-        (finish.op == Op::gate || std::count(operand.strides.begin() + 1, operand.strides.end(), 0) < 3)) {
+    const bool constant = std::count(operand.strides.begin() + 1, operand.strides.end(), 0) == 3;
+    if (!follows && (!constant || finish.op == Op::gate || (finish.op == Op::add && ++biases > 1))) {
       plan.finishes.clear();
       plan.finishing_pass = plan_map(step.finishing_pass, layout, simd.lanes);
       break;
     }
-    plan.finishes.push_back({finish.op, operand, follows});
+    plan.finishes.push_back({finish.op, operand.start, channel_offsets(operand), follows});
   }
   return plan;
 }

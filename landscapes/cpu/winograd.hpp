@@ -27,10 +27,13 @@ std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const 
 struct WinogradPlan {
   enum ChunkRegion { kFilters, kSource, kTarget, kChunkRegions };
 
-  // Offsets within a channel. Places outside the image fall on its edge, and have their bit cleared.
   struct Unit {
-    std::array<Index, kPatch> rows, columns;
-    unsigned rows_inside = 0, columns_inside = 0;
+    // Within a channel, or -1 outside the image.
+    std::array<std::array<Index, kPatch>, kPatch> offsets;
+    // Of the results: how many rows are inside, and the columns within a row. Those past the edge fall on the
+    // edge, whose own result must therefore be stored last.
+    int rows = 0;
+    std::array<Index, kPatchResults> columns_backwards;
   };
   // Over (channel, y, x, sample).
   struct Image : Access {
@@ -41,6 +44,7 @@ struct WinogradPlan {
 
   bool gradient = false, accumulate = false;
   Image source, target;
+  Indices target_channels;
   Address filters;
 
   Index width = 0, units = 0, chunk_units = 0;
@@ -49,7 +53,8 @@ struct WinogradPlan {
 
   struct Finish {
     Op op;
-    Access operand;
+    Address start;
+    Indices channels;
     bool follows_target;
   };
   std::vector<Finish> finishes;

@@ -10,7 +10,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "landscapes/cpu/tiles-inl.h"
+#include "landscapes/cpu/finish-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lossland::cpu::HWY_NAMESPACE {
@@ -55,20 +55,14 @@ HWY_INLINE void transform(const V (&x)[4], V (&y)[6]) {
   y[5] = x[3];
 }
 
-// Transforms the columns of a patch, read by load(i, j), and then its rows, handed to store(i, row).
-template <int kFrom, int kTo, class V, class Load, class Store>
-HWY_INLINE void transform_patch(Load load, Store store) {
-  V half[kTo][kFrom];
+// Transforms the columns of a patch, read by load(i, j).
+template <int kFrom, int kTo, class V, class Load>
+HWY_INLINE void transform_columns(Load load, V (&half)[kTo][kFrom]) {
   LOSSLAND_EACH(j, kFrom) {
     V column[kFrom], result[kTo];
     LOSSLAND_EACH(i, kFrom) column[i] = load(i, j);
     transform(column, result);
     LOSSLAND_EACH(i, kTo) half[i][j] = result[i];
-  }
-  LOSSLAND_EACH(i, kTo) {
-    V row[kTo];
-    transform(half[i], row);
-    store(i, row);
   }
 }
 
@@ -79,81 +73,78 @@ struct Part {
 };
 
 // Part of an image into a chunk: 6x6 patches of the source, or 4x4 ones of a gradient's target.
-template <int kSize, class T>
-HWY_NOINLINE HWY_FLATTEN void transform_in(const WinogradPlan& plan, const WinogradPlan::Image& image,
-                                           const T* start, Part part, T* chunk) {
-  const Index pitch = image.pitch, width = plan.width;
+template <int kSize, class D, class T>
+HWY_NOINLINE HWY_FLATTEN void transform_in(D d, Index lane, const WinogradPlan& plan,
+                                           const WinogradPlan::Image& image, const T* start, Part part,
+                                           T* chunk) {
+  using V = hn::Vec<D>;
+  const Index pitch = image.pitch;
   for (Index channel = part.first_channel; channel < part.end_channel; ++channel) {
+    const T* const from = start + channel * image.strides[0] + lane;
     for (Index unit = 0; unit < part.units; ++unit) {
       const WinogradPlan::Unit& at = image.units[part.first_unit + unit];
-      for_lanes<T>(width, [&](auto d, Index lane) HWY_ATTR {
-        using V = hn::Vec<decltype(d)>;
-        const T* const from = start + channel * image.strides[0] + lane;
-        T* to = chunk + (channel * plan.chunk_units + unit) * width + lane;
-        const auto store = [&](int /*i*/, const V(&entries)[kPatch]) HWY_ATTR {
-          LOSSLAND_EACH(j, kPatch) {
-            hn::StoreU(entries[j], d, to);
-            to += pitch;
-          }
-        };
-        const unsigned rows_inside = at.rows_inside, columns_inside = at.columns_inside;
-        transform_patch<kSize, kPatch, V>(
-            [&](int i, int j) HWY_ATTR {
-              const unsigned inside = (columns_inside >> j & 1U) != 0 ? rows_inside : 0;
-              return (inside >> i & 1U) != 0 ? hn::LoadU(d, from + at.columns[j] + at.rows[i]) : hn::Zero(d);
-            },
-            store);
-      });
+      T* to = chunk + (channel * plan.chunk_units + unit) * plan.width + lane;
+      V half[kPatch][kSize];
+      transform_columns<kSize, kPatch>(
+          [&](int i, int j) HWY_ATTR {
+            const Index offset = at.offsets[i][j];
+            return offset < 0 ? hn::Zero(d) : hn::LoadU(d, from + offset);
+          },
+          half);
+      LOSSLAND_EACH(i, kPatch) {
+        V entries[kPatch];
+        transform(half[i], entries);
+        LOSSLAND_EACH(j, kPatch) {
+          hn::StoreU(entries[j], d, to);
+          to += pitch;
+        }
+      }
     }
   }
 }
 
-// Part of a chunk into the target.
-template <class T>
-HWY_NOINLINE HWY_FLATTEN void transform_out(const WinogradPlan& plan, const Memory<T>& memory, Part part,
-                                            const T* chunk) {
-  constexpr int kSize = kPatchResults;
-  static constexpr Index kNowhere[kSize] = {};
-  const Index pitch = plan.target.pitch, width = plan.width;
-  const std::size_t finish_count = plan.finishes.size();
-  TileFinish<T> finishes[kMaxFinishes];
+// Part of a chunk into the target. To the finishes, a channel is a batch.
+template <class D, class T>
+HWY_NOINLINE HWY_FLATTEN void transform_out(D d, Index lane, const WinogradPlan& plan,
+                                            const Memory<T>& memory, Part part, const T* chunk) {
+  using V = hn::Vec<D>;
+  static constexpr Index kNowhere[kPatchResults] = {};
+  const Index pitch = plan.target.pitch;
+  Index rows[kPatchResults];
+  const Matrices<T> target{memory[plan.target.start] + lane, plan.target_channels.data(), rows};
+  Finishes<T> finishes;
+  if (plan.accumulate) finishes.append(Op::add, {target.start, target.batches, rows}, true);
+  for (const WinogradPlan::Finish& finish : plan.finishes) {
+    const bool follows = finish.follows_target;
+    finishes.append(
+        finish.op,
+        {memory[finish.start] + (follows ? lane : 0), finish.channels.data(), follows ? rows : kNowhere},
+        follows);
+  }
   for (Index channel = part.first_channel; channel < part.end_channel; ++channel) {
-    const auto start = [&](const Access& access) {
-      return memory[access.start] + channel * access.strides[0];
-    };
-    for (std::size_t i = 0; i < finish_count; ++i) {
-      finishes[i] = {plan.finishes[i].op, start(plan.finishes[i].operand), kNowhere,
-                     plan.finishes[i].follows_target};
-    }
-    T* const target = start(plan.target);
+    T* const image = target.start + target.batches[channel];
+    const V bias = finishes.bias ? hn::Set(d, *finishes.bias.row(channel, 0)) : hn::Zero(d);
     for (Index unit = 0; unit < part.units; ++unit) {
       const WinogradPlan::Unit& at = plan.target.units[part.first_unit + unit];
-      for_lanes<T>(width, [&](auto d, Index lane) HWY_ATTR {
-        using V = hn::Vec<decltype(d)>;
-        // Backwards: places past the edge fall on the edge, whose own result must be stored last.
-        Index rows[kSize], columns[kSize];
-        LOSSLAND_EACH(i, kSize) {
-          rows[i] = at.rows[kSize - 1 - i];
-          columns[i] = at.columns[kSize - 1 - i] + lane;
-        }
-        for (std::size_t i = 0; i < finish_count; ++i)
-          finishes[i].rows = finishes[i].follows_c ? rows : kNowhere;
-        const Product<T> p{.c = target,
-                           .c_rows = rows,
-                           .c_columns = columns,
-                           .accumulate = plan.accumulate,
-                           .finishes = {finishes, finish_count}};
-        const T* const from = chunk + (channel * plan.chunk_units + unit) * width + lane;
-        V results[kSize][kSize];
-        transform_patch<kPatch, kSize, V>(
-            [&](int i, int j) HWY_ATTR { return hn::LoadU(d, from + (i * kPatch + j) * pitch); },
-            [&](int i, const V(&entries)[kSize]) HWY_ATTR {
-              LOSSLAND_EACH(j, kSize) results[kSize - 1 - i][kSize - 1 - j] = entries[j];
-            });
-        add_earlier_terms(p, 0, results);
-        finish_tile(p, 0, results);
-        store_tile(p, 0, results);
-      });
+      const T* const from = chunk + (channel * plan.chunk_units + unit) * plan.width + lane;
+      Index columns[kPatchResults];
+      LOSSLAND_EACH(j, kPatchResults) columns[j] = at.columns_backwards[j];
+      V half[kPatchResults][kPatch];
+      transform_columns<kPatch, kPatchResults>(
+          [&](int i, int j) HWY_ATTR {
+            // Entry (1, 1) goes into every result, unscaled.
+            const V entry = hn::LoadU(d, from + (i * kPatch + j) * pitch);
+            return i == 1 && j == 1 ? hn::Add(entry, bias) : entry;
+          },
+          half);
+      LOSSLAND_EACH(i, kPatchResults) {
+        if (i == at.rows) break;
+        V entries[kPatchResults];
+        transform(half[i], entries);
+        V backwards[1][kPatchResults] = {{entries[3], entries[2], entries[1], entries[0]}};
+        rows[i] = at.offsets[i][0];
+        finish_and_store(backwards, finishes, channel, i, {image + rows[i]}, columns);
+      }
     }
   }
 }
@@ -163,24 +154,27 @@ void run_chunk(const WinogradPlan& plan, const Memory<T>& memory, Index chunk, c
                bool parallel) {
   const Index first = chunk * plan.chunk_units, count = std::min(plan.chunk_units, plan.units - first);
   const auto for_channels = [&](const Access& image, const auto& body) {
-    if (!parallel) return body(Part{first, count, 0, image.shape[0]});
-    parallel_ranges(image.shape[0], 16, [&](Index begin, Index end) {
-      body(Part{first, count, begin, end});
-    });
+    const auto range = [&](Index begin, Index end) HWY_ATTR {
+      for_lanes<T>(plan.width, [&](auto d, Index lane) HWY_ATTR {
+        body(d, lane, Part{first, count, begin, end});
+      });
+    };
+    parallel ? parallel_ranges(image.shape[0], 16, range) : range(0, image.shape[0]);
   };
   T *const source = transforms.regions[WinogradPlan::kSource], *const target =
                                                                    transforms.regions[WinogradPlan::kTarget];
-  for_channels(plan.source, [&](Part part) {
-    transform_in<kPatch>(plan, plan.source, memory[plan.source.start], part, source);
+  for_channels(plan.source, [&](auto d, Index lane, Part part) HWY_ATTR {
+    transform_in<kPatch>(d, lane, plan, plan.source, memory[plan.source.start], part, source);
   });
   if (plan.gradient) {
-    for_channels(plan.target, [&](Part part) {
-      transform_in<kPatchResults>(plan, plan.target, memory[plan.target.start], part, target);
+    for_channels(plan.target, [&](auto d, Index lane, Part part) HWY_ATTR {
+      transform_in<kPatchResults>(d, lane, plan, plan.target, memory[plan.target.start], part, target);
     });
   }
   cpu::run(count == plan.chunk_units ? plan.full_chunk : plan.last_chunk, transforms, parallel);
   if (!plan.gradient)
-    for_channels(plan.target, [&](Part part) { transform_out(plan, memory, part, target); });
+    for_channels(plan.target, [&](auto d, Index lane, Part part)
+                                  HWY_ATTR { transform_out(d, lane, plan, memory, part, target); });
 }
 
 void run_floats(const WinogradPlan& plan, const Memory<float>& memory, Index chunk,

@@ -171,6 +171,48 @@ TEST_CASE("products larger than a block of rows, terms or columns") {
   }
 }
 
+TEST_CASE("products of two per-sample matrices that are larger than the first-level cache") {
+  for (const Shape& sizes : {Shape{21, 13, 140}, Shape{70, 45, 16}}) {
+    Experiment e(0, 16);
+    const Tensor left = e.activations({sizes[0], sizes[2]});
+    e.check(tanh(matmul(left, e.activations({sizes[2], sizes[1]})) * 0.05));
+  }
+}
+
+TEST_CASE("elementwise operations on tensors longer than a chunk, and on loops that do not nest") {
+  for_seeds(7, [](Experiment& e) {
+    const Shape shape = {e.between(2, 5), e.between(130, 300)};
+    const Tensor x = e.activations(shape), turned = transpose(e.either({shape[1], shape[0]}), {1, 0});
+    const Tensor shuffled = reshape(transpose(e.either(shape), {1, 0}), shape);
+    return layers::softmax(x * turned + tanh(shuffled), 1) * e.weights({shape[1]}) +
+           layers::standardize(x, {1}, 0.1);
+  });
+}
+
+TEST_CASE("random elementwise expressions, which exercise the accumulator and its temporaries") {
+  for_seeds(70, [](Experiment& e) {
+    const Shape shape = {3, e.between(1, 13)};
+    Tensors made = {e.activations(shape), e.data(shape), e.weights({shape[1]}), e.weights({3, 1}),
+                    e.activations({3, 1})};
+    const auto pick = [&] {
+      return made[std::ssize(made) - 1 - e.random.below(e.between(1, std::ssize(made)))];
+    };
+    for (int step = 0; step < 16; ++step) {
+      const Tensor x = pick(), y = pick(), z = pick();
+      const Tensors choices = {(x + y) * 0.5,
+                               (x - y) * 0.5,
+                               x * y,
+                               sigmoid(x * x),
+                               tanh(x * y + z),
+                               x / (2.0 + sigmoid(y)),
+                               maximum(x, y * 0.9 + 0.1),
+                               gate(x + 0.01, y)};
+      made.push_back(choices[e.random.below(std::ssize(choices))]);
+    }
+    return tanh(made.back() + pick() + made[0]);
+  });
+}
+
 TEST_CASE("grouped, strided, dilated and transposed convolutions") {
   for_seeds(35, [](Experiment& e) {
     const layers::Sliding sliding = random_sliding(e, e.between(1, 2));
@@ -219,7 +261,8 @@ TEST_CASE("samples that depend on a sum over samples") {
   for_seeds(7, [](Experiment& e) {
     const Tensor x = matmul(e.activations({3, 5}), e.weights({5, 4}));
     const Tensor centred = x - batch_sum(sum(x, {0})) * 0.01;
-    return centred / sqrt(batch_sum(centred * centred) + 1.0) * e.weights({4});
+    const Tensor y = matmul(centred / sqrt(batch_sum(centred * centred) + 1.0), e.weights({4, 4}));
+    return tanh(y) - batch_sum(y * centred) * 0.1;
   });
 }
 
@@ -265,7 +308,9 @@ TEST_CASE("results do not depend on threads or memory") {
   const Tensor kernel = e.weights({24, 24, 3, 3}, -0.1, 0.1), tangent = e.graph.tensor(kernel.id - 1);
   const Tensor y =
       layers::convolution(e.data({1, 24, side, side}), kernel, {.pad_before = {1, 1}, .pad_after = {1, 1}});
-  const Tensors product = hessian_product(batch_sum(sum_all(tanh(y))), {kernel}, {tangent});
+  const bool coupled = GENERATE(false, true);
+  const Tensor z = coupled ? y - batch_sum(mean(y, {2, 3}, true)) * 0.001 : y;
+  const Tensors product = hessian_product(batch_sum(sum_all(tanh(z))), {kernel}, {tangent});
   std::vector<std::vector<Vector>> results;
   for (const int threads : {1, 2, 5}) {
     with_threads(threads,
