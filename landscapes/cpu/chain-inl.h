@@ -70,23 +70,14 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
   using V = hn::Vec<D>;
   constexpr bool kHasLanes = hn::MaxLanes(d) > 1;
 #define LOSSLAND_BOTH(name) &&name, kHasLanes ? &&name##_scalar : &&name
-  static const void* const kCodes[] = {LOSSLAND_BOTH(load),
-                                       LOSSLAND_BOTH(add),
-                                       LOSSLAND_BOTH(subtract),
-                                       LOSSLAND_BOTH(subtract_from),
-                                       LOSSLAND_BOTH(multiply),
-                                       LOSSLAND_BOTH(max),
-                                       LOSSLAND_BOTH(gate),
-                                       LOSSLAND_BOTH(admit),
-                                       LOSSLAND_BOTH(add_product),
-                                       &&square,
-                                       &&square,
-                                       &&relu,
-                                       &&relu,
-                                       &&store,
-                                       &&store,
-                                       LOSSLAND_BOTH(add_to),
-                                       LOSSLAND_BOTH(max_to)};
+  // clang-format off
+  static const void* const kCodes[] = {
+      LOSSLAND_BOTH(load), LOSSLAND_BOTH(add), LOSSLAND_BOTH(subtract), LOSSLAND_BOTH(subtract_from),
+      LOSSLAND_BOTH(multiply), LOSSLAND_BOTH(divide), LOSSLAND_BOTH(max), LOSSLAND_BOTH(less), LOSSLAND_BOTH(greater),
+      LOSSLAND_BOTH(equal), LOSSLAND_BOTH(gate), LOSSLAND_BOTH(admit), LOSSLAND_BOTH(add_product), LOSSLAND_BOTH(choose),
+      &&square, &&square, &&negate, &&negate, &&relu, &&relu, &&store, &&store, LOSSLAND_BOTH(add_to), LOSSLAND_BOTH(max_to)};
+  // clang-format on
+  static_assert(std::size(kCodes) == opcode(Action::max_to, true) + 1);
   Bound<T> program[2 * kMostLinks + 1];
   Bound<T>* now = program;
   const auto bind = [&](const void* code, const Cursor<T>& at) {
@@ -95,7 +86,7 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
   };
   for (const Link& link : chain) {
     bind(kCodes[link.opcode], cursors[link.x]);
-    if (link.opcode / 2 == static_cast<int>(Action::add_product)) bind(nullptr, cursors[link.y]);
+    if (reads_y(static_cast<Action>(link.opcode / 2))) bind(nullptr, cursors[link.y]);
   }
   now->code = &&next_group;
   V held[kGroup];
@@ -132,8 +123,15 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
   LOSSLAND_BINARY(max, 1, math::max(a, x))
   LOSSLAND_BINARY(gate, 1, math::gate(x, a))
   LOSSLAND_BINARY(admit, 1, math::gate(a, x))
-  LOSSLAND_BINARY(add_product, 2,
-                  hn::MulAdd(x, hn::LoadU(d, now[1].start + group * now[1].advance + i * now[1].step), a))
+  LOSSLAND_BINARY(divide, 1, hn::Div(a, x))
+  LOSSLAND_BINARY(less, 1, math::indicator(x, hn::Lt(a, x)))
+  LOSSLAND_BINARY(greater, 1, math::indicator(x, hn::Lt(x, a)))
+  LOSSLAND_BINARY(equal, 1, math::indicator(x, hn::Eq(a, x)))
+#define LOSSLAND_Y hn::LoadU(d, now[1].start + group * now[1].advance + i * now[1].step)
+  LOSSLAND_BINARY(add_product, 2, hn::MulAdd(x, LOSSLAND_Y, a))
+  LOSSLAND_BINARY(choose, 2, hn::IfThenElse(hn::Eq(a, hn::Zero(d)), LOSSLAND_Y, x))
+#undef LOSSLAND_Y
+  LOSSLAND_UPDATE(negate, 1, a, hn::Neg(a))
   LOSSLAND_UPDATE(square, 1, a, hn::Mul(a, a))
   LOSSLAND_UPDATE(relu, 1, a, math::relu(a))
   LOSSLAND_ACTION(store, 1, LOSSLAND_EACH(i, kGroup) hn::StoreU(held[i], d, at + i * step))

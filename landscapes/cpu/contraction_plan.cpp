@@ -127,14 +127,14 @@ bool plan_finishes(const ContractStep& step, const Box& box, const Simd& simd, P
   Loops across = box.columns;
   if (piece.method == Method::lanewise) across.push_back(box.batches.back());
   if (piece.method == Method::dot || !has_whole_vectors(across, {kC}, simd.lanes)) return false;
-  int biases = 0;
+  
   for (int i = 0; i < std::ssize(step.finishes); ++i) {
     const auto all_columns = [&](auto test) { return std::all_of(across.begin(), across.end(), test); };
     piece.finish_follows_c[i] =
         all_columns([&](const Loop& loop) { return loop.strides[3 + i] == loop.strides[kC]; });
     const bool constant = all_columns([&](const Loop& loop) { return loop.strides[3 + i] == 0; });
     if (piece.finish_follows_c[i]) continue;
-    if (!constant || step.finishes[i].op == Op::gate || (step.finishes[i].op == Op::add && ++biases > 1))
+    if (!constant || step.finishes[i].op == Op::gate )
       return false;
   }
   return true;

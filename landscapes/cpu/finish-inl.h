@@ -25,12 +25,12 @@ struct Matrices {
   T* row(Index batch, Index i) const { return start + batches[batch] + rows[i]; }
 };
 
-// result = relu or gate of (sums + bias + addends) * scale * factor. The bias and the scale have one number
+// result = relu or gate of (sums + biases + addends) * scale * factor. The biases and the scale have one number
 // for a row; the others have the result's columns.
 template <class T>
 struct Finishes {
-  Matrices<const T> bias, scale, factor, gate, addends[kMaxFinishes + 1];
-  int addend_count = 0;
+  Matrices<const T> bias, scale, factor, gate, addends[kMaxFinishes + 1], more_biases[kMaxFinishes];
+  int addend_count = 0, more_bias_count = 0;
   bool relu = false;
   // Whether there is more to do than the bias and relu.
   bool reads = false;
@@ -39,7 +39,8 @@ struct Finishes {
     if (op == Op::relu) {
       relu = true;
     } else if (op == Op::add && !has_columns) {
-      bias = operand;
+      reads = reads || static_cast<bool>(bias);
+ (bias ? more_biases[more_bias_count++] : bias) = operand;
     } else {
       (op == Op::add    ? addends[addend_count++]
        : op == Op::gate ? gate
@@ -50,7 +51,7 @@ struct Finishes {
   }
 };
 
-// Applies all but the bias, and stores. Where columns repeat, the last one's result stays.
+// Applies all but the first bias, and stores. Where columns repeat, the last one's result stays.
 template <int kRows, int kColumns, class T, class V>
 HWY_INLINE void finish_and_store(V (&sums)[kRows][kColumns], const Finishes<T>& finishes, Index batch,
                                  Index row, T* const (&rows)[kRows], const Index (&columns)[kColumns]) {
@@ -66,6 +67,9 @@ HWY_INLINE void finish_and_store(V (&sums)[kRows][kColumns], const Finishes<T>& 
   if (HWY_UNLIKELY(finishes.reads)) {
     for (int k = 0; k < finishes.addend_count; ++k) {
       LOSSLAND_FINISH(finishes.addends[k], hn::LoadU(d, from + columns[j]), hn::Add(x, y))
+    }
+    for (int k = 0; k < finishes.more_bias_count; ++k) {
+      LOSSLAND_FINISH(finishes.more_biases[k], hn::Set(d, *from), hn::Add(x, y))
     }
     if (finishes.scale) LOSSLAND_FINISH(finishes.scale, hn::Set(d, *from), hn::Mul(x, y))
     if (finishes.factor) LOSSLAND_FINISH(finishes.factor, hn::LoadU(d, from + columns[j]), hn::Mul(x, y))

@@ -63,6 +63,13 @@ void Fusion::assign_stages(const Signature& signature) {
     plans_[id].stage = {varying[id], phase};
     phases_ = std::max(phases_, (phase + 1) | 1);
   }
+  // Part of an expression waits for the rest, rather than being carried to its phase.
+  std::for_each(order_.rbegin(), order_.rend(), [&](NodeId id) {
+    NodePlan& plan = plans_[id];
+    if (plan.uses != 1 || !graph_[id].per_sample || !graph::is_elementwise(graph_[id].op)) return;
+    const Stage reading = step_stage(plan.reader);
+    if (reading.varying == plan.stage.varying && graph::is_elementwise(graph_[plan.reader].op)) plan.stage = reading;
+  });
 }
 
 Stage Fusion::step_stage(NodeId id) const {

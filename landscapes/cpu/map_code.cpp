@@ -7,19 +7,31 @@
 namespace lossland::cpu {
 namespace {
 
-// The actions for an operation whose first operand is in the accumulator, and for one whose second is.
-std::optional<std::array<Action, 2>> actions_for(Op op) {
+// The action for an operation whose first operand is in the accumulator, and for one whose second is.
+std::optional<Action> action_for(Op op, bool second_held = false) {
   switch (op) {
     case Op::add:
-      return {{Action::add, Action::add}};
+      return Action::add;
     case Op::sub:
-      return {{Action::subtract, Action::subtract_from}};
+      return second_held ? Action::subtract_from : Action::subtract;
     case Op::mul:
-      return {{Action::multiply, Action::multiply}};
+      return Action::multiply;
+    case Op::div:
+      return second_held ? std::nullopt : std::optional(Action::divide);
     case Op::max:
-      return {{Action::max, Action::max}};
+      return Action::max;
+    case Op::less:
+      return second_held ? Action::greater : Action::less;
+    case Op::equal:
+      return Action::equal;
     case Op::gate:
-      return {{Action::admit, Action::gate}};
+      return second_held ? Action::gate : Action::admit;
+    case Op::select:
+      return Action::choose;
+    case Op::neg:
+      return Action::negate;
+    case Op::relu:
+      return Action::relu;
     default:
       return std::nullopt;
   }
@@ -69,7 +81,7 @@ class Translator {
 
   bool is_call(int id) const {
     const Op op = code_[id].op;
-    return op != Op::view && op != Op::relu && !actions_for(op);
+    return op != Op::view && !action_for(op);
   }
   bool is_stored(int id) const {
     return values_[id].place != kNone && places_[values_[id].place] != Spacing::irregular;
@@ -96,7 +108,7 @@ class Translator {
     return place;
   }
 
-  void end_pass(Op op, std::array<int, 3> operands, int result) {
+  void end_pass(Op op, std::array<int, 2> operands, int result) {
     result_.passes.back() = {std::move(result_.passes.back().chain), op, operands, result};
     result_.passes.emplace_back();
     held_ = kNone;
@@ -113,7 +125,7 @@ class Translator {
     if (is_stored(id)) return values_[id].place;
     if (code_[id].op == Op::view) {
       const int copy = temporary();
-      end_pass(Op::view, {values_[id].place, 0, 0}, copy);
+      end_pass(Op::view, {values_[id].place, 0}, copy);
       values_[id].place = copy;
     } else if (is_call(id)) {
       call(id, kNone);
@@ -125,9 +137,9 @@ class Translator {
   }
 
   void call(int id, int result) {
-    std::array<int, 3> places{};
+    std::array<int, 2> places{};
     std::vector<int> copies;
-    for (int i = 0; i < 3; ++i) {
+    for (int i = 0; i < 2; ++i) {
       const int operand = code_[id].operands[i];
       places[i] = operand < 0 ? places[0] : stored(operand);
       if (places_[places[i]] == Spacing::dense) continue;
@@ -159,18 +171,35 @@ class Translator {
     return true;
   }
 
+  void choose(int condition, int first, int second) {
+    const int x = stored(first);
+    int y = stored(second);
+    const bool copies = is_scalar(second);
+    if (copies) {
+      hold(second);
+      link(Action::store, y = temporary());
+    }
+    hold(condition);
+    link(Action::choose, x, y);
+    if (copies) idle_.push_back(y);
+    use(first);
+    use(second);
+  }
+
   void compute(int id) {
     const Op op = code_[id].op;
     const auto [x, y, z] = code_[id].operands;
     if (op == Op::add && (add_product(x, y) || add_product(y, x))) return;
-    if (op == Op::relu || is_square(code_[id])) {
+    if (y < 0 || is_square(code_[id])) {
       hold(x);
-      link(op == Op::relu ? Action::relu : Action::square, 0);
+      link(y < 0 ? action_for(op).value() : Action::square, 0);
+    } else if (op == Op::select) {
+      choose(x, y, z);
     } else {
-      const bool second_held = is_stored(x) && (!is_stored(y) || held_ == y);
+      const bool second_held = action_for(op, true) && is_stored(x) && (!is_stored(y) || held_ == y);
       const int other = stored(second_held ? x : y);
       hold(second_held ? y : x);
-      link(actions_for(op).value()[second_held ? 1 : 0], other);
+      link(action_for(op, second_held).value(), other);
       use(y);
     }
     use(x);

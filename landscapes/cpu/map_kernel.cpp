@@ -16,14 +16,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace lossland::cpu::HWY_NAMESPACE {
 
-// out = function(x, y, z), where `count` is a multiple of the vector length. The functions are long chains of
+// out = function(x, y), where `count` is a multiple of the vector length. The functions are long chains of
 // dependent instructions, so several vectors go through them together.
 template <int kTogether, class T, class Function>
-HWY_NOINLINE HWY_FLATTEN void for_vectors(const T* first, const T* second, const T* third, Index count,
+HWY_NOINLINE HWY_FLATTEN void for_vectors(const T* first, const T* second, Index count,
                                           T* out, Function function) {
   const hn::ScalableTag<T> d;
   const auto at = [=](Index i) HWY_ATTR {
-    return function(hn::LoadU(d, first + i), hn::LoadU(d, second + i), hn::LoadU(d, third + i));
+    return function(hn::LoadU(d, first + i), hn::LoadU(d, second + i));
   };
   Index i = 0;
   for (; kTogether > 1 && i + kTogether * kLanes<T> <= count; i += kTogether * kLanes<T>) {
@@ -39,8 +39,8 @@ void call(const MapPass& pass, const Cursor<T>* cursors, Index count) {
   using V = hn::Vec<hn::ScalableTag<T>>;
   const auto operand = [&](int i) { return cursors[pass.operands[i]].start; };
 #define LOSSLAND_RUN(together, expression)                                                            \
-  return for_vectors<together>(operand(0), operand(1), operand(2), count, cursors[pass.result].start, \
-                               [](V x, [[maybe_unused]] V y, [[maybe_unused]] V z)                    \
+  return for_vectors<together>(operand(0), operand(1), count, cursors[pass.result].start, \
+                               [](V x, [[maybe_unused]] V y)                    \
                                    HWY_ATTR { return expression; })
 #define LOSSLAND_CHEAP(name, expression) \
   case Op::name:                         \
@@ -52,15 +52,10 @@ void call(const MapPass& pass, const Cursor<T>* cursors, Index count) {
   case Op::name:                  \
     LOSSLAND_RUN(1, math::by_lane(x, y, [](T a, [[maybe_unused]] T b) { return call; }))
   switch (pass.op) {
-    LOSSLAND_CHEAP(neg, hn::Neg(x));
     LOSSLAND_CHEAP(abs, hn::Abs(x));
-    LOSSLAND_CHEAP(div, hn::Div(x, y));
     LOSSLAND_CHEAP(sqrt, hn::Sqrt(x));
     LOSSLAND_CHEAP(min, math::min(x, y));
-    LOSSLAND_CHEAP(less, hn::IfThenElseZero(hn::Lt(x, y), math::constant(x, 1)));
-    LOSSLAND_CHEAP(less_equal, hn::IfThenElseZero(hn::Le(x, y), math::constant(x, 1)));
-    LOSSLAND_CHEAP(equal, hn::IfThenElseZero(hn::Eq(x, y), math::constant(x, 1)));
-    LOSSLAND_CHEAP(select, hn::IfThenElse(hn::Eq(x, math::constant(x, 0)), z, y));
+    LOSSLAND_CHEAP(less_equal, math::indicator(x, hn::Le(x, y)));
     LOSSLAND_COSTLY(sign, 1);
     LOSSLAND_COSTLY(exp, sizeof(T) == 4 ? 4 : 1);
     LOSSLAND_COSTLY(expm1, 1);

@@ -49,6 +49,11 @@ HWY_INLINE V by_lane(V x, V y, Function function) {
   return hn::Load(d, first);
 }
 
+template <class V, class Mask>
+HWY_INLINE V indicator(V like, Mask mask) {
+  return hn::IfThenElseZero(mask, constant(like, 1));
+}
+
 template <class V>
 HWY_INLINE V relu(V x) {
   return kMaxTakesSecond ? hn::Max(constant(x, 0), x) : hn::IfThenZeroElse(hn::Le(x, constant(x, 0)), x);
@@ -74,39 +79,63 @@ HWY_INLINE V sign(V x) {
   return hn::IfThenElse(hn::Gt(hn::Abs(x), constant(x, 0)), hn::CopySign(constant(x, 1), x), x);
 }
 
+// For floats: x = n log 2 + r.
+template <class V>
+struct Reduced {
+  // n + 1.5 * 2^23, which has n in its low bits.
+  V shifted;
+  V expm1_of_r;
+};
+
+template <class V>
+HWY_INLINE Reduced<V> reduce(V x) {
+  const V magic = constant(x, 0x1.8p23);
+  const V shifted = hn::MulAdd(x, constant(x, std::numbers::log2e), magic), n = hn::Sub(shifted, magic);
+  constexpr double kLog2High = 0x1.62ep-1;
+  const V r = hn::NegMulAdd(n, constant(x, std::numbers::ln2 - kLog2High), hn::NegMulAdd(n, constant(x, kLog2High), x));
+  // (expm1(r) - r) / r^2, a minimax fit on |r| <= log(2) / 2 that leaves a relative error of 1.3e-8.
+  constexpr double kTail[] = {1.388252156e-03, 8.366520682e-03, 4.166719986e-02, 1.666654362e-01, 4.999999815e-01};
+  V tail = constant(x, kTail[0]);
+#pragma GCC unroll 4
+  for (int i = 1; i < 5; ++i) tail = hn::MulAdd(tail, r, constant(x, kTail[i]));
+  return {shifted, hn::MulAdd(hn::Mul(r, r), tail, r)};
+}
+
 template <class V>
 HWY_INLINE V exp(V x) {
   const hn::DFromV<V> d;
   if constexpr (sizeof(hn::TFromV<V>) == 8) {
     return keep_nan(x, hn::Exp(d, clamp(x, -750, 710)));
   } else {
-    // x = n log 2 + r. Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits.
-    const V bounded = clamp(x, -105, 89), magic = constant(x, 0x1.8p23);
-    const V shifted = hn::MulAdd(bounded, constant(x, std::numbers::log2e), magic),
-            n = hn::Sub(shifted, magic);
-    constexpr double kLog2High = 0x1.62ep-1;
-    const V r = hn::NegMulAdd(n, constant(x, std::numbers::ln2 - kLog2High),
-                              hn::NegMulAdd(n, constant(x, kLog2High), bounded));
-    // Taylor's series to r^6, in halves that do not wait for each other.
-    const V square = hn::Mul(r, r);
-    const V high =
-        hn::MulAdd(square, constant(x, 1. / 720), hn::MulAdd(r, constant(x, 1. / 120), constant(x, 1. / 24)));
-    const V tail = hn::MulAdd(square, high, hn::MulAdd(r, constant(x, 1. / 6), constant(x, 0.5)));
-    const V series = hn::Add(hn::MulAdd(square, tail, r), constant(x, 1));
+    const Reduced<V> parts = reduce(clamp(x, -105, 89));
     // 2^n in two factors, so that the product overflows and underflows as it should.
     const hn::RebindToSigned<decltype(d)> di;
-    const auto biased = hn::Sub(hn::BitCast(di, shifted), hn::Set(di, 0x4B400000 - 254)),
+    const auto biased = hn::Sub(hn::BitCast(di, parts.shifted), hn::Set(di, 0x4B400000 - 254)),
                half = hn::ShiftRight<1>(biased);
     const V first = hn::BitCast(d, hn::ShiftLeft<23>(half)),
             second = hn::BitCast(d, hn::ShiftLeft<23>(hn::Sub(biased, half)));
-    const V result = hn::Mul(hn::Mul(series, first), second);
+    const V result = hn::Mul(hn::MulAdd(parts.expm1_of_r, first, first), second);
     return kMaxTakesSecond ? result : keep_nan(x, result);
+  }
+}
+
+// For |x| <= 50.
+template <class V>
+HWY_INLINE V moderate_expm1(V x) {
+  const hn::DFromV<V> d;
+  if constexpr (sizeof(hn::TFromV<V>) == 8) {
+    return hn::Expm1(d, x);
+  } else {
+    const Reduced<V> parts = reduce(x);
+    const hn::RebindToSigned<decltype(d)> di;
+    const V power = hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(hn::BitCast(di, parts.shifted), hn::Set(di, 127))));
+    return hn::MulAdd(parts.expm1_of_r, power, hn::Sub(power, constant(x, 1)));
   }
 }
 
 template <class V>
 HWY_INLINE V expm1(V x) {
-  const V moderate = hn::Expm1(hn::DFromV<V>(), clamp(x, -50, 50));
+  const V moderate = moderate_expm1(clamp(x, -50, 50));
   const auto in_range = hn::Le(x, constant(x, 50));
   return hn::AllTrue(hn::DFromV<V>(), in_range) ? moderate : hn::IfThenElse(in_range, moderate, exp(x));
 }
@@ -131,7 +160,7 @@ HWY_INLINE V log1p(V x) {
 template <class V>
 HWY_INLINE V tanh(V x) {
   const V size = hn::Min(hn::Abs(x), constant(x, 20));
-  const V grown = hn::Expm1(hn::DFromV<V>(), hn::Add(size, size));
+  const V grown = moderate_expm1(hn::Add(size, size));
   return keep_nan(x, hn::CopySign(hn::Div(grown, hn::Add(grown, constant(x, 2))), x));
 }
 

@@ -218,13 +218,13 @@ WinogradPlan plan_winograd(const WinogradStep& step, const TileLayout& layout, c
   plan.multiplications = plan.full_chunk.multiplications * static_cast<double>(plan.units) /
                          static_cast<double>(plan.chunk_units);
 
-  int biases = 0;
+  
   for (const Finish& finish : step.finishes) {
     const Access operand = layout.access(finish.operand, true);
     const bool follows =
         std::equal(operand.strides.begin() + 1, operand.strides.end(), plan.target.strides.begin() + 1);
     const bool constant = std::count(operand.strides.begin() + 1, operand.strides.end(), 0) == 3;
-    if (!follows && (!constant || finish.op == Op::gate || (finish.op == Op::add && ++biases > 1))) {
+    if (!follows && (!constant || finish.op == Op::gate )) {
       plan.finishes.clear();
       plan.finishing_pass = plan_map(step.finishing_pass, layout, simd.lanes);
       break;

@@ -82,6 +82,15 @@ Tensor convolve(Tensor x, Tensor kernel, const Sliding& sliding, Index groups, b
   return contract(x, kernel, std::move(loops), std::move(shape));
 }
 
+Tensor padded_for(Tensor x, const std::vector<Axis>& axes, double value) {
+  Indices before(x.rank()), after(x.rank());
+  for (const Axis& axis : axes) {
+    before[axis.place] = axis.before;
+    after[axis.place] = axis.after;
+  }
+  return pad(x, before, after, value);
+}
+
 struct Windows {
   Tensor entries;
   Indices tap_axes;
@@ -90,12 +99,7 @@ struct Windows {
 // Every window's entries, with the taps as further axes in front of the positions.
 Windows windows_of(Tensor x, const Shape& window, const Sliding& sliding, double padding) {
   const std::vector<Axis> axes = spatial_axes(x, window, sliding);
-  Indices before(x.rank()), after(x.rank());
-  for (const Axis& axis : axes) {
-    before[axis.place] = axis.before;
-    after[axis.place] = axis.after;
-  }
-  const Tensor padded = pad(x, before, after, padding);
+  const Tensor padded = padded_for(x, axes, padding);
   const Indices strides = row_major_strides(padded.shape());
   graph::StridedMap map = graph::identity_map(padded.shape());
   for (const Axis& axis : axes) {
@@ -115,7 +119,14 @@ Windows windows_of(Tensor x, const Shape& window, const Sliding& sliding, double
 }  // namespace
 
 Tensor convolution(Tensor x, Tensor kernel, const Sliding& sliding, Index groups) {
-  return convolve(x, kernel, sliding, groups, false);
+  // Padding splits a convolution into boxes, each of which reads the whole result or its gradient. With so few
+  // channels, as in a first layer, it is cheaper to write the zeros out.
+  constexpr Index kFewChannels = 4;
+  if (kernel.rank() < 3 || groups != 1 || kernel.extent(1) > kFewChannels) return convolve(x, kernel, sliding, groups, false);
+  Sliding unpadded = sliding;
+  unpadded.pad_before = unpadded.pad_after = {};
+  const Shape window(kernel.shape().begin() + 2, kernel.shape().end());
+  return convolve(padded_for(x, spatial_axes(x, window, sliding), 0), kernel, unpadded, 1, false);
 }
 
 Tensor transposed_convolution(Tensor x, Tensor kernel, const Sliding& sliding, Index groups) {
@@ -123,6 +134,9 @@ Tensor transposed_convolution(Tensor x, Tensor kernel, const Sliding& sliding, I
 }
 
 Tensor max_pool(Tensor x, const Shape& window, const Sliding& sliding) {
+  // ReLU commutes with a maximum, slopes included, and the result is the smaller tensor.
+  if (x.node().op == graph::Op::relu)
+    return relu(max_pool(x.graph->tensor(x.node().operands[0]), window, sliding));
   const Windows windows = windows_of(x, window, sliding, -std::numeric_limits<double>::infinity());
   constexpr Index kFewTaps = 9;
   if (element_count(window) > kFewTaps) return reduce_max(windows.entries, windows.tap_axes);
