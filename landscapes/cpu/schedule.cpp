@@ -210,7 +210,7 @@ class Scheduler {
   }
 
   void emit_winograd(WinogradSteps steps, Stage stage) {
-    auto& [samples, conversion, coefficients] = steps;
+    auto& [samples, conversion, coefficients, size] = steps;
     Operand &filters = conversion.tensors[samples.gradient ? 2 : 1],
             &transforms = conversion.tensors[samples.gradient ? 1 : 2];
     const Buffer owner = schedule_.buffers[filters.buffer];
@@ -220,7 +220,7 @@ class Scheduler {
     const auto [known, converts] = transforms_.try_emplace(key);
     if (converts) {
       const int region = samples.gradient ? owner.region : kScratch;
-      known->second = add_buffer({element_count(conversion.extents) / 9, false, region, owner.stage});
+      known->second = add_buffer({size, false, region, owner.stage});
       conversion.tensors[0].buffer = constant(coefficients);
     }
     samples.filters = transforms.buffer = known->second;

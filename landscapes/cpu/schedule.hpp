@@ -107,9 +107,9 @@ struct WinogradStep {
   // Whether it makes the filters' gradient from source and target, or the target from source and filters.
   bool gradient = false;
   Operand source, target;
-  // The transformed filters: 36 numbers for each pair of channels.
+  // The transformed filters: a patch for each pair of channels.
   BufferId filters = -1;
-  std::array<Index, 2> padding{};
+  std::array<Index, 2> taps{}, padding{};
   bool accumulate = false;
   std::vector<Finish> finishes;
   MapStep finishing_pass;

@@ -13,10 +13,8 @@ Index bytes_per_number(Precision precision) { return precision == Precision::flo
 // A transformed chunk, and where a gradient's chunks run in groups, the filters of those that wait to be
 // added.
 Index temporaries_of(const WinogradPlan& plan) {
-  const Index chunks = ceil_div(plan.units, plan.chunk_units);
-  const Index waiting = !plan.gradient || chunks < 8 ? 0 : chunks < 16 ? 2 : 5;
-  return kPatchEntries *
-         (plan.source.pitch + plan.target.pitch + waiting * plan.source.shape[0] * plan.target.shape[0]);
+  const Index waiting = !plan.gradient || plan.chunks() < 8 ? 0 : plan.chunks() < 16 ? 2 : 5;
+  return plan.chunk_size() + waiting * plan.filters_size();
 }
 
 // Enough samples to fill a register tile and to repay reading the weights, yet few enough that a layer's

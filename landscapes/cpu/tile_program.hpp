@@ -6,7 +6,7 @@
 #include "landscapes/cpu/block.hpp"
 #include "landscapes/cpu/contraction_plan.hpp"
 #include "landscapes/cpu/lookup.hpp"
-#include "landscapes/cpu/winograd.hpp"
+#include "landscapes/cpu/winograd_plan.hpp"
 
 namespace lossland::cpu {
 

@@ -3,7 +3,7 @@
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/cpu/ordered_sum.hpp"
 #include "landscapes/cpu/targets.hpp"
-#include "landscapes/cpu/winograd.hpp"
+#include "landscapes/cpu/winograd_plan.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "landscapes/cpu/winograd_kernel.cpp"
@@ -21,8 +21,8 @@ HWY_INLINE V plus(V x, double factor, V y) {
 }
 
 // B'x
-template <class V>
-HWY_INLINE void transform(const V (&x)[6], V (&y)[6]) {
+template <class V, class Last>
+HWY_INLINE void transform(const V (&x)[6], V (&y)[6], const Last& /*last*/) {
   const V a = plus(x[4], -4, x[2]), b = plus(x[3], -4, x[1]), c = hn::Sub(x[4], x[2]),
           d = hn::Sub(x[3], x[1]);
   y[0] = plus(c, 4, hn::Sub(x[0], x[2]));
@@ -33,19 +33,39 @@ HWY_INLINE void transform(const V (&x)[6], V (&y)[6]) {
   y[5] = plus(hn::Sub(x[5], x[3]), -4, d);
 }
 
-// A'x
+// The point at infinity belongs to the last of the m results along an axis.
 template <class V>
-HWY_INLINE void transform(const V (&x)[6], V (&y)[4]) {
+struct LastResult {
+  LastResult(V like, Index results) {
+    LOSSLAND_EACH(i, kMostResults) is[i] = math::constant(like, i + 1 == results ? 1 : 0);
+  }
+
+  V is[kMostResults];
+};
+
+// The same where m = 4, which needs no multiplications.
+struct FourthResult {
+  template <class V>
+  FourthResult(V /*like*/, Index /*results*/) {}
+};
+
+// A'x
+template <class V, class Last>
+HWY_INLINE void transform(const V (&x)[6], V (&y)[4], const Last& last) {
   const V a = hn::Add(x[1], x[2]), b = hn::Sub(x[1], x[2]), c = hn::Add(x[3], x[4]), d = hn::Sub(x[3], x[4]);
   y[0] = hn::Add(hn::Add(x[0], a), c);
   y[1] = plus(b, 2, d);
   y[2] = plus(a, 4, c);
   y[3] = hn::Add(plus(b, 8, d), x[5]);
+  if constexpr (!std::is_same_v<Last, FourthResult>) {
+    y[1] = hn::MulAdd(last.is[1], x[5], y[1]);
+    y[2] = hn::MulAdd(last.is[2], x[5], y[2]);
+  }
 }
 
-// A x
-template <class V>
-HWY_INLINE void transform(const V (&x)[4], V (&y)[6]) {
+// A x, where x is 0 past its last result.
+template <class V, class Last>
+HWY_INLINE void transform(const V (&x)[4], V (&y)[6], const Last& last) {
   const V a = hn::Add(x[0], x[2]), b = hn::Add(x[1], x[3]), c = plus(x[0], 4, x[2]), d = plus(x[1], 4, x[3]);
   y[0] = x[0];
   y[1] = hn::Add(a, b);
@@ -53,15 +73,22 @@ HWY_INLINE void transform(const V (&x)[4], V (&y)[6]) {
   y[3] = plus(c, 2, d);
   y[4] = plus(c, -2, d);
   y[5] = x[3];
+  if constexpr (!std::is_same_v<Last, FourthResult>) y[5] = hn::MulAdd(last.is[1], x[1], hn::MulAdd(last.is[2], x[2], x[3]));
 }
 
-// Transforms the columns of a patch, read by load(i, j).
-template <int kFrom, int kTo, class V, class Load>
-HWY_INLINE void transform_columns(Load load, V (&half)[kTo][kFrom]) {
-  LOSSLAND_EACH(j, kFrom) {
-    V column[kFrom], result[kTo];
-    LOSSLAND_EACH(i, kFrom) column[i] = load(i, j);
-    transform(column, result);
+// Down the columns of patches that are one row high.
+template <class V, class Last>
+HWY_INLINE void transform(const V (&x)[1], V (&y)[1], const Last& /*last*/) {
+  y[0] = x[0];
+}
+
+// Transforms the columns of a patch of kHeight rows, read by load(i, j).
+template <int kHeight, int kTo, int kWidth, class V, class Load, class Last>
+HWY_INLINE void transform_columns(Load load, V (&half)[kTo][kWidth], const Last& last) {
+  LOSSLAND_EACH(j, kWidth) {
+    V column[kHeight], result[kTo];
+    LOSSLAND_EACH(i, kHeight) column[i] = load(i, j);
+    transform(column, result, last);
     LOSSLAND_EACH(i, kTo) half[i][j] = result[i];
   }
 }
@@ -72,28 +99,30 @@ struct Part {
   Index first_unit, units, first_channel, end_channel;
 };
 
-// Part of an image into a chunk: 6x6 patches of the source, or 4x4 ones of a gradient's target.
-template <int kSize, class D, class T>
+// Part of an image into a chunk: patches of the source, or the smaller ones of a gradient's target.
+template <int kSize, bool kFlat, class Last, class D, class T>
 HWY_NOINLINE HWY_FLATTEN void transform_in(D d, Index lane, const WinogradPlan& plan,
                                            const WinogradPlan::Image& image, const T* start, Part part,
                                            T* chunk) {
   using V = hn::Vec<D>;
-  const Index pitch = image.pitch;
+  constexpr int kRows = kFlat ? 1 : kPatch;
+ const Last down(hn::Zero(d), plan.patches.results[0]), across(hn::Zero(d), plan.patches.results[1]);
+ const Index pitch = image.pitch;
   for (Index channel = part.first_channel; channel < part.end_channel; ++channel) {
     const T* const from = start + channel * image.strides[0] + lane;
     for (Index unit = 0; unit < part.units; ++unit) {
       const WinogradPlan::Unit& at = image.units[part.first_unit + unit];
       T* to = chunk + (channel * plan.chunk_units + unit) * plan.width + lane;
-      V half[kPatch][kSize];
-      transform_columns<kSize, kPatch>(
+      V half[kRows][kSize];
+ transform_columns<kFlat ? 1 : kSize>(
           [&](int i, int j) HWY_ATTR {
             const Index offset = at.offsets[i][j];
             return offset < 0 ? hn::Zero(d) : hn::LoadU(d, from + offset);
           },
-          half);
-      LOSSLAND_EACH(i, kPatch) {
-        V entries[kPatch];
-        transform(half[i], entries);
+          half, down);
+ LOSSLAND_EACH(i, kRows) {
+ V entries[kPatch];
+ transform(half[i], entries, across);
         LOSSLAND_EACH(j, kPatch) {
           hn::StoreU(entries[j], d, to);
           to += pitch;
@@ -104,13 +133,15 @@ HWY_NOINLINE HWY_FLATTEN void transform_in(D d, Index lane, const WinogradPlan& 
 }
 
 // Part of a chunk into the target. To the finishes, a channel is a batch.
-template <class D, class T>
+template <bool kFlat, class Last, class D, class T>
 HWY_NOINLINE HWY_FLATTEN void transform_out(D d, Index lane, const WinogradPlan& plan,
                                             const Memory<T>& memory, Part part, const T* chunk) {
   using V = hn::Vec<D>;
-  static constexpr Index kNowhere[kPatchResults] = {};
-  const Index pitch = plan.target.pitch;
-  Index rows[kPatchResults];
+  static constexpr Index kNowhere[kMostResults] = {};
+  constexpr int kRows = kFlat ? 1 : kMostResults;
+ const Last down(hn::Zero(d), plan.patches.results[0]), across(hn::Zero(d), plan.patches.results[1]);
+ const Index pitch = plan.target.pitch;
+  Index rows[kMostResults];
   const Matrices<T> target{memory[plan.target.start] + lane, plan.target_channels.data(), rows};
   Finishes<T> finishes;
   if (plan.accumulate) finishes.append(Op::add, {target.start, target.batches, rows}, true);
@@ -127,21 +158,21 @@ HWY_NOINLINE HWY_FLATTEN void transform_out(D d, Index lane, const WinogradPlan&
     for (Index unit = 0; unit < part.units; ++unit) {
       const WinogradPlan::Unit& at = plan.target.units[part.first_unit + unit];
       const T* const from = chunk + (channel * plan.chunk_units + unit) * plan.width + lane;
-      Index columns[kPatchResults];
-      LOSSLAND_EACH(j, kPatchResults) columns[j] = at.columns_backwards[j];
-      V half[kPatchResults][kPatch];
-      transform_columns<kPatch, kPatchResults>(
+      Index columns[kMostResults];
+      LOSSLAND_EACH(j, kMostResults) columns[j] = at.columns_backwards[j];
+      V half[kRows][kPatch];
+ transform_columns<kFlat ? 1 : kPatch>(
           [&](int i, int j) HWY_ATTR {
             // Entry (1, 1) goes into every result, unscaled.
             const V entry = hn::LoadU(d, from + (i * kPatch + j) * pitch);
-            return i == 1 && j == 1 ? hn::Add(entry, bias) : entry;
+            return i == (kFlat ? 0 : 1) && j == 1 ? hn::Add(entry, bias) : entry;
           },
-          half);
-      LOSSLAND_EACH(i, kPatchResults) {
+          half, down);
+ LOSSLAND_EACH(i, kRows) {
         if (i == at.rows) break;
-        V entries[kPatchResults];
-        transform(half[i], entries);
-        V backwards[1][kPatchResults] = {{entries[3], entries[2], entries[1], entries[0]}};
+        V entries[kMostResults];
+        transform(half[i], entries, across);
+ V backwards[1][kMostResults] = {{entries[3], entries[2], entries[1], entries[0]}};
         rows[i] = at.offsets[i][0];
         finish_and_store(backwards, finishes, channel, i, {image + rows[i]}, columns);
       }
@@ -149,32 +180,50 @@ HWY_NOINLINE HWY_FLATTEN void transform_out(D d, Index lane, const WinogradPlan&
   }
 }
 
+enum class Transform { source_in, target_in, target_out };
+
+template <bool kFlat, class Last, class D, class T>
+HWY_INLINE void transform_part(Transform which, D d, Index lane, const WinogradPlan& plan, const Memory<T>& memory,
+                               Part part, const Memory<T>& transforms) {
+  T* const target = transforms.regions[WinogradPlan::kTarget];
+  if (which == Transform::source_in) {
+    transform_in<kPatch, kFlat, FourthResult>(d, lane, plan, plan.source, memory[plan.source.start], part,
+                                              transforms.regions[WinogradPlan::kSource]);
+  } else if (which == Transform::target_in) {
+    transform_in<kMostResults, kFlat, Last>(d, lane, plan, plan.target, memory[plan.target.start], part, target);
+  } else {
+    transform_out<kFlat, Last>(d, lane, plan, memory, part, target);
+  }
+}
+
+template <class T>
+void transform_lanes(Transform which, const WinogradPlan& plan, const Memory<T>& memory, Part part, const Memory<T>& transforms) {
+  const auto [down, across] = plan.patches.results;
+  for_lanes<T>(plan.width, [&](auto d, Index lane) HWY_ATTR {
+    using General = LastResult<hn::Vec<decltype(d)>>;
+    using Usual = std::conditional_t<hn::MaxLanes(d) == kLanes<T>, FourthResult, General>;
+    if (down == 1) {
+      transform_part<true, General>(which, d, lane, plan, memory, part, transforms);
+    } else if (down == kMostResults && across == kMostResults) {
+      transform_part<false, Usual>(which, d, lane, plan, memory, part, transforms);
+    } else {
+      transform_part<false, General>(which, d, lane, plan, memory, part, transforms);
+    }
+  });
+}
+
 template <class T>
 void run_chunk(const WinogradPlan& plan, const Memory<T>& memory, Index chunk, const Memory<T>& transforms,
                bool parallel) {
   const Index first = chunk * plan.chunk_units, count = std::min(plan.chunk_units, plan.units - first);
-  const auto for_channels = [&](const Access& image, const auto& body) {
-    const auto range = [&](Index begin, Index end) HWY_ATTR {
-      for_lanes<T>(plan.width, [&](auto d, Index lane) HWY_ATTR {
-        body(d, lane, Part{first, count, begin, end});
-      });
-    };
-    parallel ? parallel_ranges(image.shape[0], 16, range) : range(0, image.shape[0]);
+  const auto transform_all = [&](Transform which, Index channels) {
+    const auto range = [&](Index begin, Index end) { transform_lanes(which, plan, memory, {first, count, begin, end}, transforms); };
+    parallel ? parallel_ranges(channels, 16, range) : range(0, channels);
   };
-  T *const source = transforms.regions[WinogradPlan::kSource], *const target =
-                                                                   transforms.regions[WinogradPlan::kTarget];
-  for_channels(plan.source, [&](auto d, Index lane, Part part) HWY_ATTR {
-    transform_in<kPatch>(d, lane, plan, plan.source, memory[plan.source.start], part, source);
-  });
-  if (plan.gradient) {
-    for_channels(plan.target, [&](auto d, Index lane, Part part) HWY_ATTR {
-      transform_in<kPatchResults>(d, lane, plan, plan.target, memory[plan.target.start], part, target);
-    });
-  }
+  transform_all(Transform::source_in, plan.patches.in);
+  if (plan.gradient) transform_all(Transform::target_in, plan.patches.out);
   cpu::run(count == plan.chunk_units ? plan.full_chunk : plan.last_chunk, transforms, parallel);
-  if (!plan.gradient)
-    for_channels(plan.target, [&](auto d, Index lane, Part part)
-                                  HWY_ATTR { transform_out(d, lane, plan, memory, part, target); });
+  if (!plan.gradient) transform_all(Transform::target_out, plan.patches.out);
 }
 
 void run_floats(const WinogradPlan& plan, const Memory<float>& memory, Index chunk,
@@ -200,8 +249,7 @@ HWY_EXPORT(run_doubles);
 // Chunks run in groups. A gradient's groups are fixed by the plan, and each adds to filters of its own.
 template <class T, class Kernel>
 void run_groups(const WinogradPlan& plan, const Memory<T>& memory, bool parallel, Kernel kernel) {
-  const Index chunks = ceil_div(plan.units, plan.chunk_units);
-  const Index filters_size = kPatchEntries * plan.source.shape[0] * plan.target.shape[0];
+  const Index chunks = plan.chunks(), filters_size = plan.filters_size();
   const Index groups = plan.gradient             ? std::clamp<Index>(chunks / 8 * 2, 1, 16)
                        : parallel && chunks >= 8 ? std::min<Index>(chunks, 64)
                                                  : 1;
@@ -213,9 +261,9 @@ void run_groups(const WinogradPlan& plan, const Memory<T>& memory, bool parallel
     if (filters) std::fill_n(filters.as<T>(), round_up(filters_size, 16), T{0});
     // Sizes are rounded so that layers share blocks, which are then still in cache.
     const Block space =
-        Block::of<T>(round_up(kPatchEntries * (plan.source.pitch + plan.target.pitch), 1 << 18));
+        Block::of<T>(round_up(plan.chunk_size(), 1 << 18));
     const Memory<T> transforms{{filters ? filters.as<T>() : memory[plan.filters], space.as<T>(),
-                                space.as<T>() + kPatchEntries * plan.source.pitch}};
+                                space.as<T>() + plan.patches.entries() * plan.source.pitch}};
     for (Index chunk = group * chunks / groups; chunk < (group + 1) * chunks / groups; ++chunk) {
       kernel(plan, memory, chunk, transforms, parallel && groups == 1);
     }

@@ -247,6 +247,33 @@ TEST_CASE("3x3 convolutions wide enough for Winograd's method") {
   }
 }
 
+TEST_CASE("Winograd's method on filters of other sizes, and along one axis") {
+  const std::vector<Shape> windows = {{5, 5}, {4, 4}, {3, 5}, {1, 3}, {4, 1}, {3}, {4}, {5}};
+  for (std::size_t seed = 0; seed < windows.size(); ++seed) {
+    const Shape& window = windows[seed];
+    CAPTURE(window);
+    const Index samples = seed % 3 == 1 ? 5 : 8, channels = element_count(window) > 5 ? 24 : 56;
+    Experiment e(seed, samples);
+    Shape image = {1, channels}, kernel = {channels, channels};
+    layers::Sliding sliding;
+    for (const Index taps : window) {
+      // Results that fill their patches, so that the method is chosen, but for one that is missing.
+      const Index results = taps == 1 ? 2 : element_count(window) > 5 ? 2 * (7 - taps) : 23;
+      sliding.pad_before.push_back(taps / 2);
+      sliding.pad_after.push_back(0);
+      image.push_back(results + taps - 1 - taps / 2);
+      kernel.push_back(taps);
+    }
+    Tensor y = layers::convolution(e.activations(image), e.weights(kernel, -0.05, 0.05), sliding);
+    y = tanh(y + layers::along_axis(e.weights({channels}), y, 1));
+    const Index before = cpu::multiplications_performed();
+    e.run({y}, Precision::float32);
+    const Index on_filters = element_count(kernel) * (element_count(window) > 5 ? 36 : 6);
+    CHECK(cpu::multiplications_performed() - before - on_filters < samples * y.size() * channels * element_count(window) * 2 / 3);
+    e.check(y);
+  }
+}
+
 TEST_CASE("pooling") {
   for_seeds(14, [](Experiment& e) {
     const layers::Sliding sliding = random_sliding(e, 2);
