@@ -202,7 +202,9 @@ constexpr double kParallelMultiplications = 1e6;
 template <class T, class Kernel>
 void run_tasks(const ContractionPlan& plan, const Memory<T>& memory, bool parallel, Kernel kernel) {
   if (parallel && plan.multiplications >= kParallelMultiplications) {
-    parallel_for(std::ssize(plan.tasks), [&](Index i) { kernel(plan, plan.tasks[i], memory); });
+    parallel_for(std::ssize(plan.groups) - 1, [&](Index group) {
+      for (Index i = plan.groups[group]; i < plan.groups[group + 1]; ++i) kernel(plan, plan.tasks[i], memory);
+    });
   } else {
     for (const Task& task : plan.tasks) kernel(plan, task, memory);
   }

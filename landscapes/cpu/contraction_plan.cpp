@@ -140,17 +140,21 @@ bool plan_finishes(const ContractStep& step, const Box& box, const Simd& simd, P
   return true;
 }
 
-void add_tasks(const Simd& simd, Index most_batches, ContractionPlan& plan) {
+// Upper bounds on a task; 0 leaves the choice to the piece.
+struct TaskSize {
+  Index batches = 0, columns = 0;
+};
+
+void add_tasks(const Simd& simd, TaskSize size, ContractionPlan& plan) {
   const Piece& piece = plan.pieces.back();
   const bool broadcast = piece.method == Method::broadcast;
   const Index depth = std::max<Index>(piece.depth.size, 1) * (broadcast ? 1 : simd.lanes);
   const Index per_column = piece.block_rows * depth;
-  const Index most_columns =
-      broadcast ? std::max(kTaskColumns, kTaskMultiplications / per_column) : kVectorTaskColumns;
+  const Index most_columns = size.columns > 0 ? size.columns : broadcast ? std::max(kTaskColumns, kTaskMultiplications / per_column) : kVectorTaskColumns;
   const Index columns =
       round_up(even_share(piece.columns.size, most_columns), broadcast ? simd.tile_columns() : 3);
   const Index batches =
-      most_batches > 0 ? most_batches : std::max<Index>(1, kTaskMultiplications / (per_column * columns));
+      size.batches > 0 ? size.batches : std::max<Index>(1, kTaskMultiplications / (per_column * columns));
   for (Index batch = 0; batch < piece.batches.size; batch += batches) {
     for (Index column = 0; column < piece.columns.size; column += columns) {
       for (Index block = 0; block < ceil_div(piece.rows.size, piece.block_rows); ++block) {
@@ -165,22 +169,38 @@ void add_tasks(const Simd& simd, Index most_batches, ContractionPlan& plan) {
                           static_cast<double>(piece.depth.size == 0 ? 0 : depth);
 }
 
-// The boxes of a grouped convolution read the same numbers, so they take turns on a few groups at a time.
-Index batches_in_cache(const std::vector<Box>& boxes) {
-  constexpr Index kCachedElements = 8192;
+// The boxes of a padded convolution work on the same cache lines, so they take turns on small parts: a few of
+// its groups at a time, or, where each box is one tap of the filters' gradient, a few of their columns.
+TaskSize shared_task_size(const std::vector<Box>& boxes) {
+  constexpr Index kCachedElements = 8192, kTapColumns = 64;
+  if (boxes.size() < 2) return {};
   Index largest = 1;
+  bool alike = true;
   for (const Box& box : boxes) {
-    const Index rows = size_of(box.rows), columns = size_of(box.columns), depth = size_of(box.depth);
-    largest = std::max(largest, rows * columns + (depth > rows * columns ? 2 * depth : 0));
+    const Index results = size_of(box.rows) * size_of(box.columns), depth = size_of(box.depth);
+    largest = std::max(largest, results + (depth > results ? 2 * depth : 0));
+    alike = alike && results == size_of(boxes[0].rows) * size_of(boxes[0].columns);
   }
-  return std::max<Index>(1, kCachedElements / largest);
+  const bool grouped = size_of(boxes[0].batches) > 1, large = largest > kCachedElements;
+  return {grouped ? std::max<Index>(1, kCachedElements / largest) : 0, alike && large ? kTapColumns : 0};
+}
+
+void group_tasks(TaskSize shared, ContractionPlan& plan) {
+  const bool together = shared.batches > 0 || shared.columns > 0;
+  const auto place = [](const Task& task) { return std::tuple(task.first_batch, task.row_block, task.first_column); };
+  if (together) std::ranges::stable_sort(plan.tasks, {}, place);
+  for (Index i = 0; i < std::ssize(plan.tasks); ++i) {
+    if (i == 0 || !together || place(plan.tasks[i]) != place(plan.tasks[i - 1])) plan.groups.push_back(i);
+  }
+  plan.groups.push_back(std::ssize(plan.tasks));
 }
 
 }  // namespace
 
 ContractionPlan plan_box(const Box& box, bool accumulate, const Simd& simd) {
   ContractionPlan plan{.pieces = {plan_piece(box, simd, 0)}, .accumulate = accumulate};
-  add_tasks(simd, 0, plan);
+  add_tasks(simd, {}, plan);
+ group_tasks({}, plan);
   return plan;
 }
 
@@ -189,15 +209,15 @@ ContractionPlan plan_contraction(const ContractStep& step, const TileLayout& lay
   const Index finishes = std::ssize(step.finishes);
   bool kernel_finishes = true;
   std::vector<Box> boxes = boxes_of(step, layout);
-  const Index batches = boxes.size() > 1 && size_of(boxes[0].batches) > 1 ? batches_in_cache(boxes) : 0;
+  const TaskSize shared = shared_task_size(boxes);
   for (Box& box : boxes) {
     if (step.accumulate && size_of(box.depth) == 0) continue;
     orient(box);
     plan.pieces.push_back(plan_piece(box, simd, finishes));
     kernel_finishes = kernel_finishes && plan_finishes(step, box, simd, plan.pieces.back());
-    add_tasks(simd, batches, plan);
+    add_tasks(simd, shared, plan);
   }
-  if (batches > 0) std::ranges::stable_sort(plan.tasks, {}, &Task::first_batch);
+  group_tasks(shared, plan);
   if (kernel_finishes) {
     for (const Finish& finish : step.finishes) plan.finishes.push_back(finish.op);
   } else if (finishes > 0) {

@@ -10,6 +10,8 @@
 
 namespace lossland::cpu {
 
+inline constexpr Index kFewSamples = 16;
+
 // What goes into a graph of primitives and what comes out.
 struct Signature {
   // Shared inputs that stay the same for a session, and those that each call gives anew.
@@ -20,6 +22,8 @@ struct Signature {
   // Tensors whose exact zeros and ties decide a derivative. They and all they need are computed directly,
   // not by methods that trade multiplications for a little rounding noise.
   std::vector<graph::NodeId> exact;
+  // Whether sessions will have fewer than kFewSamples, too few to repay much work on the weights.
+  bool few_samples = false;
 };
 
 // A compiled graph. It is immutable, and holds no reference to the graph.

@@ -21,7 +21,8 @@ class Scheduler {
       : graph_(graph),
         fusion_(graph, signature),
         exact_(graph.needed_by(signature.exact)),
-        buffer_of_(graph.size(), -1) {
+        few_samples_(signature.few_samples),
+ buffer_of_(graph.size(), -1) {
     for (const NodeId id : signature.fixed) schedule_.fixed.push_back(declare_input(id, schedule_.regions++));
     for (const NodeId id : signature.varying)
       schedule_.varying.push_back(declare_input(id, schedule_.regions++));
@@ -203,7 +204,7 @@ class Scheduler {
           std::max({size_of(id), size_of(graph_[id].operands[0]), size_of(graph_[id].operands[1])});
       if (count <= static_cast<double>(largest)) schedule_.narrow_multiplications += count;
     }
-    if (auto faster = exact_[id] ? std::nullopt : as_winograd(loops, step, schedule_.buffers)) {
+    if (auto faster = exact_[id] ? std::nullopt : as_winograd(loops, step, schedule_.buffers, few_samples_)) {
       return emit_winograd(std::move(*faster), stage);
     }
     append(std::move(step), stage);
@@ -273,6 +274,7 @@ class Scheduler {
   const graph::Graph& graph_;
   Fusion fusion_;
   std::vector<bool> exact_;
+ bool few_samples_;
   Schedule schedule_;
   // The regions from this one on hold sums.
   int first_sums_ = 0;

@@ -85,11 +85,11 @@ Operand over_loops(const Operand& operand, const Shape& extents, const Indices& 
   return result;
 }
 
-bool is_cheaper(const Patches& patches, double direct_multiplications) {
+bool is_cheaper(const Patches& patches, double direct_multiplications, bool few_samples) {
   const auto count = static_cast<double>(patches.counts[0] * patches.counts[1]);
   const auto in = static_cast<double>(patches.in), out = static_cast<double>(patches.out);
-  // The transformed filters are larger, and a few samples must repay making and reading them.
-  if (count < (in * out > 256 * 256 ? 16 : 4)) return false;
+  // The transformed filters are larger, and the samples must repay making and reading them.
+  if (count < (few_samples && in * out > 256 * 256 ? 16 : 4)) return false;
   // In multiply-adds of the direct kernel, as measured: a sum costs about 6 more than its terms, and so does
   // transforming an entry.
   return count * static_cast<double>(patches.entries()) * (1.05 * (in + 6) * out + 6 * (in + out)) <
@@ -121,7 +121,7 @@ Patches::Patches(const WinogradStep& step) : in(step.source.map.shape[0]), out(s
 }
 
 std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const ContractStep& step,
-                                         const std::vector<Buffer>& buffers) {
+                                         const std::vector<Buffer>& buffers, bool few_samples) {
   std::optional<Roles> roles = roles_of(loops);
   if (!roles) return std::nullopt;
   const auto per_sample = [&](int tensor) { return buffers[step.tensors[tensor].buffer].per_sample; };
@@ -144,7 +144,7 @@ std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const 
     if (image->map.strides[1] < 0 || image->map.strides[2] < 0) return std::nullopt;
   }
   const Patches patches(samples);
-  if (!is_cheaper(patches, count_multiplications(loops))) return std::nullopt;
+  if (!is_cheaper(patches, count_multiplications(loops), few_samples)) return std::nullopt;
   for (const Finish& finish : step.finishes)
     samples.finishes.push_back({finish.op, over_loops(finish.operand, step.extents, roles->position_loops)});
 

@@ -22,7 +22,7 @@ struct WinogradSteps {
 
 // Nothing unless the step is such a convolution, or a transpose of one, and this way is cheaper.
 std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const ContractStep& step,
-                                         const std::vector<Buffer>& buffers);
+                                         const std::vector<Buffer>& buffers, bool few_samples);
 
 // How patches tile an image, along y and x.
 struct Patches {

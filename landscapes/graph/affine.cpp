@@ -34,7 +34,7 @@ Tensors first_layers(const Tensors& results, const Tensors& inputs, Index stored
     if (!needed[id] || node.op != Op::contract || !node.per_sample) continue;
     const NodeId a = node.operands[0], b = node.operands[1];
     if (((linear[a] && !moving[b]) || (linear[b] && !moving[a])) &&
-        terms_per_result(node.contraction) >= (getenv("HO") ? 8 : kTermsPerStoredResult) * stored_results) {
+        terms_per_result(node.contraction) >= kTermsPerStoredResult * stored_results) {
       layers.push_back(graph.tensor(id));
     }
   }

@@ -288,7 +288,7 @@ class Network : public NetworkLandscape, public Accountable, public FloatTrainin
                     : work.kind == curvature ? job_of(work.matrix)
                                              : Job::gradient;
     const Footprint session =
-        cpu::SessionSizes(*program(job, phase, job == Job::plane ? work.count : 0).program, samples).least();
+        cpu::SessionSizes(*program(job, phase, job == Job::plane ? work.count : 0, phase == Phase::training ? samples : 0).program, samples).least();
     const Index scores = kScoreBytes * samples * batches;
     const Index term = batches > 1 && work.kind != value ? size() * Index{sizeof(double)} : 0;
     const Index held = batches * (session.held + converted) + copied;
@@ -306,8 +306,10 @@ class Network : public NetworkLandscape, public Accountable, public FloatTrainin
     return {objective_, samples_, phase() == Phase::inference ? samples() : options_.batch_norm_samples};
   }
 
-  const ObjectiveProgram& program(Job job, Phase phase, Index directions = 0) const {
-    return objective_->program({job, phase, options_.precision, free_, directions});
+  // For sessions on `count` samples, or on all.
+  const ObjectiveProgram& program(Job job, Phase phase, Index directions = 0, Index count = 0) const {
+    const bool few_samples = (count > 0 ? count : samples()) < cpu::kFewSamples;
+    return objective_->program({job, phase, options_.precision, free_, directions, few_samples});
   }
 
   std::shared_ptr<const Indices> chosen(std::span<const Index> samples) const {
@@ -374,7 +376,7 @@ class Network : public NetworkLandscape, public Accountable, public FloatTrainin
   Value train_on(const Minibatch& batch, std::span<const T> point, std::span<T> gradient) const {
     const auto samples = batch.samples.empty() ? samples_ : chosen(batch.samples);
     const Outcome outcome =
-        run(program(Job::gradient, Phase::training), Batches(objective_, samples, std::ssize(*samples)),
+        run(program(Job::gradient, Phase::training, 0, std::ssize(*samples)), Batches(objective_, samples, std::ssize(*samples)),
             point, gradient, batch.dropout_seed);
     if (batch.state == nullptr) return outcome.value;
     for (const auto& [statistic, values] : outcome.statistics) {

@@ -152,7 +152,8 @@ ObjectiveProgram Objective::build(const ProgramKey& key) const {
   // Training with batch statistics leaves no pre-activation exactly at a kink.
   const bool kinks_matter = key.job != Job::value && key.job != Job::plane &&
                             (key.phase != Phase::training || expansion.statistics.empty());
-  if (kinks_matter) signature.exact = ids_of(scores);
+  signature.few_samples = key.few_samples;
+ if (kinks_matter) signature.exact = ids_of(scores);
   built.program = cpu::compile(graph, signature, key.precision);
   return built;
 }

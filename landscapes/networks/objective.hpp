@@ -33,6 +33,7 @@ struct ProgramKey {
   // Places in Model::tensors.
   Indices free_tensors;
   Index directions = 0;
+  bool few_samples = false;
 
   auto operator<=>(const ProgramKey&) const = default;
 };
