@@ -127,15 +127,14 @@ bool plan_finishes(const ContractStep& step, const Box& box, const Simd& simd, P
   Loops across = box.columns;
   if (piece.method == Method::lanewise) across.push_back(box.batches.back());
   if (piece.method == Method::dot || !has_whole_vectors(across, {kC}, simd.lanes)) return false;
-  
+
   for (int i = 0; i < std::ssize(step.finishes); ++i) {
     const auto all_columns = [&](auto test) { return std::all_of(across.begin(), across.end(), test); };
     piece.finish_follows_c[i] =
         all_columns([&](const Loop& loop) { return loop.strides[3 + i] == loop.strides[kC]; });
     const bool constant = all_columns([&](const Loop& loop) { return loop.strides[3 + i] == 0; });
     if (piece.finish_follows_c[i]) continue;
-    if (!constant || step.finishes[i].op == Op::gate )
-      return false;
+    if (!constant || step.finishes[i].op == Op::gate) return false;
   }
   return true;
 }
@@ -150,7 +149,9 @@ void add_tasks(const Simd& simd, TaskSize size, ContractionPlan& plan) {
   const bool broadcast = piece.method == Method::broadcast;
   const Index depth = std::max<Index>(piece.depth.size, 1) * (broadcast ? 1 : simd.lanes);
   const Index per_column = piece.block_rows * depth;
-  const Index most_columns = size.columns > 0 ? size.columns : broadcast ? std::max(kTaskColumns, kTaskMultiplications / per_column) : kVectorTaskColumns;
+  const Index most_columns = size.columns > 0 ? size.columns
+                             : broadcast      ? std::max(kTaskColumns, kTaskMultiplications / per_column)
+                                              : kVectorTaskColumns;
   const Index columns =
       round_up(even_share(piece.columns.size, most_columns), broadcast ? simd.tile_columns() : 3);
   const Index batches =
@@ -187,7 +188,9 @@ TaskSize shared_task_size(const std::vector<Box>& boxes) {
 
 void group_tasks(TaskSize shared, ContractionPlan& plan) {
   const bool together = shared.batches > 0 || shared.columns > 0;
-  const auto place = [](const Task& task) { return std::tuple(task.first_batch, task.row_block, task.first_column); };
+  const auto place = [](const Task& task) {
+    return std::tuple(task.first_batch, task.row_block, task.first_column);
+  };
   if (together) std::ranges::stable_sort(plan.tasks, {}, place);
   for (Index i = 0; i < std::ssize(plan.tasks); ++i) {
     if (i == 0 || !together || place(plan.tasks[i]) != place(plan.tasks[i - 1])) plan.groups.push_back(i);
@@ -200,7 +203,7 @@ void group_tasks(TaskSize shared, ContractionPlan& plan) {
 ContractionPlan plan_box(const Box& box, bool accumulate, const Simd& simd) {
   ContractionPlan plan{.pieces = {plan_piece(box, simd, 0)}, .accumulate = accumulate};
   add_tasks(simd, {}, plan);
- group_tasks({}, plan);
+  group_tasks({}, plan);
   return plan;
 }
 

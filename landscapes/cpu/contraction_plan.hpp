@@ -84,7 +84,8 @@ struct Task {
 struct ContractionPlan {
   std::vector<Piece> pieces;
   std::vector<Task> tasks;
-  // Where each group of tasks starts, and the last ends. A group touches the same memory, so one thread runs it.
+  // Where each group of tasks starts, and the last ends. A group touches the same memory, so one thread runs
+  // it.
   Indices groups;
   bool accumulate = false;
   // Either the kernel applies the finishes, or a pass after it does.

@@ -25,8 +25,8 @@ struct Matrices {
   T* row(Index batch, Index i) const { return start + batches[batch] + rows[i]; }
 };
 
-// result = relu or gate of (sums + biases + addends) * scale * factor. The biases and the scale have one number
-// for a row; the others have the result's columns.
+// result = relu or gate of (sums + biases + addends) * scale * factor. The biases and the scale have one
+// number for a row; the others have the result's columns.
 template <class T>
 struct Finishes {
   Matrices<const T> bias, scale, factor, gate, addends[kMaxFinishes + 1], more_biases[kMaxFinishes];
@@ -40,7 +40,7 @@ struct Finishes {
       relu = true;
     } else if (op == Op::add && !has_columns) {
       reads = reads || static_cast<bool>(bias);
- (bias ? more_biases[more_bias_count++] : bias) = operand;
+      (bias ? more_biases[more_bias_count++] : bias) = operand;
     } else {
       (op == Op::add    ? addends[addend_count++]
        : op == Op::gate ? gate

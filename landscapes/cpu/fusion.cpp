@@ -68,7 +68,8 @@ void Fusion::assign_stages(const Signature& signature) {
     NodePlan& plan = plans_[id];
     if (plan.uses != 1 || !graph_[id].per_sample || !graph::is_elementwise(graph_[id].op)) return;
     const Stage reading = step_stage(plan.reader);
-    if (reading.varying == plan.stage.varying && graph::is_elementwise(graph_[plan.reader].op)) plan.stage = reading;
+    if (reading.varying == plan.stage.varying && graph::is_elementwise(graph_[plan.reader].op))
+      plan.stage = reading;
   });
 }
 

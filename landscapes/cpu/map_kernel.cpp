@@ -19,12 +19,11 @@ namespace lossland::cpu::HWY_NAMESPACE {
 // out = function(x, y), where `count` is a multiple of the vector length. The functions are long chains of
 // dependent instructions, so several vectors go through them together.
 template <int kTogether, class T, class Function>
-HWY_NOINLINE HWY_FLATTEN void for_vectors(const T* first, const T* second, Index count,
-                                          T* out, Function function) {
+HWY_NOINLINE HWY_FLATTEN void for_vectors(const T* first, const T* second, Index count, T* out,
+                                          Function function) {
   const hn::ScalableTag<T> d;
-  const auto at = [=](Index i) HWY_ATTR {
-    return function(hn::LoadU(d, first + i), hn::LoadU(d, second + i));
-  };
+  const auto at = [=](Index i)
+                      HWY_ATTR { return function(hn::LoadU(d, first + i), hn::LoadU(d, second + i)); };
   Index i = 0;
   for (; kTogether > 1 && i + kTogether * kLanes<T> <= count; i += kTogether * kLanes<T>) {
     hn::Vec<decltype(d)> results[kTogether];
@@ -38,10 +37,9 @@ template <class T>
 void call(const MapPass& pass, const Cursor<T>* cursors, Index count) {
   using V = hn::Vec<hn::ScalableTag<T>>;
   const auto operand = [&](int i) { return cursors[pass.operands[i]].start; };
-#define LOSSLAND_RUN(together, expression)                                                            \
+#define LOSSLAND_RUN(together, expression)                                                \
   return for_vectors<together>(operand(0), operand(1), count, cursors[pass.result].start, \
-                               [](V x, [[maybe_unused]] V y)                    \
-                                   HWY_ATTR { return expression; })
+                               [](V x, [[maybe_unused]] V y) HWY_ATTR { return expression; })
 #define LOSSLAND_CHEAP(name, expression) \
   case Op::name:                         \
     LOSSLAND_RUN(2, expression)
@@ -57,14 +55,14 @@ void call(const MapPass& pass, const Cursor<T>* cursors, Index count) {
     LOSSLAND_CHEAP(min, math::min(x, y));
     LOSSLAND_CHEAP(less_equal, math::indicator(x, hn::Le(x, y)));
     LOSSLAND_COSTLY(sign, 1);
-    LOSSLAND_COSTLY(exp, sizeof(T) == 4 ? 4 : 1);
+    LOSSLAND_COSTLY(exp, sizeof(T) == 4 ? 4 : 2);
     LOSSLAND_COSTLY(expm1, 1);
     LOSSLAND_COSTLY(log, 1);
     LOSSLAND_COSTLY(log1p, 1);
-    LOSSLAND_COSTLY(tanh, sizeof(T) == 4 ? 4 : 1);
-    LOSSLAND_COSTLY(sigmoid, sizeof(T) == 4 ? 4 : 1);
+    LOSSLAND_COSTLY(tanh, sizeof(T) == 4 ? 4 : 2);
+    LOSSLAND_COSTLY(sigmoid, sizeof(T) == 4 ? 4 : 2);
     LOSSLAND_COSTLY(softplus, 1);
-    LOSSLAND_COSTLY(erf, sizeof(T) == 4 ? 4 : 1);
+    LOSSLAND_COSTLY(erf, sizeof(T) == 4 ? 4 : 2);
     LOSSLAND_LIBM(floor, std::floor(a));
     LOSSLAND_LIBM(round, std::nearbyint(a));
     LOSSLAND_LIBM(sin, std::sin(a));

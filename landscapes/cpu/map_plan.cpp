@@ -66,7 +66,8 @@ Index choose_length_axis(const Nest& nest, bool lanes_meet) {
 // The innermost loop that makes a chunk long enough to repay setting it up, or else the longest.
 Index choose_row_axis(const Shape& extents, Index length_axis) {
   Index best = 0;
- for (Index axis = std::ssize(extents) - 1; axis > 0 && (best == 0 || extents[best] * extents[length_axis] < 64); --axis) {
+  for (Index axis = std::ssize(extents) - 1;
+       axis > 0 && (best == 0 || extents[best] * extents[length_axis] < 64); --axis) {
     if (axis != length_axis && extents[axis] > extents[best]) best = axis;
   }
   return best;

@@ -22,7 +22,7 @@ class Scheduler {
         fusion_(graph, signature),
         exact_(graph.needed_by(signature.exact)),
         few_samples_(signature.few_samples),
- buffer_of_(graph.size(), -1) {
+        buffer_of_(graph.size(), -1) {
     for (const NodeId id : signature.fixed) schedule_.fixed.push_back(declare_input(id, schedule_.regions++));
     for (const NodeId id : signature.varying)
       schedule_.varying.push_back(declare_input(id, schedule_.regions++));
@@ -274,7 +274,7 @@ class Scheduler {
   const graph::Graph& graph_;
   Fusion fusion_;
   std::vector<bool> exact_;
- bool few_samples_;
+  bool few_samples_;
   Schedule schedule_;
   // The regions from this one on hold sums.
   int first_sums_ = 0;

@@ -33,15 +33,15 @@ Index preferred_tile(const Schedule& schedule, Precision precision, const Simd& 
   if (largest * simd.lanes > kHugeTensorBytes) return 1;
   const double uses = schedule.multiplications / static_cast<double>(weights + 1);
   const double narrow = schedule.narrow_multiplications / (schedule.multiplications + 1);
-  Index tile = narrow > 0.5   ? std::max<Index>(32, simd.tile_columns())
+  Index tile = narrow > 0.5    ? std::max<Index>(32, simd.tile_columns())
                : narrow > 0.03 ? 2 * simd.lanes
-                              : simd.lanes;
+                               : simd.lanes;
   while (tile < 64 && 2 * tile * largest <= kTensorBytes) tile *= 2;
   while (weights > kCachedWeights && tile < 256 && uses * static_cast<double>(tile) < kUsesPerWeight &&
          2 * tile * largest <= kHugeTensorBytes) {
     tile *= 2;
   }
- return tile;
+  return tile;
 }
 
 }  // namespace

@@ -46,13 +46,17 @@ std::optional<Roles> roles_of(const graph::Contraction& loops) {
   if (windows.empty() || windows.size() > 2) return std::nullopt;
   if (axes[windows.back().tap].extent == 1) std::reverse(windows.begin(), windows.end());
   const graph::Window& x = windows.back();
-  if (axes[x.tap].extent == 1 || axes[x.image].extent == 1 || axes[x.position].extent == 1) return std::nullopt;
-  Roles roles{tensor_moved_by(axes[x.tap]), tensor_moved_by(axes[x.image]), tensor_moved_by(axes[x.position])};
+  if (axes[x.tap].extent == 1 || axes[x.image].extent == 1 || axes[x.position].extent == 1)
+    return std::nullopt;
+  Roles roles{tensor_moved_by(axes[x.tap]), tensor_moved_by(axes[x.image]),
+              tensor_moved_by(axes[x.position])};
   for (std::size_t i = 2 - windows.size(); const graph::Window& window : windows) {
     const Index taps = axes[window.tap].extent;
-    const auto moves = [&](Index axis, int tensor) { return axes[axis].extent == 1 || tensor_moved_by(axes[axis]) == tensor; };
-    if (window.stride != 1 || window.dilation != 1 || taps == 2 || taps > 5 || !moves(window.tap, roles.filter) ||
-        !moves(window.image, roles.image)) {
+    const auto moves = [&](Index axis, int tensor) {
+      return axes[axis].extent == 1 || tensor_moved_by(axes[axis]) == tensor;
+    };
+    if (window.stride != 1 || window.dilation != 1 || taps == 2 || taps > 5 ||
+        !moves(window.tap, roles.filter) || !moves(window.image, roles.image)) {
       return std::nullopt;
     }
     roles.image_loops[1 + i] = window.image;
@@ -63,7 +67,9 @@ std::optional<Roles> roles_of(const graph::Contraction& loops) {
   }
   for (Index axis = 0; axis < std::ssize(axes); ++axis) {
     const auto& [extent, strides] = axes[axis];
-    const auto slides = [&](const graph::Window& w) { return axis == w.position || axis == w.tap || axis == w.image; };
+    const auto slides = [&](const graph::Window& w) {
+      return axis == w.position || axis == w.tap || axis == w.image;
+    };
     if (extent == 1 || std::any_of(windows.begin(), windows.end(), slides)) continue;
     Index& channel = (strides[roles.image] != 0 ? roles.image_loops : roles.position_loops)[0];
     if (channel != kNoLoop || strides[roles.filter] == 0 ||
@@ -98,7 +104,8 @@ bool is_cheaper(const Patches& patches, double direct_multiplications, bool few_
 
 // The step between the filters and their transforms. Towards the image, filters are turned by half a circle.
 ContractStep conversion_of(const Operand& filters, const Patches& patches, bool gradient, bool turned) {
-  const Index height = filters.map.shape[2], width = filters.map.shape[3], taps = height * width, sign = turned ? -1 : 1;
+  const Index height = filters.map.shape[2], width = filters.map.shape[3], taps = height * width,
+              sign = turned ? -1 : 1;
   const Shape extents = {patches.entries(), patches.out, patches.in, height, width};
   Operand over_entries = filters;
   over_entries.map.shape = extents;
@@ -106,8 +113,9 @@ ContractStep conversion_of(const Operand& filters, const Patches& patches, bool 
   const Operand coefficients{-1, {extents, {taps, 0, 0, sign * width, sign}, turned ? taps - 1 : 0}};
   const auto [entry_stride, output_stride] = patches.filter_strides();
   const Operand transforms{-1, {extents, {entry_stride, output_stride, 1, 0, 0}, 0}};
-  return {.extents = extents,
-          .tensors = {coefficients, gradient ? transforms : over_entries, gradient ? over_entries : transforms}};
+  return {
+      .extents = extents,
+      .tensors = {coefficients, gradient ? transforms : over_entries, gradient ? over_entries : transforms}};
 }
 
 }  // namespace
@@ -125,7 +133,8 @@ std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const 
   std::optional<Roles> roles = roles_of(loops);
   if (!roles) return std::nullopt;
   const auto per_sample = [&](int tensor) { return buffers[step.tensors[tensor].buffer].per_sample; };
-  if (per_sample(roles->filter) || !per_sample(roles->image) || !per_sample(roles->positions)) return std::nullopt;
+  if (per_sample(roles->filter) || !per_sample(roles->image) || !per_sample(roles->positions))
+    return std::nullopt;
   const bool gradient = roles->filter == kC, backward = roles->image == kC;
   if (backward) {
     std::swap(roles->image, roles->positions);

@@ -4,9 +4,9 @@
 
 #include "landscapes/cpu/contraction_plan.hpp"
 
-// Convolutions with 3 to 5 taps along one or two axes, by Winograd's F(m, r) with m + r - 1 = 6 (Lavin and Gray
-// 2016): y = A'[(G w G') * (B'x B)]A on 6x6 patches of x. A 3x3 filter takes 36 multiplications for 16 results
-// instead of 144.
+// Convolutions with 3 to 5 taps along one or two axes, by Winograd's F(m, r) with m + r - 1 = 6 (Lavin and
+// Gray 2016): y = A'[(G w G') * (B'x B)]A on 6x6 patches of x. A 3x3 filter takes 36 multiplications for 16
+// results instead of 144.
 namespace lossland::cpu {
 
 inline constexpr Index kPatch = 6, kMostResults = 4;
@@ -33,8 +33,9 @@ struct Patches {
   Index in, out;
 
   Index entries() const { return size[0] * size[1]; }
-  // In the transformed filters, between a filter's entries and between target channels. Each entry's matrix is
-  // best read whole, but long rows read as well apart, and are written faster with a filter's entries close.
+  // In the transformed filters, between a filter's entries and between target channels. Each entry's matrix
+  // is best read whole, but long rows read as well apart, and are written faster with a filter's entries
+  // close.
   std::pair<Index, Index> filter_strides() const {
     return in >= 128 ? std::pair(in, entries() * in) : std::pair(out * in, in);
   }

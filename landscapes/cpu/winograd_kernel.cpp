@@ -73,7 +73,8 @@ HWY_INLINE void transform(const V (&x)[4], V (&y)[6], const Last& last) {
   y[3] = plus(c, 2, d);
   y[4] = plus(c, -2, d);
   y[5] = x[3];
-  if constexpr (!std::is_same_v<Last, FourthResult>) y[5] = hn::MulAdd(last.is[1], x[1], hn::MulAdd(last.is[2], x[2], x[3]));
+  if constexpr (!std::is_same_v<Last, FourthResult>)
+    y[5] = hn::MulAdd(last.is[1], x[1], hn::MulAdd(last.is[2], x[2], x[3]));
 }
 
 // Down the columns of patches that are one row high.
@@ -106,23 +107,23 @@ HWY_NOINLINE HWY_FLATTEN void transform_in(D d, Index lane, const WinogradPlan& 
                                            T* chunk) {
   using V = hn::Vec<D>;
   constexpr int kRows = kFlat ? 1 : kPatch;
- const Last down(hn::Zero(d), plan.patches.results[0]), across(hn::Zero(d), plan.patches.results[1]);
- const Index pitch = image.pitch;
+  const Last down(hn::Zero(d), plan.patches.results[0]), across(hn::Zero(d), plan.patches.results[1]);
+  const Index pitch = image.pitch;
   for (Index channel = part.first_channel; channel < part.end_channel; ++channel) {
     const T* const from = start + channel * image.strides[0] + lane;
     for (Index unit = 0; unit < part.units; ++unit) {
       const WinogradPlan::Unit& at = image.units[part.first_unit + unit];
       T* to = chunk + (channel * plan.chunk_units + unit) * plan.width + lane;
       V half[kRows][kSize];
- transform_columns<kFlat ? 1 : kSize>(
+      transform_columns<kFlat ? 1 : kSize>(
           [&](int i, int j) HWY_ATTR {
             const Index offset = at.offsets[i][j];
             return offset < 0 ? hn::Zero(d) : hn::LoadU(d, from + offset);
           },
           half, down);
- LOSSLAND_EACH(i, kRows) {
- V entries[kPatch];
- transform(half[i], entries, across);
+      LOSSLAND_EACH(i, kRows) {
+        V entries[kPatch];
+        transform(half[i], entries, across);
         LOSSLAND_EACH(j, kPatch) {
           hn::StoreU(entries[j], d, to);
           to += pitch;
@@ -139,8 +140,8 @@ HWY_NOINLINE HWY_FLATTEN void transform_out(D d, Index lane, const WinogradPlan&
   using V = hn::Vec<D>;
   static constexpr Index kNowhere[kMostResults] = {};
   constexpr int kRows = kFlat ? 1 : kMostResults;
- const Last down(hn::Zero(d), plan.patches.results[0]), across(hn::Zero(d), plan.patches.results[1]);
- const Index pitch = plan.target.pitch;
+  const Last down(hn::Zero(d), plan.patches.results[0]), across(hn::Zero(d), plan.patches.results[1]);
+  const Index pitch = plan.target.pitch;
   Index rows[kMostResults];
   const Matrices<T> target{memory[plan.target.start] + lane, plan.target_channels.data(), rows};
   Finishes<T> finishes;
@@ -161,18 +162,18 @@ HWY_NOINLINE HWY_FLATTEN void transform_out(D d, Index lane, const WinogradPlan&
       Index columns[kMostResults];
       LOSSLAND_EACH(j, kMostResults) columns[j] = at.columns_backwards[j];
       V half[kRows][kPatch];
- transform_columns<kFlat ? 1 : kPatch>(
+      transform_columns<kFlat ? 1 : kPatch>(
           [&](int i, int j) HWY_ATTR {
             // Entry (1, 1) goes into every result, unscaled.
             const V entry = hn::LoadU(d, from + (i * kPatch + j) * pitch);
             return i == (kFlat ? 0 : 1) && j == 1 ? hn::Add(entry, bias) : entry;
           },
           half, down);
- LOSSLAND_EACH(i, kRows) {
+      LOSSLAND_EACH(i, kRows) {
         if (i == at.rows) break;
         V entries[kMostResults];
         transform(half[i], entries, across);
- V backwards[1][kMostResults] = {{entries[3], entries[2], entries[1], entries[0]}};
+        V backwards[1][kMostResults] = {{entries[3], entries[2], entries[1], entries[0]}};
         rows[i] = at.offsets[i][0];
         finish_and_store(backwards, finishes, channel, i, {image + rows[i]}, columns);
       }
@@ -183,21 +184,23 @@ HWY_NOINLINE HWY_FLATTEN void transform_out(D d, Index lane, const WinogradPlan&
 enum class Transform { source_in, target_in, target_out };
 
 template <bool kFlat, class Last, class D, class T>
-HWY_INLINE void transform_part(Transform which, D d, Index lane, const WinogradPlan& plan, const Memory<T>& memory,
-                               Part part, const Memory<T>& transforms) {
+HWY_INLINE void transform_part(Transform which, D d, Index lane, const WinogradPlan& plan,
+                               const Memory<T>& memory, Part part, const Memory<T>& transforms) {
   T* const target = transforms.regions[WinogradPlan::kTarget];
   if (which == Transform::source_in) {
     transform_in<kPatch, kFlat, FourthResult>(d, lane, plan, plan.source, memory[plan.source.start], part,
                                               transforms.regions[WinogradPlan::kSource]);
   } else if (which == Transform::target_in) {
-    transform_in<kMostResults, kFlat, Last>(d, lane, plan, plan.target, memory[plan.target.start], part, target);
+    transform_in<kMostResults, kFlat, Last>(d, lane, plan, plan.target, memory[plan.target.start], part,
+                                            target);
   } else {
     transform_out<kFlat, Last>(d, lane, plan, memory, part, target);
   }
 }
 
 template <class T>
-void transform_lanes(Transform which, const WinogradPlan& plan, const Memory<T>& memory, Part part, const Memory<T>& transforms) {
+void transform_lanes(Transform which, const WinogradPlan& plan, const Memory<T>& memory, Part part,
+                     const Memory<T>& transforms) {
   const auto [down, across] = plan.patches.results;
   for_lanes<T>(plan.width, [&](auto d, Index lane) HWY_ATTR {
     using General = LastResult<hn::Vec<decltype(d)>>;
@@ -217,7 +220,9 @@ void run_chunk(const WinogradPlan& plan, const Memory<T>& memory, Index chunk, c
                bool parallel) {
   const Index first = chunk * plan.chunk_units, count = std::min(plan.chunk_units, plan.units - first);
   const auto transform_all = [&](Transform which, Index channels) {
-    const auto range = [&](Index begin, Index end) { transform_lanes(which, plan, memory, {first, count, begin, end}, transforms); };
+    const auto range = [&](Index begin, Index end) {
+      transform_lanes(which, plan, memory, {first, count, begin, end}, transforms);
+    };
     parallel ? parallel_ranges(channels, 16, range) : range(0, channels);
   };
   transform_all(Transform::source_in, plan.patches.in);
@@ -260,8 +265,7 @@ void run_groups(const WinogradPlan& plan, const Memory<T>& memory, bool parallel
     Block filters = Block::of<T>(own_filters ? round_up(filters_size, 16) : 0);
     if (filters) std::fill_n(filters.as<T>(), round_up(filters_size, 16), T{0});
     // Sizes are rounded so that layers share blocks, which are then still in cache.
-    const Block space =
-        Block::of<T>(round_up(plan.chunk_size(), 1 << 18));
+    const Block space = Block::of<T>(round_up(plan.chunk_size(), 1 << 18));
     const Memory<T> transforms{{filters ? filters.as<T>() : memory[plan.filters], space.as<T>(),
                                 space.as<T>() + plan.patches.entries() * plan.source.pitch}};
     for (Index chunk = group * chunks / groups; chunk < (group + 1) * chunks / groups; ++chunk) {

@@ -10,8 +10,10 @@ namespace {
 // An odd number of cache lines, so that the entries of a patch fall on different cache sets.
 Index pitch_for(Index size) { return (ceil_div(size, 16) | 1) * 16; }
 
-WinogradPlan::Unit unit_at(const Access& image, Index top, Index left, std::array<Index, 2> size, Index sample) {
-  const Index bottom = std::min(top + size[0], image.shape[1]), right = std::min(left + size[1], image.shape[2]);
+WinogradPlan::Unit unit_at(const Access& image, Index top, Index left, std::array<Index, 2> size,
+                           Index sample) {
+  const Index bottom = std::min(top + size[0], image.shape[1]),
+              right = std::min(left + size[1], image.shape[2]);
   WinogradPlan::Unit unit{.rows = static_cast<int>(bottom - top)};
   for (Index i = 0; i < kPatch; ++i) {
     for (Index j = 0; j < kPatch; ++j) {
@@ -81,7 +83,10 @@ void plan_finishes(const WinogradStep& step, const TileLayout& layout, const Sim
 
 WinogradPlan plan_winograd(const WinogradStep& step, const TileLayout& layout, const Simd& simd) {
   const Patches patches(step);
-  WinogradPlan plan{patches, step.gradient, step.accumulate, {layout.access(step.source, true)},
+  WinogradPlan plan{patches,
+                    step.gradient,
+                    step.accumulate,
+                    {layout.access(step.source, true)},
                     {layout.access(step.target, true)}};
   plan.filters = layout.address(step.filters);
   plan.target_channels = channel_offsets(plan.target);
@@ -89,13 +94,15 @@ WinogradPlan plan_winograd(const WinogradStep& step, const TileLayout& layout, c
   for (Index y = 0; y < plan.target.shape[1]; y += patches.results[0]) {
     for (Index x = 0; x < plan.target.shape[2]; x += patches.results[1]) {
       for (Index sample = 0; sample < layout.samples(); sample += plan.width, ++plan.units) {
-        plan.source.units.push_back(unit_at(plan.source, y - step.padding[0], x - step.padding[1], patches.size, sample));
+        plan.source.units.push_back(
+            unit_at(plan.source, y - step.padding[0], x - step.padding[1], patches.size, sample));
         plan.target.units.push_back(unit_at(plan.target, y, x, patches.results, sample));
       }
     }
   }
   plan.chunk_units = std::min(plan.units, ceil_div(chunk_columns(plan, simd), plan.width));
-  if (plan.gradient) plan.chunk_units = ceil_div(plan.units, std::max<Index>(1, plan.units / plan.chunk_units));
+  if (plan.gradient)
+    plan.chunk_units = ceil_div(plan.units, std::max<Index>(1, plan.units / plan.chunk_units));
   plan.source.pitch = pitch_for(patches.in * plan.chunk_units * plan.width);
   plan.target.pitch = pitch_for(patches.out * plan.chunk_units * plan.width);
   plan.full_chunk = plan_chunk(plan, plan.chunk_units, simd);

@@ -287,8 +287,11 @@ class Network : public NetworkLandscape, public Accountable, public FloatTrainin
                     : work.kind == plane     ? Job::plane
                     : work.kind == curvature ? job_of(work.matrix)
                                              : Job::gradient;
-    const Footprint session =
-        cpu::SessionSizes(*program(job, phase, job == Job::plane ? work.count : 0, phase == Phase::training ? samples : 0).program, samples).least();
+    const Footprint session = cpu::SessionSizes(*program(job, phase, job == Job::plane ? work.count : 0,
+                                                         phase == Phase::training ? samples : 0)
+                                                     .program,
+                                                samples)
+                                  .least();
     const Index scores = kScoreBytes * samples * batches;
     const Index term = batches > 1 && work.kind != value ? size() * Index{sizeof(double)} : 0;
     const Index held = batches * (session.held + converted) + copied;
@@ -376,8 +379,8 @@ class Network : public NetworkLandscape, public Accountable, public FloatTrainin
   Value train_on(const Minibatch& batch, std::span<const T> point, std::span<T> gradient) const {
     const auto samples = batch.samples.empty() ? samples_ : chosen(batch.samples);
     const Outcome outcome =
-        run(program(Job::gradient, Phase::training, 0, std::ssize(*samples)), Batches(objective_, samples, std::ssize(*samples)),
-            point, gradient, batch.dropout_seed);
+        run(program(Job::gradient, Phase::training, 0, std::ssize(*samples)),
+            Batches(objective_, samples, std::ssize(*samples)), point, gradient, batch.dropout_seed);
     if (batch.state == nullptr) return outcome.value;
     for (const auto& [statistic, values] : outcome.statistics) {
       const Span running = part_of(*batch.state, statistic.tensor);

@@ -153,7 +153,7 @@ ObjectiveProgram Objective::build(const ProgramKey& key) const {
   const bool kinks_matter = key.job != Job::value && key.job != Job::plane &&
                             (key.phase != Phase::training || expansion.statistics.empty());
   signature.few_samples = key.few_samples;
- if (kinks_matter) signature.exact = ids_of(scores);
+  if (kinks_matter) signature.exact = ids_of(scores);
   built.program = cpu::compile(graph, signature, key.precision);
   return built;
 }

@@ -119,10 +119,11 @@ Windows windows_of(Tensor x, const Shape& window, const Sliding& sliding, double
 }  // namespace
 
 Tensor convolution(Tensor x, Tensor kernel, const Sliding& sliding, Index groups) {
-  // Padding splits a convolution into boxes, each of which reads the whole result or its gradient. With so few
-  // channels, as in a first layer, it is cheaper to write the zeros out.
+  // Padding splits a convolution into boxes, each of which reads the whole result or its gradient. With so
+  // few channels, as in a first layer, it is cheaper to write the zeros out.
   constexpr Index kFewChannels = 4;
-  if (kernel.rank() < 3 || groups != 1 || kernel.extent(1) > kFewChannels) return convolve(x, kernel, sliding, groups, false);
+  if (kernel.rank() < 3 || groups != 1 || kernel.extent(1) > kFewChannels)
+    return convolve(x, kernel, sliding, groups, false);
   Sliding unpadded = sliding;
   unpadded.pad_before = unpadded.pad_after = {};
   const Shape window(kernel.shape().begin() + 2, kernel.shape().end());

@@ -269,7 +269,8 @@ TEST_CASE("Winograd's method on filters of other sizes, and along one axis") {
     const Index before = cpu::multiplications_performed();
     e.run({y}, Precision::float32);
     const Index on_filters = element_count(kernel) * (element_count(window) > 5 ? 36 : 6);
-    CHECK(cpu::multiplications_performed() - before - on_filters < samples * y.size() * channels * element_count(window) * 2 / 3);
+    CHECK(cpu::multiplications_performed() - before - on_filters <
+          samples * y.size() * channels * element_count(window) * 2 / 3);
     e.check(y);
   }
 }
