@@ -21,7 +21,7 @@ THROUGH_PYTHON = """
 import json, sys, lossland
 command, model, options = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
 opening = {key: options.pop(key) for key in ("data", "test_data", "precision") if key in options}
-print(getattr(lossland.load(model, **opening), command)(progress=False, **options).to_json())
+print(json.dumps(getattr(lossland.load(model, **opening), command)(progress=False, **options).to_json()))
 """
 
 
