@@ -229,14 +229,13 @@ TEST_CASE("Text labels keep the numbers that they had in training") {
   CHECK(all_of(load_dataset(scratch.folder(), {"test"}).targets) == Doubles{1});
 }
 
-TEST_CASE("A test table must have its input columns in the training table's order") {
+TEST_CASE("A test table's input columns are read in the training table's order") {
   const testing::Scratch scratch;
   write_file(scratch / "train.csv", "a,b,kind\n1,2,dog\n3,4,cat\n");
   write_file(scratch / "test.csv", "Kind,A,B\ndog,5,6\n");
   CHECK(inputs_of(load_dataset(scratch.folder(), {"test"})) == Doubles{5, 6});
   write_file(scratch / "test.csv", "B,a,kind\n6,5,dog\n");
-  CHECK_THROWS_WITH(load_dataset(scratch.folder(), {"test"}),
-                    Catch::Contains("'b' is input column 1") && Catch::Contains("train.csv"));
+  CHECK(inputs_of(load_dataset(scratch.folder(), {"test"})) == Doubles{5, 6});
 }
 
 TEST_CASE("Random tables come back exactly") {
