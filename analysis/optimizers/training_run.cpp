@@ -24,10 +24,11 @@ class TrainingProgress : public Runner {
   Index total_;
 };
 
-// Each unit leaves the weights and two moments in the journal, which should stay below about 1 GiB.
+// Each unit leaves the weights and two moments in the journal, which should stay below about 1 GiB. For a
+// wide network without convolutions that takes as long as ten steps, so its units are longer.
 Index steps_per_unit(Index total, Index parameters) {
   const Index units = std::clamp<Index>((Index{1} << 30) / (3 * 8 * std::max<Index>(parameters, 1)), 2, 32);
-  return std::max<Index>(ceil_div(total, units), 50);
+  return std::max<Index>({ceil_div(total, units), 50, std::min(parameters / 500, ceil_div(total, 4))});
 }
 
 }  // namespace

@@ -10,8 +10,9 @@
 namespace lossland {
 namespace {
 
-// A task works through pieces so short that those of all columns stay in the cache while the vectors pass by.
-constexpr Index kPiece = Index{1} << 10;
+// A task works through pieces so short that those of all columns stay in the cache while the vectors pass by,
+// yet long enough for the processor to fetch ahead.
+constexpr Index kPiece = Index{1} << 12;
 constexpr Index kTask = Index{1} << 14;
 constexpr Index kLanes = 16;
 // Columns added in one sweep over x.
@@ -66,9 +67,9 @@ LOSSLAND_WIDE void store_quotients(double* __restrict x, double divisor, Stored*
 }
 
 template <class Visit>
-void for_pieces(Index length, Visit visit) {
+void for_pieces(Index length, Visit visit, Index piece = kPiece) {
   parallel_ranges(length, kTask, [&](Index begin, Index end) {
-    for (Index first = begin; first < end; first += kPiece) visit(first, std::min(kPiece, end - first));
+    for (Index first = begin; first < end; first += piece) visit(first, std::min(piece, end - first));
   });
 }
 
@@ -111,12 +112,14 @@ void Basis<Stored>::add_combinations(Span vectors, double a, ConstSpan coefficie
 
 template <class Stored>
 void Basis<Stored>::recombine(const DenseMatrix& coefficients) {
-  for_pieces(length_, [&](Index first, Index count) {
+  const auto recombine_piece = [&](Index first, Index count) {
     DenseMatrix pieces(coefficients.rows(), count);
     for (Index i = 0; i < pieces.rows(); ++i)
       add_combination(pieces.row(i), 1, columns_.data(), first, coefficients.row(i));
     for (Index i = 0; i < pieces.rows(); ++i) std::copy_n(pieces.row(i).data(), count, &columns_[i][first]);
-  });
+  };
+  // Each piece is read once for every row.
+  for_pieces(length_, recombine_piece, kPiece / 8);
   size_ = coefficients.rows();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "landscapes/core/error.hpp"
+#include "landscapes/cpu/block.hpp"
 #include "landscapes/float_training.hpp"
 #include "landscapes/layer_groups.hpp"
 
@@ -57,11 +58,11 @@ class SubspaceOperator : public SymmetricOperator {
 template <class T>
 struct Scratch {
   explicit Scratch(Index size)
-      : memory(std::make_unique_for_overwrite<T[]>(2 * size)),
-        point(memory.get(), size),
-        gradient(memory.get() + size, size) {}
+      : memory(cpu::Block::of<T>(2 * size)),
+        point(memory.as<T>(), size),
+        gradient(memory.as<T>() + size, size) {}
 
-  std::unique_ptr<T[]> memory;
+  cpu::Block memory;
   std::span<T> point, gradient;
 };
 

@@ -1,11 +1,11 @@
 #include "tools/cli/identity.hpp"
 
-#include <dlfcn.h>
 #include <fmt/core.h>
 #include <link.h>
 
 #include <algorithm>
 #include <cctype>
+#include <cstring>
 #include <set>
 
 #include "io/models/load_model.hpp"
@@ -21,14 +21,40 @@ namespace fs = std::filesystem;
 constexpr std::size_t kLongestStem = 48;
 constexpr std::size_t kHashInName = 8;
 
-// Of the program or shared library that holds this code.
+// The linker's hash of a loaded file; empty if it left none.
+std::string build_id_of(const dl_phdr_info& object) {
+  for (const ElfW(Phdr) & segment : std::span(object.dlpi_phdr, object.dlpi_phnum)) {
+    if (segment.p_type != PT_NOTE) continue;
+    const auto padded = [&](Index bytes) { return round_up(bytes, segment.p_align == 8 ? 8 : 4); };
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    const auto* const notes = reinterpret_cast<const char*>(object.dlpi_addr + segment.p_vaddr);
+    ElfW(Nhdr) note{};
+    for (std::size_t at = 0; at + sizeof(note) <= segment.p_memsz;) {
+      std::memcpy(&note, notes + at, sizeof(note));
+      const Index content = padded(Index{sizeof(note)} + note.n_namesz);
+      if (note.n_type == NT_GNU_BUILD_ID) return {notes + at + content, note.n_descsz};
+      at += content + padded(note.n_descsz);
+    }
+  }
+  return "";
+}
+
+// Of the program or shared library that holds this code. Reading the file takes a tenth of a small job.
 const std::string& build_hash() {
   static const std::string hash = [] {
-    Dl_info symbol{};
-    link_map* object = nullptr;
-    dladdr1(reinterpret_cast<void*>(&build_hash), &symbol, reinterpret_cast<void**>(&object),
-            RTLD_DL_LINKMAP);
-    return content_hash(object != nullptr && object->l_name[0] != '\0' ? object->l_name : "/proc/self/exe");
+    dl_phdr_info ours{};
+    const auto holds_this_code = [](dl_phdr_info* object, std::size_t /*size*/, void* found) {
+      *static_cast<dl_phdr_info*>(found) = *object;
+      const std::uintptr_t place = reinterpret_cast<std::uintptr_t>(&build_hash) - object->dlpi_addr;
+      const auto holds = [&](const ElfW(Phdr) & segment) {
+        return segment.p_type == PT_LOAD && place - segment.p_vaddr < segment.p_memsz;
+      };
+      return std::ranges::any_of(std::span(object->dlpi_phdr, object->dlpi_phnum), holds) ? 1 : 0;
+    };
+    dl_iterate_phdr(holds_this_code, &ours);
+    const std::string id = build_id_of(ours);
+    return id.empty() ? content_hash(ours.dlpi_name[0] != '\0' ? ours.dlpi_name : "/proc/self/exe")
+                      : hash_of(id);
   }();
   return hash;
 }

@@ -23,7 +23,7 @@ def write_inputs(folder: Path) -> None:
     random = np.random.default_rng(0)
     for name, (rows, columns) in TABLES.items():
         if name == "pixels":
-            cells = random.integers(256, size=(columns, rows)) * (random.random((columns, rows)) < 0.4)
+            cells: Any = random.integers(256, size=(columns, rows)) * (random.random((columns, rows)) < 0.4)
         else:
             cells = random.standard_normal((columns, rows), np.float32)
         table = {f"c{i}": column for i, column in enumerate(cells)} | {"y": random.random(rows).round(2)}

@@ -56,6 +56,7 @@ def file_ways(model: Path, data: Path, info: Any, is_autoencoder: bool) -> list[
     inputs, targets = read_samples(data, info, is_autoencoder)
     sizes = [size for size in BATCH_SIZES if size < len(inputs) / 2] + [min(len(inputs), BATCH_SIZES[-1])]
     is_fixed = False
+    forward: Callable[[Any], Any]
     if model.suffix == ".onnx":
         session = onnxruntime_session(model)
         (feed,), first = session.get_inputs(), session.get_outputs()[0].name
