@@ -11,7 +11,7 @@ enum class Form {
   absent,    // not needed, or another name for its operand
   given,     // an input or a constant
   lazy,      // a view or fill that each reader resolves for itself
-  inlined,   // computed inside the map step of `root`
+  inlined,   // computed inside the one map step that reads it
   repeated,  // so cheap that each map step that reads it computes it
   folded,    // computed by the step of another node
   step,      // has a step of its own
@@ -26,7 +26,6 @@ struct NodePlan {
   NodeId reader = -1;
   // The node whose buffer this one is written into.
   NodeId home = -1;
-  NodeId root = -1;
   // A sum over samples, or a sum of those, that tiles add to directly.
   bool summing = false;
   // Of an add: the scatter or put that is added in place to its other operand.

@@ -217,7 +217,8 @@ class Scheduler {
     const Buffer owner = schedule_.buffers[filters.buffer];
     Indices key = filters.map.strides;
     key.insert(key.end(), filters.map.shape.begin(), filters.map.shape.end());
-    key.insert(key.end(), {filters.buffer, filters.map.offset, conversion.tensors[0].map.offset});
+    key.insert(key.end(), {filters.buffer, filters.map.offset, conversion.tensors[0].map.offset,
+                           samples.gradient ? 1 : 0});
     const auto [known, converts] = transforms_.try_emplace(key);
     if (converts) {
       const int region = samples.gradient ? owner.region : kScratch;
@@ -280,7 +281,8 @@ class Scheduler {
   int first_sums_ = 0;
   std::vector<BufferId> buffer_of_;
   std::vector<bool> written_;
-  // The transforms of each set of filters, by buffer, offset, direction and strides.
+  // The transforms of each set of filters, by strides, shape, buffer, offset, direction and whether they are
+  // of a gradient.
   std::map<Indices, BufferId> transforms_;
 };
 

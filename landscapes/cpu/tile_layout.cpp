@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 namespace lossland::cpu {
 namespace {
@@ -15,38 +16,48 @@ class Arena {
   Index size() const { return size_; }
 
   Index allocate(Index size) {
-    auto best = gaps_.end();
-    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
-      if (gap->second >= size && (best == gaps_.end() || gap->second < best->second)) best = gap;
+    const auto fitting = by_size_.lower_bound({size, 0});
+    Index offset = size_;
+    if (fitting != by_size_.end()) {
+      offset = fitting->second;
+    } else if (!gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_) {
+      offset = gaps_.rbegin()->first;
     }
-    if (best == gaps_.end() && !gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_)
-      --best;
-    if (best == gaps_.end()) return (size_ += size) - size;
-    const auto [offset, available] = *best;
-    gaps_.erase(best);
-    if (available > size) gaps_.emplace(offset + size, available - size);
+    if (const Index available = take_gap(offset); available > size) add_gap(offset + size, available - size);
     size_ = std::max(size_, offset + size);
     return offset;
   }
 
   void release(Index offset, Index size) {
     if (size == 0) return;
-    if (const auto next = gaps_.find(offset + size); next != gaps_.end()) {
-      size += next->second;
-      gaps_.erase(next);
-    }
+    size += take_gap(offset + size);
     if (auto previous = gaps_.lower_bound(offset); previous != gaps_.begin()) {
       if (--previous; previous->first + previous->second == offset) {
-        previous->second += size;
-        return;
+        offset = previous->first;
+        size += take_gap(offset);
       }
     }
-    gaps_.emplace(offset, size);
+    add_gap(offset, size);
   }
 
  private:
+  void add_gap(Index offset, Index size) {
+    gaps_.emplace(offset, size);
+    by_size_.emplace(size, offset);
+  }
+
+  // Removes the gap that starts here, if there is one, and returns its size.
+  Index take_gap(Index offset) {
+    const auto gap = gaps_.extract(offset);
+    if (!gap) return 0;
+    by_size_.erase({gap.mapped(), offset});
+    return gap.mapped();
+  }
+
   Index size_ = 0;
+  // The same gaps, as offset to size and as (size, offset).
   std::map<Index, Index> gaps_;
+  std::set<std::pair<Index, Index>> by_size_;
 };
 
 bool is_temporary(const Buffer& buffer) {

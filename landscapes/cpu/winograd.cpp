@@ -56,7 +56,8 @@ std::optional<Roles> roles_of(const graph::Contraction& loops) {
       return axes[axis].extent == 1 || tensor_moved_by(axes[axis]) == tensor;
     };
     if (window.stride != 1 || window.dilation != 1 || taps == 2 || taps > 5 ||
-        !moves(window.tap, roles.filter) || !moves(window.image, roles.image)) {
+        !moves(window.tap, roles.filter) || !moves(window.image, roles.image) ||
+        !moves(window.position, roles.positions)) {
       return std::nullopt;
     }
     roles.image_loops[1 + i] = window.image;

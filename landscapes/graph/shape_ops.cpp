@@ -51,14 +51,17 @@ Tensor view(Tensor x, StridedMap map) {
   if (!stays_within(map, x.size())) {
     refuse("a view of shape {} leaves its tensor of shape {}", to_string(map.shape), to_string(x.shape()));
   }
-  x = before_reshaping(x);
-  if (x.node().op == Op::fill) return x.graph->fill(map.shape, x.node().scalars[0]);
-  if (x.node().op == Op::view) {
-    if (auto direct = compose(map, x.node().map)) {
-      return view(x.graph->tensor(x.node().operands[0]), std::move(*direct));
-    }
+  // A narrow view reads past any number of others, so the bound keeps the work for each node constant.
+  constexpr int kMostViewsPassed = 8;
+  for (int passed = 0;; ++passed) {
+    x = before_reshaping(x);
+    if (x.node().op == Op::fill) return x.graph->fill(map.shape, x.node().scalars[0]);
+    std::optional<StridedMap> direct = x.node().op == Op::view ? compose(map, x.node().map) : std::nullopt;
+    if (!direct && is_identity(map, x.size())) return reshape(x, map.shape);
+    if (!direct || passed == kMostViewsPassed) break;
+    x = x.graph->tensor(x.node().operands[0]);
+    map = std::move(*direct);
   }
-  if (is_identity(map, x.size())) return reshape(x, map.shape);
   for (std::size_t axis = 0; axis < map.shape.size(); ++axis) {
     if (map.shape[axis] == 1) map.strides[axis] = 0;
   }

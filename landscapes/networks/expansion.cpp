@@ -17,18 +17,18 @@ Tensor shifted_down(Tensor x, Index axis) {
 }
 
 // y * factor as a contraction with scaled weights, which costs nothing per sample. `spread_over` says
-// which entry of `factor` each entry of y meets. No tensor if y is not made that way.
-Tensor scale_weights(Tensor y, Tensor factor, const StridedMap& spread_over) {
+// which entry of `factor` each entry of y meets. No tensor unless y is a contraction, plus at most one bias.
+Tensor scale_weights(Tensor y, Tensor factor, const StridedMap& spread_over, bool past_bias = false) {
   const Node& node = y.node();
   Tensors x = tensors_of(*y.graph, node.operands);
   if (node.op == Op::reshape) {
-    const Tensor scaled = scale_weights(x[0], factor, spread_over);
+    const Tensor scaled = scale_weights(x[0], factor, spread_over, past_bias);
     return scaled ? reshape(scaled, node.shape) : scaled;
   }
   if (x.size() != 2 || x[0].per_sample() == x[1].per_sample()) return {};
   const int shared = x[0].per_sample() ? 1 : 0;
-  if (node.op == Op::add && x[1 - shared].node().op != Op::add) {
-    const Tensor scaled = scale_weights(x[1 - shared], factor, spread_over);
+  if (node.op == Op::add && !past_bias) {
+    const Tensor scaled = scale_weights(x[1 - shared], factor, spread_over, true);
     return scaled ? scaled + x[shared] * reshape(view(factor, spread_over), node.shape) : scaled;
   }
   if (node.op != Op::contract) return {};

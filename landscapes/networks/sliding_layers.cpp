@@ -116,6 +116,22 @@ Windows windows_of(Tensor x, const Shape& window, const Sliding& sliding, double
   return windows;
 }
 
+Tensor window_maxima(Tensor x, const Shape& window, const Sliding& sliding) {
+  const Windows windows = windows_of(x, window, sliding, -std::numeric_limits<double>::infinity());
+  constexpr Index kFewTaps = 9;
+  if (element_count(window) > kFewTaps) return reduce_max(windows.entries, windows.tap_axes);
+  // Comparing tap by tap works on tensors of the result's size, in the derivatives too.
+  Tensor best;
+  for (Index tap = 0; tap < element_count(window); ++tap) {
+    Tensor entries = windows.entries;
+    for (Index i = std::ssize(window) - 1, rest = tap; i >= 0; rest /= window[i--]) {
+      entries = slice(entries, windows.tap_axes[i], rest % window[i], 1);
+    }
+    best = best ? maximum(best, entries) : entries;
+  }
+  return sum(best, windows.tap_axes);
+}
+
 }  // namespace
 
 Tensor convolution(Tensor x, Tensor kernel, const Sliding& sliding, Index groups) {
@@ -136,21 +152,8 @@ Tensor transposed_convolution(Tensor x, Tensor kernel, const Sliding& sliding, I
 
 Tensor max_pool(Tensor x, const Shape& window, const Sliding& sliding) {
   // ReLU commutes with a maximum, slopes included, and the result is the smaller tensor.
-  if (x.node().op == graph::Op::relu)
-    return relu(max_pool(x.graph->tensor(x.node().operands[0]), window, sliding));
-  const Windows windows = windows_of(x, window, sliding, -std::numeric_limits<double>::infinity());
-  constexpr Index kFewTaps = 9;
-  if (element_count(window) > kFewTaps) return reduce_max(windows.entries, windows.tap_axes);
-  // Comparing tap by tap works on tensors of the result's size, in the derivatives too.
-  Tensor best;
-  for (Index tap = 0; tap < element_count(window); ++tap) {
-    Tensor entries = windows.entries;
-    for (Index i = std::ssize(window) - 1, rest = tap; i >= 0; rest /= window[i--]) {
-      entries = slice(entries, windows.tap_axes[i], rest % window[i], 1);
-    }
-    best = best ? maximum(best, entries) : entries;
-  }
-  return sum(best, windows.tap_axes);
+  if (x.node().op != graph::Op::relu) return window_maxima(x, window, sliding);
+  return relu(window_maxima(x.graph->tensor(x.node().operands[0]), window, sliding));
 }
 
 Tensor average_pool(Tensor x, const Shape& window, const Sliding& sliding, bool count_padding) {

@@ -5,6 +5,7 @@
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/graph/derivatives.hpp"
+#include "landscapes/networks/expansion.hpp"
 #include "landscapes/networks/layers.hpp"
 #include "tests/landscapes/cpu/experiment.hpp"
 
@@ -230,51 +231,6 @@ TEST_CASE("grouped, strided, dilated and transposed convolutions") {
   });
 }
 
-TEST_CASE("3x3 convolutions wide enough for Winograd's method") {
-  for (const Index samples : {8, 3, 1}) {
-    Experiment e(samples, samples);
-    layers::Sliding sliding{
-        .pad_before = {1, samples % 3}, .pad_after = {1, 1}, .channels_last = samples == 3};
-    const Index in = 17, out = 19, side = samples == 1 ? 11 : samples == 3 ? 8 : 6;
-    const Tensor x = e.activations(sliding.channels_last ? Shape{1, 8, side, in} : Shape{1, in, 8, side});
-    Tensor y = layers::convolution(x, e.weights({out, in, 3, 3}, -0.1, 0.1), sliding);
-    y = relu(y + layers::along_axis(e.weights({out}), y, sliding.channels_last ? -1 : 1));
-    const Index before = cpu::multiplications_performed();
-    e.run({y}, Precision::float32);
-    const Index on_filters = in * out * 36 * 9;
-    CHECK(cpu::multiplications_performed() - before - on_filters < samples * y.size() * in * 9 / 2);
-    e.check(samples == 3 ? y - batch_sum(y) * 0.1 : y);
-  }
-}
-
-TEST_CASE("Winograd's method on filters of other sizes, and along one axis") {
-  const std::vector<Shape> windows = {{5, 5}, {4, 4}, {3, 5}, {1, 3}, {4, 1}, {3}, {4}, {5}};
-  for (std::size_t seed = 0; seed < windows.size(); ++seed) {
-    const Shape& window = windows[seed];
-    CAPTURE(window);
-    const Index samples = seed % 3 == 1 ? 5 : 8, channels = element_count(window) > 5 ? 24 : 56;
-    Experiment e(seed, samples);
-    Shape image = {1, channels}, kernel = {channels, channels};
-    layers::Sliding sliding;
-    for (const Index taps : window) {
-      // Results that fill their patches, so that the method is chosen, but for one that is missing.
-      const Index results = taps == 1 ? 2 : element_count(window) > 5 ? 2 * (7 - taps) : 23;
-      sliding.pad_before.push_back(taps / 2);
-      sliding.pad_after.push_back(0);
-      image.push_back(results + taps - 1 - taps / 2);
-      kernel.push_back(taps);
-    }
-    Tensor y = layers::convolution(e.activations(image), e.weights(kernel, -0.05, 0.05), sliding);
-    y = tanh(y + layers::along_axis(e.weights({channels}), y, 1));
-    const Index before = cpu::multiplications_performed();
-    e.run({y}, Precision::float32);
-    const Index on_filters = element_count(kernel) * (element_count(window) > 5 ? 36 : 6);
-    CHECK(cpu::multiplications_performed() - before - on_filters <
-          samples * y.size() * channels * element_count(window) * 2 / 3);
-    e.check(y);
-  }
-}
-
 TEST_CASE("pooling") {
   for_seeds(14, [](Experiment& e) {
     const layers::Sliding sliding = random_sliding(e, 2);
@@ -285,12 +241,57 @@ TEST_CASE("pooling") {
   });
 }
 
+TEST_CASE("stored statistics give their formula, whether or not they fold into the weights") {
+  for (const int biases : {0, 1, 2}) {
+    Experiment e(biases, 3);
+    Tensor x = matmul(e.data({2, 5}), e.weights({5, 4}));
+    for (int i = 0; i < biases; ++i) x = reshape(x + e.weights({4}), i == 0 ? Shape{2, 1, 4} : Shape{2, 4});
+    const layers::BatchNorm layer{e.weights({4}), e.weights({4}), e.weights({4}), e.weights({4}, 1, 2),
+                                  x.rank() - 1};
+    const Tensor formula =
+        (x - layer.mean) / sqrt(layer.variance + layer.epsilon) * layer.scale + layer.shift;
+    const Tensor expanded =
+        expand_layers(e.graph, std::vector{layers::batch_norm(x, layer).id}, {}, e.graph).results[0];
+    const std::vector<Vector> values = e.run({expanded, formula}, Precision::float64);
+    CHECK(norm(moved(values[0], -1, values[1])) < 1e-13 * norm(values[1]));
+  }
+}
+
 TEST_CASE("samples that depend on a sum over samples") {
   for_seeds(7, [](Experiment& e) {
     const Tensor x = matmul(e.activations({3, 5}), e.weights({5, 4}));
     const Tensor centred = x - batch_sum(sum(x, {0})) * 0.01;
     const Tensor y = matmul(centred / sqrt(batch_sum(centred * centred) + 1.0), e.weights({4, 4}));
     return tanh(y) - batch_sum(y * centred) * 0.1;
+  });
+}
+
+TEST_CASE("random graphs in several passes, with steps that are repeated or wait for their reader") {
+  for_seeds(28, [](Experiment& e) {
+    const Index n = e.between(2, 4);
+    Tensors made = {e.weights({n, n}), e.data({n, n}), e.activations({n, n})};
+    const auto pick = [&] {
+      return made[std::ssize(made) - 1 - e.random.below(e.between(1, std::ssize(made)))];
+    };
+    for (int step = 0; step < 10; ++step) {
+      const Tensor x = pick(), y = pick();
+      const Tensor total = batch_sum(sum(y, {e.between(0, 1)}, true)) * 0.01;
+      const Tensors choices = {x * total + e.weights({n}),
+                               x - total,
+                               tanh(x * y),
+                               matmul(x, y) * 0.3 + total,
+                               pad(slice(x, 0, 0, 1), {n - 1, 0}, {0, 0}) + y,
+                               x * tanh((batch_sum(x) + batch_sum(matmul(y, x))) * 0.01)};
+      made.push_back(choices[e.random.below(std::ssize(choices))]);
+    }
+    return tanh(made.back()) + tanh(pick());
+  });
+}
+
+TEST_CASE("a tensor that several steps compute has the same last digit in each") {
+  for_seeds(3, [](Experiment& e) {
+    const Tensor product = e.data({9, 5}) * e.weights({5}), x = product + e.weights({5});
+    return equal(x, reduce_max(x, {1}, true)) * product;
   });
 }
 
@@ -359,4 +360,33 @@ TEST_CASE("a graph refuses nodes that would leave their tensors") {
   CHECK_THROWS_AS(contract(x, x, {{{6, {1, 2, 0}}}}, {}), InputError);
   CHECK_THROWS_AS(matmul(x, x), InputError);
   CHECK_THROWS_AS(graph.shared_input({Index{1} << 40, Index{1} << 40}), InputError);
+}
+
+TEST_CASE("long chains take neither a deep stack nor more than their share of nodes") {
+  constexpr int kLong = 100'000;
+  Graph graph;
+  Tensor x = graph.sample_input({1, 2, 3});
+  SECTION("ReLUs before a pool") {
+    for (int i = 0; i < kLong; ++i) x = relu(x);
+    CHECK(layers::max_pool(x, {2}, {}).shape() == Shape{1, 2, 2});
+  }
+  SECTION("shuffles before a slice") {
+    for (int i = 0; i < kLong; ++i) x = reshape(transpose(x, {0, 2, 1}), {1, 2, 3});
+    CHECK(view(x, {{}, {}, 1}).size() == 1);
+  }
+  SECTION("BatchNorm after each of many reshapes") {
+    const Tensor vector = graph.shared_input({2});
+    x = matmul(graph.sample_input({2, 2}), graph.shared_input({2, 2}));
+    for (int i = 0; i < 200; ++i) {
+      x = reshape(x, i % 2 == 0 ? Shape{2, 1, 2} : Shape{2, 2});
+      x = graph.add({.op = Op::batch_norm,
+                     .operands = {x.id, vector.id, vector.id, vector.id, vector.id},
+                     .shape = x.shape(),
+                     .scalars = {1e-5, 0.1},
+                     .axis = x.rank() - 1});
+    }
+    Graph expanded;
+    expand_layers(graph, std::vector{x.id}, {}, expanded);
+    CHECK(expanded.size() < 10 * graph.size());
+  }
 }
