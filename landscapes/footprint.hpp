@@ -23,6 +23,8 @@ struct Footprint {
   Index held = 0;
   // During a call.
   Index running = 0;
+  // Whether the operator offers FloatProducts.
+  bool takes_floats = false;
 
   Index total() const { return held + running; }
 };

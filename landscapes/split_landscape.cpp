@@ -97,6 +97,7 @@ class SplitLandscape : public Landscape, public Accountable {
   Footprint footprint(const Work& work) const override {
     if (work.kind == Work::Kind::plane) return pointwise_plane_footprint(*this, work.count);
     Footprint least = footprint_of(*share_, work);
+    least.takes_floats = false;
     // The buffer of a sum over processes.
     if (work.kind != Work::Kind::value) least.running += size() * Index{sizeof(double)};
     return least;

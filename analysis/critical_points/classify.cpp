@@ -130,6 +130,7 @@ class Classifier {
     // of |H| that is too low, and for the rounding of a float32 gradient.
     const double slack = landscape_->precision() == Precision::float32 ? 4 : 2;
     if (result_.gradient_norm > slack * hessian_norm() * radius_) return std::nullopt;
+    if (options_.before_critical_test) options_.before_critical_test();
     if (landscape_->precision() != Precision::float64) {
       landscape_ = landscape_->in_precision(Precision::float64);
       differentiate();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string_view>
 
@@ -33,6 +34,9 @@ struct ClassifyOptions {
   std::uint64_t seed = 0;
   // Of the Hessian at this point, as in EigenOptions.
   const Eigenpairs* known = nullptr;
+  // Called, and free to throw, once the point has turned out nearly critical. What follows takes about twice
+  // the memory.
+  std::function<void()> before_critical_test;
 };
 
 // How many eigenvalues have each sign. One within its error of zero has none.

@@ -5,13 +5,14 @@
 
 namespace lossland {
 
-CurvatureRange curvature_range(const LandscapePtr& landscape, const ManifoldPtr& manifold, ConstSpan point) {
+CurvatureRange curvature_range(const LandscapePtr& landscape, const ManifoldPtr& manifold, ConstSpan point,
+                               Index memory) {
   const Chart chart(landscape, manifold, point);
   const auto hessian = chart.landscape()->curvature(chart.origin(), Matrix::hessian);
   Runner silent;
   try {
     const Eigenpairs ends =
-        extreme_eigenpairs(*hessian, {.top = 1, .bottom = 1, .max_products = 100}, silent);
+        extreme_eigenpairs(*hessian, {.top = 1, .bottom = 1, .max_products = 100, .memory = memory}, silent);
     return {ends.bottom.empty() ? 0 : ends.bottom.front().value,
             ends.top.empty() ? 0 : ends.top.front().value};
   } catch (const NotFinite&) {

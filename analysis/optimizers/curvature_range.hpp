@@ -14,6 +14,10 @@ struct CurvatureRange {
   double norm() const { return highest > -lowest ? highest : -lowest; }
 };
 
-CurvatureRange curvature_range(const LandscapePtr& landscape, const ManifoldPtr& manifold, ConstSpan point);
+inline constexpr Index kRangeMemory = Index{16} << 20;
+
+// `memory` is that of EigenOptions.
+CurvatureRange curvature_range(const LandscapePtr& landscape, const ManifoldPtr& manifold, ConstSpan point,
+                               Index memory = kRangeMemory);
 
 }  // namespace lossland

@@ -32,7 +32,7 @@ class Racer {
         options_(options),
         runner_(runner),
         optimizer_(make_optimizer(settings, {options.manifold, options.steps, options.seed})),
-        path_capacity_(2 * std::clamp<Index>(kPathNumbers / landscape->size() / 2, 4, kPathPoints / 2)),
+        path_capacity_(path_capacity(landscape->size())),
         run_{.optimizer = settings,
              .saddle_stride = std::max<Index>(1, ceil_div(options.steps, saddle_tests(*landscape)))} {}
 
@@ -90,7 +90,7 @@ class Racer {
   }
 
   bool is_near_saddle() const {
-    const CurvatureRange range = curvature_range(landscape_, options_.manifold, point_);
+    const CurvatureRange range = curvature_range(landscape_, options_.manifold, point_, options_.memory);
     return std::min(-range.lowest, range.highest) > 1e-6 * range.norm() &&
            run_.gradient_norms.back() <= -0.1 * range.lowest * length_scale(point_);
   }
@@ -193,7 +193,7 @@ void choose_rates(const LandscapePtr& landscape, ConstSpan start, RaceOptions& o
     if (is_adaptive(optimizer.method)) {
       if (landscape->samples() == 0) optimizer.lr = 0.01;
     } else {
-      if (!curvature) curvature = curvature_range(landscape, options.manifold, start).norm();
+      if (!curvature) curvature = curvature_range(landscape, options.manifold, start, options.memory).norm();
       if (*curvature > 0) optimizer.lr = 0.25 / *curvature;
     }
     if (!optimizer.lr) optimizer.lr = default_rate(optimizer.method);
@@ -201,6 +201,8 @@ void choose_rates(const LandscapePtr& landscape, ConstSpan start, RaceOptions& o
 }
 
 }  // namespace
+
+Index path_capacity(Index size) { return 2 * std::clamp<Index>(kPathNumbers / size / 2, 4, kPathPoints / 2); }
 
 std::vector<RaceRun> race(const LandscapePtr& landscape, ConstSpan start, const RaceOptions& options,
                           Runner& runner) {

@@ -28,8 +28,12 @@ struct RaceOptions {
   std::uint64_t seed = 0;
   // For each verdict.
   Index max_products = 4000;
+  // That of EigenOptions, for the verdicts and the tests for saddles.
   Index memory = Index{2} << 30;
 };
+
+// A path is thinned to at most this many points, and its last.
+Index path_capacity(Index size);
 
 // `finished`: by the method's own rule or the tolerance. `diverged`: the next point's loss or gradient
 // was not finite, or it was 1e12 times further out than the start.

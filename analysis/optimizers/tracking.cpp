@@ -38,10 +38,17 @@ class Preconditioned final : public SymmetricOperator {
 };
 
 // `vector` is the start, and becomes the eigenvector.
-Eigenpair top_pair(const SymmetricOperator& matrix, Vector& vector, std::uint64_t seed, Runner& runner) {
+Eigenpair top_pair(const SymmetricOperator& matrix, Vector& vector, std::uint64_t seed, Index memory,
+                   Runner& runner) {
   try {
-    Eigenpairs pairs = extreme_eigenpairs(
-        matrix, {.top = 1, .tolerance = 1e-3, .max_products = 200, .seed = seed, .start = vector}, runner);
+    Eigenpairs pairs = extreme_eigenpairs(matrix,
+                                          {.top = 1,
+                                           .tolerance = kTrackTolerance,
+                                           .max_products = 200,
+                                           .memory = memory,
+                                           .seed = seed,
+                                           .start = vector},
+                                          runner);
     vector = std::move(pairs.top.front().vector);
     return pairs.top.front();
   } catch (const NotFinite&) {
@@ -51,8 +58,13 @@ Eigenpair top_pair(const SymmetricOperator& matrix, Vector& vector, std::uint64_
 
 }  // namespace
 
-Tracker::Tracker(LandscapePtr training, LandscapePtr watched, const TrainingOptions& options, Runner& runner)
-    : training_(std::move(training)), watched_(std::move(watched)), options_(options), runner_(runner) {}
+Tracker::Tracker(LandscapePtr training, LandscapePtr watched, const TrainingOptions& options, Index memory,
+                 Runner& runner)
+    : training_(std::move(training)),
+      watched_(std::move(watched)),
+      options_(options),
+      memory_(memory),
+      runner_(runner) {}
 
 double Tracker::gradient_variance(const Trainer& trainer) const {
   constexpr int kBatches = 8;
@@ -77,13 +89,13 @@ TrackRow Tracker::measure(const Trainer& trainer) {
   Vector gradient(watched_->size());
   const Value value = watched_->gradient(trainer.point(), gradient);
   const auto hessian = watched_->curvature(trainer.point(), Matrix::hessian);
-  const Eigenpair top = top_pair(*hessian, top_vector_, options_.seed, runner_);
+  const Eigenpair top = top_pair(*hessian, top_vector_, options_.seed, memory_, runner_);
 
   std::optional<Stability> stability = trainer.optimizer().stability(trainer.rate());
   double preconditioned_top = kNaN;
   if (stability && !stability->preconditioner.empty()) {
     const Preconditioned matrix(*hessian, std::move(stability->preconditioner));
-    preconditioned_top = top_pair(matrix, preconditioned_vector_, options_.seed, runner_).value;
+    preconditioned_top = top_pair(matrix, preconditioned_vector_, options_.seed, memory_, runner_).value;
   }
   return {static_cast<double>(trainer.steps()),
           trainer.rate(),

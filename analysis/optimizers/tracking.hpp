@@ -28,10 +28,14 @@ inline constexpr std::array<std::string_view, 11> kTrackColumns = {"step",
                                                                    "stability_limit"};
 using TrackRow = std::array<double, kTrackColumns.size()>;
 
+inline constexpr double kTrackTolerance = 1e-3;
+
 class Tracker {
  public:
   // Minibatches come from `training`; all else is measured on `watched`, which may have fewer samples.
-  Tracker(LandscapePtr training, LandscapePtr watched, const TrainingOptions& options, Runner& runner);
+  // `memory` is that of EigenOptions.
+  Tracker(LandscapePtr training, LandscapePtr watched, const TrainingOptions& options, Index memory,
+          Runner& runner);
 
   // Each eigenvector starts from that of the call before.
   TrackRow measure(const Trainer& trainer);
@@ -42,6 +46,7 @@ class Tracker {
   LandscapePtr training_;
   LandscapePtr watched_;
   const TrainingOptions& options_;
+  Index memory_;
   Runner& runner_;
   Vector top_vector_;
   Vector preconditioned_vector_;

@@ -41,7 +41,7 @@ TrainingRun train(const LandscapePtr& landscape, ConstSpan start, const Training
   Index stop = 0;
 
   const auto advance = [&](Index /*unit*/) {
-    Tracker tracker(landscape, options.watched, options.training, progress);
+    Tracker tracker(landscape, options.watched, options.training, options.track_memory, progress);
     Vector losses, accuracies, track;
     const auto observe = [&] {
       progress.show();

@@ -13,6 +13,8 @@ struct TrainingRunOptions {
   TrainingOptions training;
   // Steps between the rows of the track, which has the first and last point too; 0 for no track.
   Index track_every = 0;
+  // For its eigenvalue searches.
+  Index track_memory = Index{2} << 30;
   // What the track is measured on.
   LandscapePtr watched;
   // Called at the start and after every step, but not for those that an earlier run took.

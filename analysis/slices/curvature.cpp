@@ -21,6 +21,7 @@ Vector find_eigen_axes(const Landscape& landscape, ConstSpan point, const Indice
   Vector gradient(point.size());
   landscape.gradient(point, gradient);
   Vector packed{pairs.converged ? 1.0 : 0.0};
+  packed.reserve(1 + ranks.size() * (3 + point.size()));
   for (const Index rank : ranks) {
     const std::vector<Eigenpair>& end = rank > 0 ? pairs.top : pairs.bottom;
     if (std::abs(rank) > std::ssize(end)) {

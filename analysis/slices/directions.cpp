@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/random.hpp"
@@ -14,9 +15,29 @@ std::span<T> entries_of(const Parameter& tensor, std::span<T> vector) {
   return vector.subspan(tensor.offset, tensor.size());
 }
 
+// Calls visit(filter, i) for each entry in order. Filters change only between runs and repeat after a period,
+// which saves the divisions of filter_of() for all but one period's runs.
+template <class Visit>
+void for_each_entry(const Parameter& tensor, Visit visit) {
+  const Index size = tensor.size();
+  Index run = size, period = 1;
+  for (const FilterAxis& axis : tensor.filter_axes) {
+    run = std::gcd(run, axis.stride);
+    period = std::min(size, std::lcm(period, axis.extent * axis.stride));
+  }
+  Indices filters;
+  for (Index first = 0; first < std::min(period, size); first += run)
+    filters.push_back(tensor.filter_of(first));
+  for (Index i = 0; i < size;) {
+    for (auto filter = filters.begin(); filter != filters.end() && i < size; ++filter) {
+      for (const Index end = i + run; i < end; ++i) visit(*filter, i);
+    }
+  }
+}
+
 Vector filter_lengths(const Parameter& tensor, ConstSpan entries) {
   Vector lengths(tensor.filter_count());
-  for (Index i = 0; i < std::ssize(entries); ++i) lengths[tensor.filter_of(i)] += entries[i] * entries[i];
+  for_each_entry(tensor, [&](Index filter, Index i) { lengths[filter] += entries[i] * entries[i]; });
   for (double& length : lengths) length = std::sqrt(length);
   return lengths;
 }
@@ -31,7 +52,7 @@ void normalise_tensor(Parameter tensor, Span direction, ConstSpan weights, Norm 
   Vector factors = to_unit_length ? Vector(tensor.filter_count(), 1) : filter_lengths(tensor, weights);
   const Vector lengths = filter_lengths(tensor, direction);
   for (std::size_t f = 0; f < factors.size(); ++f) factors[f] = lengths[f] > 0 ? factors[f] / lengths[f] : 0;
-  for (Index i = 0; i < std::ssize(direction); ++i) direction[i] *= factors[tensor.filter_of(i)];
+  for_each_entry(tensor, [&](Index filter, Index i) { direction[i] *= factors[filter]; });
 }
 
 }  // namespace

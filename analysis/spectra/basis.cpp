@@ -73,31 +73,72 @@ void for_pieces(Index length, Visit visit, Index piece = kPiece) {
   });
 }
 
+// `add` adds a piece's terms to `width` sums.
+template <class Add>
+Vector sum_over_pieces(Index length, Index width, Add add) {
+  Vector parts(ceil_div(length, kTask) * width);
+  for_pieces(length,
+             [&](Index first, Index count) { add(first, count, parts.data() + first / kTask * width); });
+  Vector totals(width);
+  for (Index at = 0; at < std::ssize(parts); at += width)
+    add_scaled(totals, 1, Span(parts).subspan(at, width));
+  return totals;
+}
+
+struct WidePiece : std::array<double, kPiece> {
+  WidePiece(const float* values, Index count) { std::copy_n(values, count, data()); }
+};
+
 }  // namespace
 
 template <class Stored>
-void Basis<Stored>::append(Span x, double divisor) {
+Stored* Basis<Stored>::new_column() {
   if (size_ == std::ssize(columns_)) columns_.push_back(std::make_unique_for_overwrite<Stored[]>(length_));
-  Stored* const column = columns_[size_++].get();
+  return columns_[size_++].get();
+}
+
+template <class Stored>
+void Basis<Stored>::append(Span x, double divisor) {
+  Stored* const column = new_column();
   for_pieces(length_,
              [&](Index first, Index count) { store_quotients(&x[first], divisor, column + first, count); });
 }
 
 template <class Stored>
-Vector Basis<Stored>::coordinates(ConstSpan vectors) const {
-  const Index width = std::ssize(vectors) / length_ * size_;
-  Vector parts(ceil_div(length_, kTask) * width);
+void Basis<Stored>::append(std::span<float> x, double divisor) {
+  Stored* const column = new_column();
   for_pieces(length_, [&](Index first, Index count) {
-    double* sum = parts.data() + first / kTask * width;
-    for (Index at = first; at < std::ssize(vectors); at += length_) {
-      for (Index column = 0; column < size_; ++column)
-        *sum++ += inner_product(columns_[column].get() + first, &vectors[at], count);
-    }
+    WidePiece piece(&x[first], count);
+    store_quotients(piece.data(), divisor, column + first, count);
   });
-  Vector totals(width);
-  for (Index at = 0; at < std::ssize(parts); at += width)
-    add_scaled(totals, 1, Span(parts).subspan(at, width));
-  return totals;
+}
+
+template <class Stored>
+Vector Basis<Stored>::coordinates(ConstSpan vectors) const {
+  return sum_over_pieces(length_, std::ssize(vectors) / length_ * size_,
+                         [&](Index first, Index count, double* sum) {
+                           for (Index at = first; at < std::ssize(vectors); at += length_) {
+                             for (Index column = 0; column < size_; ++column)
+                               *sum++ += inner_product(columns_[column].get() + first, &vectors[at], count);
+                           }
+                         });
+}
+
+template <class Stored>
+Vector Basis<Stored>::coordinates(std::span<const float> x) const {
+  return sum_over_pieces(length_, size_, [&](Index first, Index count, double* sum) {
+    WidePiece piece(&x[first], count);
+    for (Index column = 0; column < size_; ++column)
+      *sum++ += inner_product(columns_[column].get() + first, piece.data(), count);
+  });
+}
+
+template <class Stored>
+Vector Basis<Stored>::coordinates_of_piece(Index first, ConstSpan piece) const {
+  Vector products(size_);
+  for (Index column = 0; column < size_; ++column)
+    products[column] = inner_product(columns_[column].get() + first, piece.data(), std::ssize(piece));
+  return products;
 }
 
 template <class Stored>
@@ -107,6 +148,15 @@ void Basis<Stored>::add_combinations(Span vectors, double a, ConstSpan coefficie
       add_combination(vectors.subspan(i * length_ + first, count), a, columns_.data(), first,
                       coefficients.subspan(i * size_, size_));
     }
+  });
+}
+
+template <class Stored>
+void Basis<Stored>::add_combinations(std::span<float> x, double a, ConstSpan coefficients) const {
+  for_pieces(length_, [&](Index first, Index count) {
+    WidePiece piece(&x[first], count);
+    add_combination(Span(piece.data(), count), a, columns_.data(), first, coefficients);
+    std::copy_n(piece.data(), count, &x[first]);
   });
 }
 

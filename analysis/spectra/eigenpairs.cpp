@@ -5,15 +5,13 @@
 #include <limits>
 
 #include "analysis/spectra/krylov.hpp"
+#include "analysis/spectra/search_room.hpp"
 
 namespace lossland {
 namespace {
 
 // Up to this size, the whole matrix costs no more products than a Lanczos run.
 constexpr Index kDenseSize = 64;
-// A larger basis saves few products, and takes its own time to orthogonalise against.
-constexpr Index kAmpleCapacity = 160;
-constexpr Index kAmpleMemory = Index{7} << 29;
 // A start that is almost an eigenvector has a small residual before an outlier has had time to show.
 constexpr Index kLeastSteps = 8;
 // So many steps bring out any eigenvalue that lies 1e-3 |A| beyond the rest.
@@ -26,6 +24,7 @@ constexpr double kWarmStartNoise = 0.05;
 constexpr double kHeadroom = 0.9;
 constexpr double kLaterHeadroom = 0.3;
 constexpr double kRepeatMissChance = 1e-3;
+constexpr std::string_view kStart = "eigenpairs";
 
 bool within_tolerance(const Eigenpairs& pairs, double tolerance) {
   const auto good = [&](const Eigenpair& pair) { return pair.residual <= tolerance * pairs.norm; };
@@ -36,6 +35,12 @@ bool within_tolerance(const Eigenpairs& pairs, double tolerance) {
 void sort_ascending(std::vector<Eigenpair>& pairs) {
   std::stable_sort(pairs.begin(), pairs.end(),
                    [](const auto& a, const auto& b) { return a.value < b.value; });
+}
+
+bool is_formed(Index size, Index pairs) { return size <= std::max(kDenseSize, 4 * pairs); }
+
+Precision storage_for(double tolerance) {
+  return tolerance >= 1e-5 ? Precision::float32 : Precision::float64;
 }
 
 // A on the complement of the locked vectors. They get an eigenvalue from inside its spectrum, the first
@@ -49,7 +54,6 @@ class Deflated final : public SymmetricOperator {
 
   void multiply(ConstSpan vector, Span product) const override {
     matrix_.multiply(vector, product);
-    if (locked_.empty()) return;
     if (!inside_) inside_ = dot(vector, product);
     for (const Eigenpair& pair : locked_) {
       add_scaled(product, *inside_ * dot(pair.vector, vector) - dot(pair.vector, product), pair.vector);
@@ -86,7 +90,7 @@ class Solver {
         options_(options),
         wanted_(
             Ends{options.bottom, options.top}.within(std::min(options.max_products / 2, matrix.size() / 2))),
-        storage_(options.tolerance >= 1e-5 ? Precision::float32 : Precision::float64) {}
+        storage_(storage_for(options.tolerance)) {}
 
   Eigenpairs solve() {
     bool complete = wanted_.total() == 0;
@@ -108,25 +112,16 @@ class Solver {
   double resolution() const { return options_.tolerance * norm_; }
 
   Index capacity() const {
-    const Index size = matrix_.size(), pairs = wanted_.total();
-    // Several pairs need their own vectors beside the basis, and three more to look for repeats.
-    const Index beside = pairs > 1 ? pairs * size * Index{sizeof(double)} : 0;
-    const Index ample = std::max(kAmpleCapacity, 4 * pairs);
-    const Index frugal = std::max(2 * pairs + 3, krylov_capacity(size, storage_, kAmpleMemory));
-    const Index fitting = std::max(pairs + 3, krylov_capacity(size, storage_, options_.memory - beside));
-    return std::min({ample, frugal, fitting, size - std::ssize(locked_)});
+    const SearchRoom room(matrix_.size(), wanted_.top, wanted_.bottom, storage_, matrix_.takes_floats());
+    return std::min(room.capacity(options_.memory), matrix_.size() - std::ssize(locked_));
   }
 
   void project_out_locked(Span vector) const {
     for (const Eigenpair& pair : locked_) project_out(vector, pair.vector);
   }
 
-  Vector random_start(Index number) const {
-    return random_unit_vector(matrix_.size(), options_.seed, "eigenpairs", number);
-  }
-
   Vector start(Index number) const {
-    Vector vector = random_start(number);
+    Vector vector = random_unit_vector(matrix_.size(), options_.seed, kStart, number);
     const double warm =
         number == 0 && std::ssize(options_.start) == matrix_.size() ? norm(options_.start) : 0;
     if (warm > 0 && std::isfinite(warm)) add_scaled(vector, 1 / (kWarmStartNoise * warm), options_.start);
@@ -179,14 +174,18 @@ class Solver {
     const Ends watched = watched_among(ritz.values);
     const Index count = std::ssize(ritz.values);
     const double root_size = std::sqrt(static_cast<double>(matrix_.size()));
+    // The random start, in the basis.
     Vector random;
     for (Index i = 0; i < count; ++i) {
       const double residual = std::abs(ritz.vectors(i, count - 1)) * remainder;
       if (!watched.holds(i, count) || residual * root_size <= resolution()) continue;
-      // In this order the two vectors take the place of the basis's scratch space.
-      const Vector vector = krylov.combination(ritz.vectors.row(i));
-      if (random.empty()) random = random_start(number);
-      const double crowd = std::abs(dot(vector, random)) * root_size;
+      const auto of_piece = [&](Index first, ConstSpan piece) {
+        return krylov.coordinates_of_piece(first, piece);
+      };
+      if (random.empty())
+        random =
+            products_with_random_unit_vector(matrix_.size(), count, of_piece, options_.seed, kStart, number);
+      const double crowd = std::abs(dot(ritz.vectors.row(i), random)) * root_size;
       if (crowd > kCrowded && residual * crowd > resolution()) return true;
     }
     return false;
@@ -236,13 +235,29 @@ class Solver {
     }
   }
 
-  // Returns how many pairs are new.
-  Index lock(const Krylov& krylov, const Eigensystem& ritz) {
+  // Returns how many pairs are new. Of the basis, only those stay and, to look for repeats, the Ritz vectors
+  // that have converged.
+  Index lock(Krylov& krylov, const Eigensystem& ritz) {
     const Index count = std::ssize(ritz.values);
     const Ends fresh = newcomers(ritz.values);
+    const double remainder = krylov.tridiagonal().off_diagonal.back();
+    const bool seeks_repeats = wanted_.top > 1 || wanted_.bottom > 1;
+    Indices kept;
+    std::vector<ConstSpan> rows;
     for (Index i = 0; i < count; ++i) {
+      const ConstSpan row = ritz.vectors.row(i);
+      if (!fresh.holds(i, count) && !(seeks_repeats && std::abs(row.back()) * remainder <= resolution()))
+        continue;
+      kept.push_back(i);
+      rows.push_back(row);
+    }
+    krylov.keep_only(rows);
+    for (std::size_t column = 0; column < kept.size(); ++column) {
+      const Index i = kept[column];
       if (!fresh.holds(i, count)) continue;
-      Vector vector = krylov.combination(ritz.vectors.row(i));
+      Vector choice(kept.size());
+      choice[column] = 1;
+      Vector vector = krylov.combination(choice);
       project_out_locked(vector);
       normalize(vector);
       locked_.push_back({.value = ritz.values[i], .vector = std::move(vector)});
@@ -267,19 +282,13 @@ class Solver {
   // One start vector sees one direction of each eigenspace. Without the Ritz vectors that have converged, the
   // spectrum is much narrower, so a few steps rule out the others. The rest of the basis must stay in, since
   // rounding may have brought a part of a repeat into it.
-  bool rules_out_repeats(const Krylov& krylov, const Eigensystem& ritz, Index number) {
-    const double remainder = krylov.tridiagonal().off_diagonal.back();
-    std::vector<ConstSpan> converged;
-    for (Index i = 0; i < ritz.vectors.rows(); ++i) {
-      const ConstSpan row = ritz.vectors.row(i);
-      if (std::abs(row.back()) * remainder <= resolution()) converged.push_back(row);
-    }
+  bool rules_out_repeats(const Krylov& krylov, Index number) {
     const SearchOptions search{.below = fence(wanted_.bottom, -1),
                                .above = fence(wanted_.top, 1),
                                .chance = kRepeatMissChance,
                                .max_steps = products_left(),
                                .project = [&](Span vector) {
-                                 krylov.project_out(vector, converged);
+                                 krylov.project_out(vector);
                                  project_out_locked(vector);
                                }};
     if (!search.below && !search.above) return true;
@@ -291,27 +300,28 @@ class Solver {
   bool run(Index number) {
     const Deflated deflated(matrix_, locked_);
     const Index room = capacity(), outside = matrix_.size() - std::ssize(locked_);
-    const auto krylov = start_krylov(deflated, start(number), storage_);
+    const auto krylov = start_krylov(
+        locked_.empty() ? static_cast<const SymmetricOperator&>(matrix_) : deflated, start(number), storage_);
     Eigensystem ritz;
     const bool converged = converge(*krylov, room, number, ritz);
     const Index added = lock(*krylov, ritz);
     if (!converged || std::ssize(locked_) < wanted_.total()) return false;
-    return added == 0 || std::ssize(ritz.values) == outside || rules_out_repeats(*krylov, ritz, number);
+    return added == 0 || std::ssize(ritz.values) == outside || rules_out_repeats(*krylov, number);
   }
 
   // Replaces the estimates by Rayleigh quotients and true residuals.
   void measure_locked() {
     const Index size = matrix_.size(), count = std::ssize(locked_);
-    const Index block = block_size(size, 2, std::min(options_.memory, kAmpleMemory) / 2);
+    const Index block =
+        block_size(size, 2, std::min(options_.memory - count * size * Index{sizeof(double)}, Index{1} << 28));
     for (Index first = 0; first < count; first += block) {
       const std::span<Eigenpair> pairs = std::span(locked_).subspan(first, std::min(block, count - first));
-      Vector vectors;
-      vectors.reserve(pairs.size() * size);
-      for (Eigenpair& pair : pairs) {
-        fix_sign(pair.vector);
-        vectors.insert(vectors.end(), pair.vector.begin(), pair.vector.end());
-      }
-      Vector products = product(matrix_, vectors);
+      for (Eigenpair& pair : pairs) fix_sign(pair.vector);
+      Vector joined;
+      joined.reserve(pairs.size() > 1 ? pairs.size() * size : 0);
+      for (std::size_t i = 0; pairs.size() > 1 && i < pairs.size(); ++i)
+        joined.insert(joined.end(), pairs[i].vector.begin(), pairs[i].vector.end());
+      Vector products = product(matrix_, pairs.size() > 1 ? joined : pairs[0].vector);
       for (Index i = 0; i < std::ssize(pairs); ++i) {
         const Span residual = Span(products).subspan(i * size, size);
         pairs[i].value = dot(pairs[i].vector, residual);
@@ -341,7 +351,7 @@ Eigenpairs extreme_eigenpairs(const SymmetricOperator& matrix, const EigenOption
   cut.bottom = std::min(options.bottom, size);
   const Index pairs = cut.top + cut.bottom;
   if (pairs == 0) return {.converged = true};
-  if (size > std::max(kDenseSize, 4 * pairs) || size > options.max_products) {
+  if (!is_formed(size, pairs) || size > options.max_products) {
     const Eigenpairs* const known = options.known;
     if (known == nullptr) return Solver(matrix, cut, runner).solve();
     if (known->converged && std::ssize(known->top) >= cut.top && std::ssize(known->bottom) >= cut.bottom &&
@@ -359,6 +369,19 @@ Eigenpairs extreme_eigenpairs(const SymmetricOperator& matrix, const EigenOption
   counted.expect(static_cast<double>(size));
   const DenseMatrix dense = dense_matrix(counted);
   return extreme_eigenpairs(dense, symmetric_eigensystem(dense), cut);
+}
+
+EigenMemory eigen_memory(Index size, const EigenOptions& options, bool takes_floats) {
+  const Index top = std::min(options.top, size), bottom = std::min(options.bottom, size);
+  if (top + bottom == 0) return {};
+  if (is_formed(size, top + bottom)) {
+    // The matrix, and the eigensolver's copies of it.
+    const double dense =
+        static_cast<double>(size) * static_cast<double>(5 * size + top + bottom) * sizeof(double);
+    return {dense, dense};
+  }
+  const SearchRoom room(size, top, bottom, storage_for(options.tolerance), takes_floats);
+  return {room.bytes(room.least_capacity()), room.bytes(room.ample_capacity())};
 }
 
 Eigenpairs extreme_eigenpairs(const DenseMatrix& matrix, const Eigensystem& system,

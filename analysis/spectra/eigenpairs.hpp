@@ -61,7 +61,15 @@ struct Eigenpairs {
 // Throws NotFinite if a product is not finite.
 Eigenpairs extreme_eigenpairs(const SymmetricOperator& matrix, const EigenOptions& options, Runner& runner);
 
-// The same from the whole matrix, as dense_matrix() gives it, and its eigensystem.
+// The bytes that it takes at least, whatever EigenOptions::memory says, and those beyond which more change
+// nothing. `takes_floats` is as in FloatProducts.
+struct EigenMemory {
+  double least = 0;
+  double ample = 0;
+};
+EigenMemory eigen_memory(Index size, const EigenOptions& options, bool takes_floats);
+
+// The pairs from the whole matrix, as dense_matrix() gives it, and its eigensystem.
 Eigenpairs extreme_eigenpairs(const DenseMatrix& matrix, const Eigensystem& system,
                               const EigenOptions& options);
 

@@ -20,14 +20,19 @@ class Krylov {
   virtual void restart(ConstSpan shifts) = 0;
   // Vc
   virtual Vector combination(ConstSpan coefficients) const = 0;
-  // Removes from x its parts along Vc, for some orthonormal c.
-  virtual void project_out(Span x, const std::vector<ConstSpan>& coefficients) const = 0;
+  // V'x for an x that is `piece` from `first` on, and 0 elsewhere.
+  virtual Vector coordinates_of_piece(Index first, ConstSpan piece) const = 0;
+
+  // Ends the factorisation: V becomes Vc for each of these orthonormal c, and all else is freed.
+  virtual void keep_only(const std::vector<ConstSpan>& coefficients) = 0;
+  // Removes from x its parts along V.
+  virtual void project_out(Span x) const = 0;
 };
 
 // Takes the first step. V is stored in the type `storage`; all arithmetic is in double.
 std::unique_ptr<Krylov> start_krylov(const SymmetricOperator& matrix, Vector start, Precision storage);
 
-// The most columns of V that keep within `memory` bytes.
-Index krylov_capacity(Index size, Precision storage, Index memory);
+// The bytes for each entry of a vector that a step takes beside V.
+Index krylov_step_bytes(Precision storage, bool takes_floats);
 
 }  // namespace lossland

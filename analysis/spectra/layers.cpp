@@ -8,13 +8,11 @@
 namespace lossland {
 namespace {
 
-constexpr Index kTraceProducts = 30;
-
 // A unit's result.
 enum Field { kTop, kResidual, kTrace, kTraceError, kTraceLow, kTraceHigh, kProducts, kConverged };
 
 Vector measure_block(const SymmetricOperator& block, ConstSpan start, EigenOptions options, Runner& runner) {
-  const Index trace_products = std::min(kTraceProducts, options.max_products / 2);
+  const Index trace_products = std::min(kLayerTraceProducts, options.max_products / 2);
   options.top = 1;
   options.bottom = 0;
   options.max_products -= trace_products;

@@ -11,6 +11,8 @@
 
 namespace lossland {
 
+inline constexpr Index kLayerTraceProducts = 30;
+
 // Enough for a few Lanczos steps, a residual and a trace with an error.
 inline constexpr Index kLeastLayerProducts = 8;
 

@@ -5,19 +5,24 @@
 
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/random.hpp"
+#include "landscapes/core/reals.hpp"
 
 namespace lossland {
 namespace {
 
-// More vectors in one call are no faster, and would only make progress coarser.
-constexpr Index kMaxBlock = 16;
 constexpr Index kEntriesPerStream = Index{1} << 18;
 
 // Long vectors are cut into streams so that threads can share them.
+Random stream_from(Index begin, std::uint64_t seed, std::string_view purpose, Index number) {
+  return {
+      seed, purpose,
+      static_cast<std::uint64_t>(number * (kMaxElements / kEntriesPerStream) + begin / kEntriesPerStream)};
+}
+
 template <class Fill>
 void fill_randomly(Span values, std::uint64_t seed, std::string_view purpose, Index number, Fill fill) {
   parallel_ranges(std::ssize(values), kEntriesPerStream, [&](Index begin, Index end) {
-    Random random(seed, purpose, number * (kMaxElements / kEntriesPerStream) + begin / kEntriesPerStream);
+    Random random = stream_from(begin, seed, purpose, number);
     fill(random, values.subspan(begin, end - begin));
   });
 }
@@ -25,11 +30,25 @@ void fill_randomly(Span values, std::uint64_t seed, std::string_view purpose, In
 }  // namespace
 
 void Counted::multiply(ConstSpan vectors, Span products) const {
+  show_progress();
+  matrix_.multiply(vectors, products);
+  count(std::ssize(vectors) / size(), all_finite(products));
+}
+
+void Counted::multiply_floats(std::span<const float> vector, std::span<float> product) const {
+  show_progress();
+  float_products_of(matrix_)->multiply_floats(vector, product);
+  count(1, std::isfinite(dot(std::span<const float>(product), std::span<const float>(product))));
+}
+
+void Counted::show_progress() const {
   const auto done = static_cast<double>(products_);
   runner_.step(name_, done, expected_ > 0 ? std::max(expected_, done + 1) : 0);
-  matrix_.multiply(vectors, products);
-  products_ += std::ssize(vectors) / size();
-  if (!all_finite(products)) {
+}
+
+void Counted::count(Index products, bool finite) const {
+  products_ += products;
+  if (!finite) {
     throw NotFinite(
         "the curvature is infinite or NaN at this point: the loss overflows or has no second derivative "
         "here. "
@@ -64,6 +83,25 @@ Vector random_unit_vector(Index size, std::uint64_t seed, std::string_view purpo
   fill_randomly(result, seed, purpose, number, [](Random& random, Span part) { random.fill_normal(part); });
   normalize(result);
   return result;
+}
+
+Vector products_with_random_unit_vector(Index size, Index count,
+                                        const std::function<Vector(Index first, ConstSpan piece)>& products,
+                                        std::uint64_t seed, std::string_view purpose, Index number) {
+  // Each stream's products, then its own squared length.
+  std::vector<Vector> parts(ceil_div(size, kEntriesPerStream));
+  parallel_ranges(size, kEntriesPerStream, [&](Index begin, Index end) {
+    Vector& part = parts[begin / kEntriesPerStream];
+    Vector piece(end - begin);
+    stream_from(begin, seed, purpose, number).fill_normal(piece);
+    part = products(begin, piece);
+    part.push_back(dot(piece, piece));
+  });
+  Vector sums(count + 1);
+  for (const Vector& part : parts) add_scaled(sums, 1, part);
+  scale(sums, 1 / std::sqrt(sums.back()));
+  sums.pop_back();
+  return sums;
 }
 
 void fill_signs(Span probe, std::uint64_t seed, std::string_view purpose, Index number) {

@@ -34,10 +34,12 @@ class Measurement {
   Spectrum take() {
     {
       const auto matrix = landscape_.curvature(point_, options_.matrix);
+      // Before there are eigenvectors to hold, unless its product may be needed more.
+      if (!options_.max_products) gradient_curvature(*matrix);
       eigenpairs(*matrix);
       if (options_.trace_products) trace(*matrix);
       if (options_.density) density(*matrix);
-      gradient_curvature(*matrix);
+      if (options_.max_products) gradient_curvature(*matrix);
     }
     // These build matrices of their own, so the first has given back its memory.
     if (options_.is_subset && landscape_.samples() >= 2) subset();

@@ -10,8 +10,6 @@ namespace lossland {
 namespace {
 
 constexpr Index kGroups = 16;
-// The half is only compared with the whole, to a few percent.
-constexpr double kHalfTolerance = 1e-3;
 
 LandscapePtr on_part(const Landscape& landscape, const Indices& order, Index part, Index parts) {
   const Index count = std::ssize(order);

@@ -6,6 +6,9 @@
 
 namespace lossland {
 
+// The half is only compared with the whole, to a few percent.
+inline constexpr double kHalfTolerance = 1e-3;
+
 // An eigenvalue has settled if its standard error and its change on half the samples are below this share.
 inline constexpr double kSettledShare = 0.05;
 

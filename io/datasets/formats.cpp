@@ -53,8 +53,8 @@ ColumnPtr column_within(Index memory, Shape shape, Dtype dtype,
                         std::function<Array(std::span<const Index>)> read) {
   const Index width = dtype == Dtype::uint8 ? 1 : dtype == Dtype::float32 ? 4 : 8;
   const Index count = element_count(shape);
-  if (count > 0 && count <= memory / width) return column_in_memory(read(index_range(shape.front())));
-  return std::make_shared<LazyColumn>(std::move(shape), dtype, std::move(read));
+  const ColumnPtr column = std::make_shared<LazyColumn>(std::move(shape), dtype, std::move(read));
+  return count > 0 && count <= memory / width ? column_read_ahead(column) : column;
 }
 
 void set_classes(Dataset& data, const std::vector<std::string>& names, Indices labels,

@@ -187,16 +187,18 @@ DirectionFile read_directions(const Path& file, const Layout& layout,
   return result;
 }
 
-Report directions_report(const std::vector<Direction>& directions, const Layout& layout,
+Report directions_report(std::vector<Direction> directions, const Layout& layout,
                          const std::vector<ModelTensor>& tensors) {
   const Slots slots = slots_of(layout, tensors);
   Report root;
   for (std::size_t axis = 0; axis < directions.size(); ++axis) {
+    const auto direction = std::make_shared<const Direction>(std::move(directions[axis]));
     Report group;
     for (const Slot& slot : slots) {
-      if (slot.vector == nullptr || (directions[axis].*slot.vector).empty()) continue;
-      const auto first = (directions[axis].*slot.vector).begin() + slot.offset;
-      group.set(slot.name, Array(slot.shape, Vector(first, first + element_count(slot.shape))));
+      if (slot.vector == nullptr || ((*direction).*slot.vector).empty()) continue;
+      const ConstSpan entries =
+          ConstSpan((*direction).*slot.vector).subspan(slot.offset, element_count(slot.shape));
+      group.set(slot.name, Array(slot.shape, entries, direction));
     }
     root.set(kGroups.at(axis), group);
   }

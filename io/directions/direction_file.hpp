@@ -30,7 +30,7 @@ DirectionFile read_directions(const Path& file, const Layout& layout,
                               const std::vector<ModelTensor>& tensors);
 
 // Entries for the root of a report, which read_directions() reads back exactly.
-Report directions_report(const std::vector<Direction>& directions, const Layout& layout,
+Report directions_report(std::vector<Direction> directions, const Layout& layout,
                          const std::vector<ModelTensor>& tensors);
 
 }  // namespace lossland

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/random.hpp"
@@ -136,17 +137,18 @@ void require_well_defined(const Landscape& landscape, const Manifold& manifold, 
 }  // namespace
 
 Chart::Chart(LandscapePtr landscape, ManifoldPtr manifold, ConstSpan centre)
-    : manifold_(manifold ? std::move(manifold) : make_manifold({}, std::ssize(centre))),
-      basis_(manifold_->basis(centre)),
-      landscape_(std::move(landscape)) {
-  if (manifold_->is_euclidean()) {
-    origin_.assign(centre.begin(), centre.end());
-    return;
-  }
-  require_well_defined(*landscape_, *manifold_, centre);
-  centre_ = std::make_shared<const Vector>(centre.begin(), centre.end());
+    : Chart(std::move(landscape), std::move(manifold),
+            std::make_shared<const Vector>(centre.begin(), centre.end())) {}
+
+Chart::Chart(LandscapePtr landscape, ManifoldPtr manifold, std::shared_ptr<const Vector> centre)
+    : manifold_(manifold ? std::move(manifold) : make_manifold({}, std::ssize(*centre))),
+      basis_(manifold_->basis(*centre)),
+      landscape_(std::move(landscape)),
+      origin_(std::move(centre)) {
+  if (manifold_->is_euclidean()) return;
+  centre_ = std::exchange(origin_, std::make_shared<const Vector>(manifold_->dimension()));
+  require_well_defined(*landscape_, *manifold_, *centre_);
   landscape_ = std::make_shared<ChartLandscape>(landscape_, Map{manifold_, basis_, centre_});
-  origin_.resize(manifold_->dimension());
 }
 
 Vector Chart::point(ConstSpan z) const {

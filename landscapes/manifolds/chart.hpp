@@ -18,9 +18,10 @@ class Chart {
   // `centre` lies on the manifold. A null manifold is Euclidean space. Refuses a function that tells
   // equivalent() points apart.
   Chart(LandscapePtr landscape, ManifoldPtr manifold, ConstSpan centre);
+  Chart(LandscapePtr landscape, ManifoldPtr manifold, std::shared_ptr<const Vector> centre);
 
   const LandscapePtr& landscape() const { return landscape_; }
-  const Vector& origin() const { return origin_; }
+  const Vector& origin() const { return *origin_; }
 
   // A point of landscape() as a point of f.
   Vector point(ConstSpan z) const;
@@ -28,12 +29,21 @@ class Chart {
   Vector vector(ConstSpan direction) const { return basis_->vector(direction); }
   Vector coordinates(ConstSpan vector) const { return basis_->coordinates(vector); }
 
+  // The same, without a copy in Euclidean space.
+  Vector point(Vector&& z) const { return centre_ ? point(ConstSpan(z)) : std::move(z); }
+  Vector vector(Vector&& direction) const {
+    return centre_ ? vector(ConstSpan(direction)) : std::move(direction);
+  }
+  Vector coordinates(Vector&& vector) const {
+    return centre_ ? coordinates(ConstSpan(vector)) : std::move(vector);
+  }
+
  private:
   ManifoldPtr manifold_;
   std::shared_ptr<const TangentBasis> basis_;
   std::shared_ptr<const Vector> centre_;
   LandscapePtr landscape_;
-  Vector origin_;
+  std::shared_ptr<const Vector> origin_;
 };
 
 }  // namespace lossland

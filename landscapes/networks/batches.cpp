@@ -43,12 +43,12 @@ std::unique_ptr<cpu::Session> Batches::start(Index batch, const ObjectiveProgram
   const double share = static_cast<double>(samples_in(batch)) / all;
   const auto scalar = [](double value) { return Array({}, Vector{value}); };
   tensors.insert(tensors.begin(), {scalar(counted_ > 0 ? 1 / counted_ : 0), scalar(1 / all), scalar(share)});
-  const auto read = [objective = objective_, samples = samples_, start = starts_[batch], &program,
-                     dropout_seed](Index column, Index first, Index count) {
+  const auto read = [objective = objective_, samples = samples_, start = starts_[batch],
+                     masks = program.masks, dropout_seed](Index column, Index first, Index count) {
     const auto chosen = std::span(*samples).subspan(start + first, count);
     const Index mask = column - std::ssize(objective->columns());
     return mask < 0 ? objective->columns()[column]->read(chosen)
-                    : dropout_mask(program.masks[mask], dropout_seed, mask, chosen);
+                    : dropout_mask(masks[mask], dropout_seed, mask, chosen);
   };
   return start_session(program.program, std::move(tensors), {samples_in(batch), read},
                        static_cast<Index>(static_cast<double>(memory) * share));

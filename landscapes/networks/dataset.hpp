@@ -17,10 +17,20 @@ class Column {
   virtual const Shape& sample_shape() const = 0;
   virtual Dtype dtype() const = 0;
   virtual Array read(std::span<const Index> samples) const = 0;
+
+  // The bytes that it has in memory: for good, and only until release().
+  struct Held {
+    Index fixed = 0;
+    Index releasable = 0;
+  };
+  virtual Held held() const { return {}; }
+  virtual void release() const {}
 };
 using ColumnPtr = std::shared_ptr<const Column>;
 
 ColumnPtr column_in_memory(Array values);
+// Reads all of `source` now, and goes back to it after release().
+ColumnPtr column_read_ahead(ColumnPtr source);
 
 struct DataInput {
   // Empty where there is only one.
@@ -40,6 +50,7 @@ struct Dataset {
   std::vector<std::string> headings;
 
   Index samples() const { return inputs.front().column->samples(); }
+  std::vector<ColumnPtr> columns() const;
 };
 
 }  // namespace lossland

@@ -4,28 +4,14 @@
 #include <stdexcept>
 #include <type_traits>
 
-#include "landscapes/core/spare_memory.hpp"
 #include "landscapes/cpu/session_sizes.hpp"
 #include "landscapes/float_training.hpp"
 #include "landscapes/networks/batches.hpp"
+#include "landscapes/networks/network_sessions.hpp"
 #include "landscapes/networks/stored_values.hpp"
 
 namespace lossland {
 namespace {
-
-using Sessions = std::vector<std::unique_ptr<cpu::Session>>;
-
-template <class Part, class Whole>
-void append_tensors(std::vector<Part>& parts, const Layout& layout, Whole vector) {
-  if (std::ssize(vector) != layout.size()) throw std::invalid_argument("a vector does not fit the layout");
-  for (const Parameter& tensor : layout.tensors())
-    parts.emplace_back(vector.subspan(tensor.offset, tensor.size()));
-}
-
-// From here on, copying a point costs more than comparing it with the model, and is worth several threads.
-constexpr Index kLargePoint = Index{1} << 18;
-// The three scores of a sample.
-constexpr Index kScoreBytes = 3 * sizeof(double);
 
 Array copy_of(ConstSpan values, Precision precision) {
   const Shape shape = {std::ssize(values)};
@@ -38,88 +24,6 @@ Job job_of(Matrix matrix) {
          : matrix == Matrix::gauss_newton ? Job::gauss_newton
                                           : Job::empirical_fisher;
 }
-
-class NetworkOperator : public SymmetricOperator {
- public:
-  NetworkOperator(Layout layout, Sessions sessions, double weight_decay)
-      : layout_(std::move(layout)), sessions_(std::move(sessions)), weight_decay_(weight_decay) {}
-
-  Index size() const override { return layout_.size(); }
-
-  void multiply(ConstSpan vectors, Span products) const override {
-    const Loan further(sessions_.size() > 1 ? size() * Index{sizeof(double)} : 0,
-                       std::ssize(vectors) / size() - 1);
-    const std::size_t together = (1 + further.count()) * size();
-    for (std::size_t at = 0; at < vectors.size(); at += together) {
-      const std::size_t count = std::min(together, vectors.size() - at);
-      multiply_together(vectors.subspan(at, count), products.subspan(at, count));
-    }
-  }
-
- private:
-  void multiply_together(ConstSpan vectors, Span products) const {
-    Vector term(sessions_.size() > 1 ? products.size() : 0);
-    for (std::size_t batch = 0; batch < sessions_.size(); ++batch) {
-      std::vector<cpu::Call> calls;
-      for (Index at = 0; at < std::ssize(vectors); at += size()) {
-        cpu::Call& call = calls.emplace_back();
-        append_tensors(call.inputs, layout_, vectors.subspan(at, size()));
-        append_tensors(call.outputs, layout_, (batch == 0 ? products : Span(term)).subspan(at, size()));
-      }
-      sessions_[batch]->run(calls);
-      if (batch > 0) add_scaled(products, 1, term);
-    }
-    if (weight_decay_ != 0) add_scaled(products, weight_decay_, vectors);
-  }
-
-  Layout layout_;
-  Sessions sessions_;
-  double weight_decay_;
-};
-
-class NetworkPlane : public Plane {
- public:
-  // The weight decay at coordinates c is (1, c)' decay (1, c).
-  NetworkPlane(Batches batches, Sessions sessions, Index rank, Vector decay)
-      : batches_(std::move(batches)), sessions_(std::move(sessions)), rank_(rank), decay_(std::move(decay)) {}
-
-  std::vector<Value> values(ConstSpan coordinates) const override {
-    constexpr Index kMostScores = Index{1} << 22;
-    const Index points = std::ssize(coordinates) / rank_;
-    // The sessions need what is left more.
-    const Loan further(kScoreBytes * batches_.samples(),
-                       std::min(points - 1, kMostScores / batches_.samples()), unlent_memory() / 4 * 3);
-    const Index together = 1 + further.count();
-    std::vector<Value> values;
-    for (Index first = 0; first < points; first += together) {
-      const Index count = std::min(together, points - first);
-      const auto point = [&](Index i) { return coordinates.subspan((first + i) * rank_, rank_); };
-      std::vector<Batches::Scores> scores;
-      for (Index i = 0; i < count; ++i) scores.emplace_back(batches_);
-      for (Index batch = 0; batch < batches_.size(); ++batch) {
-        std::vector<cpu::Call> calls;
-        for (Index i = 0; i < count; ++i) calls.push_back({{point(i)}, scores[i].outputs(batch)});
-        sessions_[batch]->run(calls);
-      }
-      for (Index i = 0; i < count; ++i) values.push_back(scores[i].value(decay_at(point(i))));
-    }
-    return values;
-  }
-
- private:
-  double decay_at(ConstSpan point) const {
-    const auto factor = [&](Index k) { return k == 0 ? 1 : point[k - 1]; };
-    double decay = 0;
-    for (Index i = 0; i < std::ssize(decay_); ++i)
-      decay += factor(i / (rank_ + 1)) * decay_[i] * factor(i % (rank_ + 1));
-    return decay;
-  }
-
-  Batches batches_;
-  Sessions sessions_;
-  Index rank_;
-  Vector decay_;
-};
 
 class Network : public NetworkLandscape, public Accountable, public FloatTraining {
  public:
@@ -183,8 +87,8 @@ class Network : public NetworkLandscape, public Accountable, public FloatTrainin
 
   std::unique_ptr<SymmetricOperator> curvature(ConstSpan point, Matrix matrix) const override {
     if (options_.batch_norm == BatchNormMode::recompute) return frozen_at(point)->curvature(point, matrix);
-    return std::make_unique<NetworkOperator>(layout_, start_all(program(job_of(matrix), phase()), point, {}),
-                                             matrix == Matrix::hessian ? options_.weight_decay : 0);
+    return make_network_operator(layout_, start_all(program(job_of(matrix), phase()), point, {}),
+                                 matrix == Matrix::hessian ? options_.weight_decay : 0, options_.precision);
   }
 
   std::unique_ptr<Plane> plane(ConstSpan origin, const std::vector<ConstSpan>& directions) const override {
@@ -199,8 +103,8 @@ class Network : public NetworkLandscape, public Accountable, public FloatTrainin
       }
     }
     const Index rank = std::ssize(directions);
-    return std::make_unique<NetworkPlane>(
-        batches(), start_all(program(Job::plane, phase(), rank), origin, directions), rank, std::move(decay));
+    return make_network_plane(batches(), start_all(program(Job::plane, phase(), rank), origin, directions),
+                              rank, std::move(decay));
   }
 
   LandscapePtr on_samples(std::span<const Index> samples) const override {
@@ -297,7 +201,8 @@ class Network : public NetworkLandscape, public Accountable, public FloatTrainin
     const Index held = batches * (session.held + converted) + copied;
     if (work.kind == plane) return {held + work.count * size() * width, session.running + scores};
     // Doubles are read where they lie.
-    if (work.kind == curvature) return {held, session.running + term + (width == 4 ? size() * width : 0)};
+    if (work.kind == curvature)
+      return {held, session.running + term + (width == 4 ? size() * width : 0), width == 4 && batches == 1};
     return {0, session.total() + converted + (width == 4 ? copied : 0) + scores + term};
   }
 
@@ -310,7 +215,7 @@ class Network : public NetworkLandscape, public Accountable, public FloatTrainin
   }
 
   // For sessions on `count` samples, or on all.
-  const ObjectiveProgram& program(Job job, Phase phase, Index directions = 0, Index count = 0) const {
+  ObjectiveProgram program(Job job, Phase phase, Index directions = 0, Index count = 0) const {
     const bool few_samples = (count > 0 ? count : samples()) < cpu::kFewSamples;
     return objective_->program({job, phase, options_.precision, free_, directions, few_samples});
   }

@@ -94,10 +94,15 @@ Objective::Objective(Model model, const Dataset& data, std::optional<LossKind> l
   }
 }
 
-const ObjectiveProgram& Objective::program(const ProgramKey& key) const {
+ObjectiveProgram Objective::program(const ProgramKey& key) const {
   const std::lock_guard lock(mutex_);
   const auto found = programs_.find(key);
-  return found != programs_.end() ? found->second : programs_.emplace(key, build(key)).first->second;
+  if (found != programs_.end()) return found->second;
+  // One program for each layer, each about as large as the model's graph, would add up to its square.
+  std::erase_if(programs_, [&](const auto& made) {
+    return made.first.job == key.job && made.first.free_tensors != key.free_tensors;
+  });
+  return programs_.emplace(key, build(key)).first->second;
 }
 
 ObjectiveProgram Objective::build(const ProgramKey& key) const {

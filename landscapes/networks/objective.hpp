@@ -66,7 +66,7 @@ class Objective {
   // How many terms a sample's loss sums.
   double count(Index sample) const { return counts_[sample]; }
 
-  const ObjectiveProgram& program(const ProgramKey& key) const;
+  ObjectiveProgram program(const ProgramKey& key) const;
 
  private:
   ObjectiveProgram build(const ProgramKey& key) const;

@@ -8,6 +8,7 @@
 
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/random.hpp"
+#include "landscapes/core/spare_memory.hpp"
 #include "landscapes/cpu/hadamard.hpp"
 #include "landscapes/cpu/projection_kernels.hpp"
 
@@ -136,7 +137,9 @@ class DrawnBlocks {
   DrawnBlocks(Index blocks, Index entries, Index cache_bytes, Draw draw)
       : entries_(entries),
         draw_(std::move(draw)),
-        kept_(std::min(blocks, cache_bytes / (entries * Index{sizeof(Entry)}))) {
+        loan_(entries * Index{sizeof(Entry)},
+              std::min(blocks, cache_bytes / (entries * Index{sizeof(Entry)}))),
+        kept_(loan_.count()) {
     parallel_for(std::ssize(kept_), [&](Index block) { kept_[block] = drawn(block); });
   }
 
@@ -153,6 +156,7 @@ class DrawnBlocks {
 
   Index entries_;
   Draw draw_;
+  Loan loan_;
   std::vector<std::vector<Entry>> kept_;
 };
 

@@ -4,6 +4,7 @@ import _thread
 import inspect
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -122,6 +123,31 @@ def test_later_changes_to_the_data_do_not_count(data):
     land = lossland.load(MODEL, (x, data[1]))
     x[:] = 0
     assert land.loss() == lossland.load(MODEL, data).loss()
+
+
+MEASURED_CALL = """
+import json, re, sys
+import lossland, numpy as np
+
+def status(key):
+    return int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+
+data = np.ones((32, 512), np.float32), np.arange(32) % 3
+before = status("VmRSS")
+try:
+    lossland.load("mlp:512-2048-3", data, memory=sys.argv[1]).spectrum(top=1, bottom=0)
+except ValueError as refusal:
+    sys.exit(str(refusal))
+print(status("VmHWM") - before)
+"""
+
+
+def test_a_call_adds_no_more_than_the_memory_that_it_asked_for():
+    def call(memory):
+        return subprocess.run([sys.executable, "-c", MEASURED_CALL, memory], capture_output=True, text=True)
+
+    figure = int(re.search(r"Give --memory (\d+)M", call("1M").stderr)[1])
+    assert int(call(f"{figure}M").stdout) <= figure << 20
 
 
 def test_formulas():

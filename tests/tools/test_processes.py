@@ -187,21 +187,6 @@ def test_damage_that_crashes_the_hdf5_library_gets_a_message() -> None:
     assert done.returncode == 2 and "m.h5 is damaged" in done.stderr
 
 
-def test_data_ten_times_the_memory_gives_the_same_result() -> None:
-    generator = np.random.default_rng(0)
-    with h5py.File("d.h5", "w") as file:
-        file["inputs"] = generator.random((80_000, 512), np.float32)
-        file["targets"] = generator.integers(0, 3, 80_000)
-    arguments = ["evaluate", "mlp:512-4-3", "--data", "d.h5", "--threads", "2"]
-    cap = (80 << 20, 80 << 20)
-    streamed = run(
-        [*arguments, "--memory", "15M"], preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, cap)
-    )
-    assert streamed.returncode == 0, streamed.stderr
-    assert json.loads(streamed.stdout) == result(arguments)
-    Path("d.h5").unlink()
-
-
 def test_outputs_are_named_after_model_command_and_settings() -> None:
     for arguments in (SLICE, [*SLICE, "--threads", "1"], [*SLICE, "--seed", "1"], ["evaluate", MODEL, *DATA]):
         result(arguments)

@@ -17,6 +17,7 @@
 #include "tools/cli/rank_runner.hpp"
 #include "tools/cli/signals.hpp"
 #include "tools/commands/introduction.hpp"
+#include "tools/commands/memory_plan.hpp"
 
 namespace lossland {
 namespace {
@@ -48,16 +49,24 @@ class Execution {
         refuse("{} does not work with --manifold", command_.name);
       const bool splits = command_.splits_samples && command_.splits_samples(settings_);
       problem_ = Problem::load(settings_, command_.takes == Takes::problem, splits ? ranks_ : nullptr);
+      problem_ = problem_->with_plan(plan_memory(command_, settings_, *problem_, ranks_));
     } else if (!settings_.has("reports")) {
       refuse("{} needs one or more report files", command_.name);
     }
+    int status = kDone;
+    const auto work = [&] { status = recall_or_compute(); };
+    problem_ ? within(problem_->plan(), work) : work();
+    return status;
+  }
+
+ private:
+  int recall_or_compute() {
     open_output();
     Vector finished = {output_ && output_->is_finished() ? 1.0 : 0.0};
     if (ranks_ != nullptr) ranks_->broadcast(finished);
     return finished[0] == 0 ? compute() : leads() ? recall() : kDone;
   }
 
- private:
   bool leads() const { return ranks_ == nullptr || ranks_->rank() == 0; }
   const Problem* problem() const { return problem_ ? &*problem_ : nullptr; }
 

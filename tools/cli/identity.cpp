@@ -11,7 +11,7 @@
 #include "io/models/load_model.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "tools/cli/arguments.hpp"
-#include "tools/commands/curvature.hpp"
+#include "tools/commands/memory_plan.hpp"
 
 namespace lossland {
 namespace {
@@ -131,7 +131,7 @@ RunRecord describe_run(const Command& command, const Settings& settings, const P
     for (const std::string& value : values)
       identity += '\0' + (names_files(option) ? Path(value).filename().string() : value);
   }
-  if (memory_limits_solvers(settings, problem)) {
+  if (problem.plan().limits_solver) {
     run.settings.set("memory", std::to_string(problem.memory()));
     identity += fmt::format("\nmemory {}", problem.memory());
   }

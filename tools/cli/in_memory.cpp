@@ -7,6 +7,7 @@
 #include "tools/cli/output.hpp"
 #include "tools/cli/resumable_runner.hpp"
 #include "tools/commands/introduction.hpp"
+#include "tools/commands/memory_plan.hpp"
 
 namespace lossland {
 namespace {
@@ -48,11 +49,11 @@ Settings settings_of(const Command& command, const std::map<std::string, std::ve
   return settings;
 }
 
-Finding run_in_memory(const Command& command, const Settings& settings, const Problem& problem,
+Finding run_in_memory(const Command& command, const Settings& settings, const Problem& loaded,
                       Progress& progress, const std::atomic<bool>& stop) {
-  Finding finding{.inputs = inputs_of(settings, &problem)};
+  Finding finding{.inputs = inputs_of(settings, &loaded)};
   const WriteRules rules{finding.inputs, settings.flag("force")};
-  with_threads(static_cast<int>(settings.optional_integer("threads").value_or(0)), [&] {
+  const auto compute = [&](const Problem& problem) {
     RunRecord run = describe_run(command, settings, problem, finding.inputs);
     // Nothing says that the problem is the one in those files, so no command line may take this for its own.
     run.id = hash_of(run.id + " in memory");
@@ -67,6 +68,10 @@ Finding run_in_memory(const Command& command, const Settings& settings, const Pr
     finding.model = std::exchange(outcome.model, std::nullopt);
     finding.report = assemble_report(command, std::move(run), introduction.report, introduction.text,
                                      std::move(outcome), true);
+  };
+  with_threads(static_cast<int>(settings.optional_integer("threads").value_or(0)), [&] {
+    const Problem problem = loaded.with_plan(plan_memory(command, settings, loaded));
+    within(problem.plan(), [&] { compute(problem); });
   });
   return finding;
 }

@@ -8,6 +8,7 @@
 #include "landscapes/core/error.hpp"
 #include "tools/commands/analyze_budget.hpp"
 #include "tools/commands/introduction.hpp"
+#include "tools/commands/memory_needs.hpp"
 #include "tools/commands/text.hpp"
 
 namespace lossland {
@@ -48,7 +49,7 @@ class Analysis {
   explicit Analysis(const Context& context)
       : context_(context),
         problem_(context.problem()),
-        parts_(parts_of_analysis(problem_, context.settings.flag("dimension"))) {}
+        parts_(affordable_parts(context.settings, problem_)) {}
 
   Outcome run() {
     if (!context_.output.empty()) context_.claim(page_of(context_.output));

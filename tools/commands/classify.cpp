@@ -18,7 +18,10 @@ ClassifyOptions classify_options(const Context& context) {
           .tolerance = context.settings.optional_number("tolerance"),
           .max_products = context.settings.integer("max-products"),
           .memory = solver_memory(context.problem()),
-          .seed = context.problem().seed()};
+          .seed = context.problem().seed(),
+          .before_critical_test = [refusal = context.problem().plan().no_critical_test] {
+            if (!refusal.empty()) throw InputError(refusal);
+          }};
 }
 
 RefineOptions refine_options(const Settings& settings) {

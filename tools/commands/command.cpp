@@ -84,18 +84,22 @@ Options all_options(const Command& command) {
   return all;
 }
 
-Outcome run_part(const Command& command, const Context& outer, const Problem& problem,
-                 const OptionValues& values, const std::string& scope,
-                 const std::function<void(const Outcome&)>& publish) {
+Settings settings_of_part(const Command& command, const Settings& outer, const OptionValues& values) {
   Settings settings(all_options(command));
   for (const Option& option : settings.options()) {
     const bool common = declares(problem_options(), option.name) || !declares(command.options, option.name);
-    if (common && outer.settings.declares(option.name) && outer.settings.given(option.name))
-      settings.set_all(option.name, outer.settings.texts(option.name));
+    if (common && outer.declares(option.name) && outer.given(option.name))
+      settings.set_all(option.name, outer.texts(option.name));
   }
   for (const auto& [name, value] : values) settings.set(name, value);
   if (command.prepare) command.prepare(settings);
+  return settings;
+}
 
+Outcome run_part(const Command& command, const Context& outer, const Problem& problem,
+                 const OptionValues& values, const std::string& scope,
+                 const std::function<void(const Outcome&)>& publish) {
+  const Settings settings = settings_of_part(command, outer.settings, values);
   const auto run = [&](const Context& scoped) {
     Context context{settings,      &problem,    scoped.runner,
                     scoped.output, scoped.note, publish ? publish : scoped.publish,

@@ -116,9 +116,12 @@ Options all_options(const Command& command);
 
 using OptionValues = std::vector<std::pair<std::string, std::string>>;
 
-// Runs `command` as a part of the one that `outer` belongs to, on `problem`. Its settings are its defaults,
-// then the common options of `outer`, then `values`. `scope` goes before the names of its rounds, and must
-// be unique within the run. What it publishes goes to `publish`, if given.
+// The command's defaults, then the common options of `outer`, then `values`.
+Settings settings_of_part(const Command& command, const Settings& outer, const OptionValues& values);
+
+// Runs `command` as a part of the one that `outer` belongs to, on `problem`, with settings_of_part(). `scope`
+// goes before the names of its rounds, and must be unique within the run. What it publishes goes to
+// `publish`, if given.
 Outcome run_part(const Command& command, const Context& outer, const Problem& problem,
                  const OptionValues& values, const std::string& scope,
                  const std::function<void(const Outcome&)>& publish = {});

@@ -8,6 +8,7 @@ namespace {
 // One vector is freed as the next is copied, since together they can fill the memory.
 Array take_vectors(std::vector<Eigenpair>& pairs, const FreeProblem& problem) {
   const Index size = problem.parameters().size();
+  if (pairs.size() == 1) return {{1, size}, problem.in_parameters(std::move(pairs[0].vector))};
   Vector rows;
   rows.reserve(pairs.size() * size);
   for (Eigenpair& pair : pairs) {
@@ -26,23 +27,19 @@ Vector residuals_of(const std::vector<Eigenpair>& pairs) {
 }  // namespace
 
 FreeProblem::FreeProblem(Problem problem) : problem_(std::move(problem)) {
-  if (problem_.manifold()) chart_.emplace(problem_.landscape(), problem_.manifold(), problem_.point());
+  if (problem_.manifold()) chart_ = problem_.chart(problem_.landscape());
 }
 
-bool memory_limits_solvers(const Settings& settings, const Problem& problem) {
-  const auto has = [&](const char* option) { return settings.declares(option) && settings.has(option); };
-  const auto count = [&](const char* option) { return has(option) ? settings.integer(option) : 0; };
-  if (!settings.declares("max-products")) return false;
-  const bool along_eigenvectors = has("directions") && settings.text("directions") == "eigen";
-  if (settings.declares("curvature") && !settings.flag("curvature") && !along_eigenvectors) return false;
-
-  double pairs = static_cast<double>(count("top") + count("bottom"));
-  for (const Index rank : has("eigenvectors") ? settings.integers("eigenvectors") : Indices())
-    pairs += std::abs(static_cast<double>(rank));
-  // Above the full basis with a restart's copy, the eigenvectors held beside it, and the trace's sketch.
-  const double vectors = 400 + 10 * pairs + static_cast<double>(count("trace-products"));
-  return vectors * static_cast<double>(problem.layout().size() * Index{sizeof(double)}) >
-         static_cast<double>(solver_memory(problem));
+EigenOptions wanted_eigenpairs(const Settings& settings, const Problem& problem) {
+  // Above this, each further eigenvector takes minutes and hundreds of megabytes, so it must be asked for.
+  constexpr Index kHugeModel = 10'000'000;
+  const bool huge = problem.layout().size() > kHugeModel;
+  // The other matrices have no negative eigenvalue, and their many zeros are slow to converge.
+  const bool one_end = huge || settings.choice<Matrix>("matrix") != Matrix::hessian;
+  return {.top = settings.optional_integer("top").value_or(huge ? 1 : 5),
+          .bottom = settings.optional_integer("bottom").value_or(one_end ? 0 : 2),
+          .tolerance = settings.optional_number("tolerance")
+                           .value_or(default_eigen_tolerance(problem.landscape()->precision()))};
 }
 
 Option count_option(const char* name, const char* fallback, const char* help, Index least, Index most) {

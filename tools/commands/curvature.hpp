@@ -7,6 +7,7 @@
 #include "analysis/spectra/eigenpairs.hpp"
 #include "landscapes/manifolds/chart.hpp"
 #include "tools/commands/command.hpp"
+#include "tools/commands/memory_plan.hpp"
 
 // What the commands that solve for eigenvalues share.
 namespace lossland {
@@ -20,12 +21,11 @@ Option tolerance_option();
 // Longer vectors are in the report file, but not in the JSON.
 constexpr Shown shown_if_short(Index size) { return size <= 100 ? Shown::everywhere : Shown::file_only; }
 
-// What the solvers may hold; the rest is the landscape's.
-inline Index solver_memory(const Problem& problem) { return problem.memory() / 2; }
+// What the solvers may hold.
+inline Index solver_memory(const Problem& problem) { return problem.plan().solver; }
 
-// Whether this run solves for eigenvalues or a trace, and may have room for fewer vectors than it would
-// choose. Only then can --memory move a result, within its stated error.
-bool memory_limits_solvers(const Settings& settings, const Problem& problem);
+// The counts and the tolerance that `spectrum` is asked for.
+EigenOptions wanted_eigenpairs(const Settings& settings, const Problem& problem);
 
 // The problem in coordinates that are free to move: on a manifold its chart, else itself with nothing copied.
 class FreeProblem {

@@ -116,7 +116,7 @@ void add_surface(const Context& context, const std::vector<RaceRun>& runs, Index
   std::vector<Direction> directions;
   for (const Vector& direction : surface.directions) directions.push_back({direction});
   outcome.root =
-      directions_report(directions, problem.layout(),
+      directions_report(std::move(directions), problem.layout(),
                         problem.is_network() ? problem.model().tensors : std::vector<ModelTensor>());
 }
 
@@ -138,7 +138,7 @@ Outcome run_optimize(const Context& context) {
   const RaceOptions options{
       .optimizers = optimizers_of(settings),
       .manifold = problem.manifold(),
-      .steps = settings.optional_integer("steps").value_or(problem.is_network() ? 100 : 1000),
+      .steps = race_steps(settings, problem),
       .tolerance = settings.number("tolerance"),
       .gradient_noise = settings.number("gradient-noise"),
       .seed = problem.seed(),
@@ -158,7 +158,7 @@ Outcome run_optimize(const Context& context) {
   outcome.report.set("runs", reports)
       .set("manifold", options.manifold ? options.manifold->name() : "euclidean");
 
-  const Index count = settings.optional_integer("grid").value_or(problem.is_network() ? 21 : 81);
+  const Index count = race_grid(settings, problem);
   if (count > 1) {
     context.publish(outcome);
     add_surface(context, runs, count, outcome);

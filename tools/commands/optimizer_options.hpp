@@ -13,6 +13,11 @@ Options with_optimizer_options(Options own);
 // Those that --optimizer lists, with the coefficients that the other options give.
 std::vector<OptimizerSettings> optimizers_of(const Settings& settings);
 
+// --steps and --grid of `optimize`, and --track-samples of `train`, or their defaults.
+Index race_steps(const Settings& settings, const Problem& problem);
+Index race_grid(const Settings& settings, const Problem& problem);
+Index track_samples(const Settings& settings, const Problem& problem);
+
 // Says so if --weight-decay is used where PyTorch's decoupled decay may have been meant.
 void note_weight_decay(const Context& context, const std::vector<OptimizerSettings>& optimizers);
 

@@ -6,8 +6,11 @@
 #include "io/models/model_file.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/random.hpp"
+#include "landscapes/manifolds/chart.hpp"
 #include "landscapes/networks/initialization.hpp"
+#include "landscapes/networks/stored_values.hpp"
 #include "landscapes/split_landscape.hpp"
+#include "tools/commands/memory_plan.hpp"
 #include "tools/commands/problem_parts.hpp"
 #include "tools/ranks/ranks.hpp"
 
@@ -24,7 +27,8 @@ std::shared_ptr<Parts> copy_of(const Parts& parts) {
 
 bool same_frozen_tensors(const Model& a, const Model& b) {
   return std::equal(a.tensors.begin(), a.tensors.end(), b.tensors.begin(), [](const auto& x, const auto& y) {
-    return x.kind != TensorKind::frozen || x.values.to_doubles() == y.values.to_doubles();
+    return x.kind != TensorKind::frozen || x.values.bytes().data() == y.values.bytes().data() ||
+           holds_values(x.values, y.values.to_doubles());
   });
 }
 
@@ -52,8 +56,10 @@ Dataset share_of(const Parts& parts) {
   Indices rows = parts.own_places();
   for (Index& row : rows) row = chosen[row];
   const auto take = [&](ColumnPtr& column) {
-    const bool fits = std::ssize(column->read(Indices{0}).bytes()) * std::ssize(rows) <= parts.memory / 4;
-    column = fits ? column_in_memory(column->read(rows)) : std::make_shared<ColumnRows>(column, rows);
+    const bool fits =
+        std::ssize(column->read(Indices{0}).bytes()) * std::ssize(rows) <= (parts.memory - kProgramBytes) / 4;
+    column = std::make_shared<ColumnRows>(column, rows);
+    if (fits) column = column_read_ahead(column);
   };
   Dataset share = parts.data;
   for (DataInput& input : share.inputs) take(input.column);
@@ -88,17 +94,34 @@ Indices Parts::own_places() const {
   return places;
 }
 
+std::vector<ColumnPtr> Parts::columns() const {
+  const std::lock_guard lock(test_split->mutex);
+  std::vector<ColumnPtr> all;
+  for (const Dataset& part :
+       {data, share, test_data.value_or(Dataset()), test_split->data.value_or(Dataset())})
+    std::ranges::copy(part.columns(), std::back_inserter(all));
+  std::ranges::sort(all);
+  all.erase(std::unique(all.begin(), all.end()), all.end());
+  return all;
+}
+
 void Parts::take_tensors(Model from) {
   const bool graph_serves = whole && same_frozen_tensors(*model, from);
   model = std::move(from);
   all_parameters = std::make_shared<const Vector>(parameters_of(*model));
   state = state_of(*model);
+  if (!graph_serves) wholes = std::make_shared<Wholes>();
   graph_serves ? select() : fit_to_data();
 }
 
 void Parts::fit_to_data() {
   if (!data.inputs.empty()) {
-    whole = engine(*model, is_split() ? share_of(*this) : data, network);
+    share = is_split() ? share_of(*this) : Dataset();
+    const std::lock_guard lock(wholes->mutex);
+    std::shared_ptr<const NetworkLandscape>& made = wholes->made[{network.batch_norm, is_test}];
+    // A rank's share depends on more than that.
+    if (!made || ranks != nullptr) made = engine(*model, is_split() ? share : data, network);
+    whole = made;
     // From here on, other data is treated as this is.
     model->loss = whole->task().loss;
     model->preprocessing = whole->task().preprocessing;
@@ -139,12 +162,26 @@ const Vector& Problem::point() const { return *parts_->point; }
 const std::shared_ptr<const Manifold>& Problem::manifold() const { return parts_->manifold; }
 std::uint64_t Problem::seed() const { return parts_->seed; }
 Index Problem::memory() const { return parts_->memory; }
+const LoadCost& Problem::cost() const { return parts_->cost; }
+const MemoryPlan& Problem::plan() const { return *parts_->plan; }
+Chart Problem::chart(const LandscapePtr& landscape) const { return {landscape, manifold(), parts_->point}; }
+Index Problem::all_parameters() const { return is_network() ? parts_->layout.size() : layout().size(); }
 bool Problem::is_network() const { return parts_->model.has_value(); }
 bool Problem::is_split() const { return parts_->is_split(); }
 bool Problem::is_fresh() const { return parts_->fresh; }
 const Dataset& Problem::data() const { return parts_->data; }
 Index Problem::available_samples() const { return parts_->whole ? data().samples() : 0; }
 BatchNormMode Problem::batch_norm() const { return parts_->network.batch_norm; }
+
+Index Problem::releasable_bytes() const {
+  Index bytes = 0;
+  for (const ColumnPtr& column : parts_->columns()) bytes += column->held().releasable;
+  return bytes;
+}
+
+void Problem::release_data() const {
+  for (const ColumnPtr& column : parts_->columns()) column->release();
+}
 
 const Task& Problem::task() const {
   if (!parts_->whole) throw std::logic_error("only a network with data has a task");
@@ -177,9 +214,10 @@ std::string Problem::batch_norm_name() const {
 
 Problem Problem::at(ConstSpan point, const State& state) const {
   const auto parts = copy_of(*parts_);
-  parts->point = std::make_shared<const Vector>(parts->embedded(point));
+  const bool moves = point.data() != parts->point->data();
+  if (moves) parts->point = std::make_shared<const Vector>(parts->embedded(point));
   if (is_network()) {
-    parts->all_parameters = parts->point;
+    if (moves) parts->all_parameters = parts->point;
     parts->fresh = false;
     if (!state.empty()) parts->state = state;
     parts->select();
@@ -230,6 +268,12 @@ Problem Problem::with_batch_norm(BatchNormMode mode) const {
   return Problem(parts);
 }
 
+Problem Problem::with_plan(MemoryPlan plan) const {
+  const auto parts = std::make_shared<Parts>(*parts_);
+  parts->plan = std::make_shared<const MemoryPlan>(std::move(plan));
+  return Problem(parts);
+}
+
 Problem Problem::with_samples(Index count) const {
   if (!is_network()) return *this;
   const auto parts = copy_of(*parts_);
@@ -242,7 +286,14 @@ std::optional<Problem> Problem::on_test_data() const {
   if (!parts_->test_data && parts_->split_source.empty()) return std::nullopt;
   const auto parts = copy_of(*parts_);
   parts->reading.split = "test";
-  parts->data = parts->test_data ? *parts->test_data : io::load_dataset(parts->split_source, parts->reading);
+  parts->is_test = true;
+  if (const std::lock_guard lock(parts->test_split->mutex); parts->test_data) {
+    parts->data = *parts->test_data;
+  } else {
+    std::optional<Dataset>& split = parts->test_split->data;
+    if (!split) split = io::load_dataset(parts->split_source, parts->reading);
+    parts->data = *split;
+  }
   parts->fit_to_data();
   return Problem(parts);
 }

@@ -13,13 +13,24 @@
 
 namespace lossland {
 
+class Chart;
 class Manifold;
 class Ranks;
+struct MemoryPlan;
 
 // The options that Problem::load() reads. MODEL is the option "model".
 const Options& problem_options();
 // Half of what the machine, the control group and the address space allow.
 Index default_memory();
+// Roughly what the program takes before it has loaded anything.
+inline constexpr Index kProgramBytes = Index{32} << 20;
+
+// What loading a problem took, as measured, apart from data that could have stayed in its file. It includes
+// the program itself if the process has been claimed.
+struct LoadCost {
+  Index held = 0;
+  Index peak = 0;
+};
 
 // What a program holds in memory. Each member that is set takes the place of the file or formula that an
 // option names; that option must still have a value, which serves as its name.
@@ -63,6 +74,10 @@ class Problem {
   const LandscapePtr& landscape() const;
   const Layout& layout() const;
   const Vector& point() const;
+  // Of `landscape`, which is landscape() or a variant, around point().
+  Chart chart(const LandscapePtr& landscape) const;
+  // Their number before --only.
+  Index all_parameters() const;
   // landscape()->value(point()), computed once.
   const Value& value() const;
   // Null without --manifold. The point lies on it.
@@ -70,6 +85,12 @@ class Problem {
   std::uint64_t seed() const;
   // --memory in bytes, or its default.
   Index memory() const;
+  const LoadCost& cost() const;
+  // As given to with_plan().
+  const MemoryPlan& plan() const;
+  // Data that has been read ahead, the test data included, and a way to leave it in its files after all.
+  Index releasable_bytes() const;
+  void release_data() const;
 
   // False for a formula, for which model(), data() and task() must not be called.
   bool is_network() const;
@@ -101,6 +122,7 @@ class Problem {
   // With fresh weights for the tensors that --only selects. A formula stays where it is.
   Problem reinitialized(std::uint64_t seed) const;
   Problem with_batch_norm(BatchNormMode mode) const;
+  Problem with_plan(MemoryPlan plan) const;
   // On the seeded subset that --samples would give. Smaller subsets lie within larger ones.
   Problem with_samples(Index count) const;
   // On --test-data (its test split, if it has splits), else on the test split of --data, else nothing.

@@ -8,7 +8,9 @@
 #include "landscapes/manifolds/manifold.hpp"
 #include "landscapes/networks/architectures.hpp"
 #include "landscapes/networks/data_fitting.hpp"
+#include "tools/commands/memory_plan.hpp"
 #include "tools/commands/problem_parts.hpp"
+#include "tools/commands/process_memory.hpp"
 
 namespace lossland {
 namespace {
@@ -62,8 +64,9 @@ void load_data(const Settings& settings, const Subject& subject, Parts& parts) {
   reading.target = text_or_empty(settings, "target");
   reading.resize = settings.integers("resize");
   // A rank reads only its share, where the format allows that.
-  reading.memory =
-      parts.ranks != nullptr && parts.network.batch_norm == BatchNormMode::stored ? 0 : parts.memory / 4;
+  reading.memory = parts.ranks != nullptr && parts.network.batch_norm == BatchNormMode::stored
+                       ? 0
+                       : std::max<Index>(parts.memory - kProgramBytes, 0) / 4;
   if (subject.data) {
     refuse_given(settings, {"split", "target", "resize"}, "applies to data in files");
     parts.data = *subject.data;
@@ -218,10 +221,15 @@ Problem Problem::load(const Settings& settings, bool needs_data, Ranks* ranks, c
   parts->ranks = ranks;
   parts->seed = settings.integer("seed");
   parts->memory = settings.has("memory") ? settings.integer("memory") : default_memory();
+  parts->plan = std::make_shared<const MemoryPlan>(MemoryPlan{.solver = parts->memory / 2});
+  const Index before = process_is_claimed() ? 0 : resident_memory(), peak_before = peak_memory();
   const InputLog log;
   settings.has("function") ? load_function(settings, subject, *parts)
                            : load_network(settings, needs_data, subject, *parts);
   parts->files = log.files;
+  const Index others = before + Problem(parts).releasable_bytes(), peak = peak_memory();
+  // A host's earlier peak says nothing of this one.
+  parts->cost = {std::max<Index>(resident_memory() - others, 0), peak > peak_before ? peak - others : 0};
   if (!settings.has("manifold")) return Problem(parts);
 
   parts->manifold = make_manifold(settings.text("manifold"), std::ssize(*parts->point));

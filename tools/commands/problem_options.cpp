@@ -127,7 +127,7 @@ const Options& problem_options() {
       {.name = "seed", .type = integer, .fallback = "0", .help = "of everything that is random", .least = 0},
       {.name = "memory",
        .type = bytes,
-       .help = "to stay within; by default half of what the machine or its cgroup allows",
+       .help = "the peak to stay within; by default half of what the machine or its cgroup allows",
        .least = 1 << 20,
        .changes_result = false},
   };

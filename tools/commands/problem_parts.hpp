@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <mutex>
 
 #include "io/datasets/load_dataset.hpp"
@@ -15,6 +16,8 @@ struct Problem::Parts {
   std::vector<std::string> notes;
   std::uint64_t seed = 0;
   Index memory = 0;
+  LoadCost cost;
+  std::shared_ptr<const MemoryPlan> plan;
   std::shared_ptr<const Manifold> manifold;
 
   // For a network. The parameters and statistics of `model` are superseded by `all_parameters` and `state`.
@@ -37,10 +40,25 @@ struct Problem::Parts {
   // Loaded already if --test-data gave it. Otherwise `split_source` may have a test split.
   std::optional<Dataset> test_data;
   std::string split_source;
+  struct TestSplit {
+    std::mutex mutex;
+    std::optional<Dataset> data;
+  };
+  std::shared_ptr<TestSplit> test_split = std::make_shared<TestSplit>();
+  // This rank's rows of `data`, if it is split.
+  Dataset share;
   io::DataOptions reading;
   // Of all parameters and all samples, or this rank's share of them; then of the chosen samples with `state`.
   std::shared_ptr<const NetworkLandscape> whole;
   LandscapePtr sampled;
+  // Every `whole` that variants with these frozen tensors have made, by mode and `is_test`. Making one reads
+  // all the data, and it keeps the programs that it has compiled.
+  struct Wholes {
+    std::mutex mutex;
+    std::map<std::pair<BatchNormMode, bool>, std::shared_ptr<const NetworkLandscape>> made;
+  };
+  std::shared_ptr<Wholes> wholes = std::make_shared<Wholes>();
+  bool is_test = false;
 
   LandscapePtr landscape;
   // Of the model, before --only.
@@ -58,6 +76,8 @@ struct Problem::Parts {
   Indices chosen_rows() const;
   // This rank's places among those.
   Indices own_places() const;
+  // Of all data that has been loaded.
+  std::vector<ColumnPtr> columns() const;
 
   // Each step makes the members below it follow from those above, and takes the later steps.
   void take_tensors(Model from);

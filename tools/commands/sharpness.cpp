@@ -59,7 +59,7 @@ Outcome run_sharpness(const Context& context) {
                                  .noise = settings.optional_number("noise"),
                                  .seed = problem.seed()};
   check_problem(problem, options);
-  const Chart chart(problem.landscape(), problem.manifold(), problem.point());
+  const Chart chart = problem.chart(problem.landscape());
   const Sharpness result = sharpness(chart.landscape(), chart.origin(), options, context.runner);
 
   Outcome outcome{.summary = summary_of(result, options)};

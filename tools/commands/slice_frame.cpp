@@ -6,6 +6,7 @@
 
 #include "analysis/slices/directions.hpp"
 #include "analysis/slices/trajectory.hpp"
+#include "landscapes/core/spare_memory.hpp"
 #include "tools/commands/checkpoints.hpp"
 #include "tools/commands/curvature.hpp"
 #include "tools/commands/text.hpp"
@@ -22,7 +23,7 @@ class FrameBuilder {
         settings_(context.settings),
         problem_(context.problem()),
         draw_(draw),
-        frame_{.chart = Chart(problem_.landscape(), problem_.manifold(), problem_.point())} {}
+        frame_{.chart = problem_.chart(problem_.landscape())} {}
 
   Frame build() && {
     choose_directions();
@@ -100,7 +101,7 @@ class FrameBuilder {
       normalise(direction, problem_.layout(), problem_.point(), settings_.choice<Norm>("norm"));
       if (frame_.directions.empty()) report_filters(count_filters(direction, problem_.layout(), with_biases));
     }
-    return frame_.chart.coordinates(direction);
+    return frame_.chart.coordinates(std::move(direction));
   }
 
   void report_filters(const FilterCount& filters) {
@@ -219,8 +220,10 @@ class FrameBuilder {
                             if (text_or_none("ignore") != "none") hold_biases(point, problem_.layout());
                             return point;
                           }};
+    const Index point_bytes = problem_.layout().size() * Index{sizeof(double)};
+    const Loan held(point_bytes, path.size / 4, unlent_memory() / 2);
     PrincipalAxes axes =
-        principal_axes(path, {.rank = rank(2), .memory = problem_.memory() / 4}, context_.runner);
+        principal_axes(path, {.rank = rank(2), .memory = (1 + held.count()) * point_bytes}, context_.runner);
     if (axes.explained.front() == 0)
       refuse("--directions pca needs a --trajectory of checkpoints that differ");
     if (axes.explained.back() == 0) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "landscapes/core/parallel.hpp"
+#include "landscapes/core/spare_memory.hpp"
 
 namespace lossland {
 namespace {
@@ -16,7 +16,7 @@ Vector point_at(const Frame& frame, ConstSpan coordinates) {
   Vector z = frame.chart.origin();
   for (std::size_t k = 0; k < coordinates.size(); ++k)
     add_scaled(z, coordinates[k], frame.directions[k].parameters);
-  return frame.chart.point(z);
+  return frame.chart.point(std::move(z));
 }
 
 State stored_state_at(const Problem& problem, const Frame& frame, ConstSpan coordinates) {
@@ -52,7 +52,7 @@ Scores SliceLoss::scores(ConstSpan coordinates) const {
   const std::size_t rank = frame_.directions.size();
   const std::size_t count = coordinates.size() / rank;
   Scores scores{std::vector<Value>(count), std::vector<Value>(test_ ? count : 0)};
-  parallel_for(static_cast<Index>(count), [&](Index i) {
+  parallel_tasks(static_cast<Index>(count), [&](Index i) {
     const ConstSpan at = coordinates.subspan(i * rank, rank);
     const Vector point = point_at(frame_, at);
     const State state =
@@ -66,7 +66,7 @@ Scores SliceLoss::scores(ConstSpan coordinates) const {
 std::unique_ptr<Plane> SliceLoss::plane_of(const LandscapePtr& landscape) const {
   std::vector<ConstSpan> directions;
   for (const Direction& direction : frame_.directions) directions.emplace_back(direction.parameters);
-  const Chart chart(landscape, problem_.manifold(), problem_.point());
+  const Chart chart = problem_.chart(landscape);
   return chart.landscape()->plane(chart.origin(), directions);
 }
 
@@ -76,7 +76,7 @@ std::unique_ptr<SymmetricOperator> hessian_at(const Problem& problem, const Fram
   // The Riemannian Hessian is that of a chart centred on the point itself.
   const Chart chart(
       moves_state(frame) ? landscape->with_state(stored_state_at(problem, frame, coordinates)) : landscape,
-      problem.manifold(), point_at(frame, coordinates));
+      problem.manifold(), std::make_shared<const Vector>(point_at(frame, coordinates)));
   return chart.landscape()->curvature(chart.origin(), Matrix::hessian);
 }
 

@@ -10,22 +10,12 @@
 namespace lossland {
 namespace {
 
-// Above this, each further eigenvector takes minutes and hundreds of megabytes, so it must be asked for.
-constexpr Index kHugeModel = 10'000'000;
-
 SpectrumOptions options_of(const Settings& settings, const Problem& problem) {
-  const bool huge = problem.layout().size() > kHugeModel;
   SpectrumOptions options{.matrix = settings.choice<Matrix>("matrix"),
                           .max_products = settings.optional_integer("max-products"),
                           .is_subset = problem.landscape()->samples() < problem.available_samples() &&
                                        !settings.flag("no-sampling-error")};
-  EigenOptions& eigen = options.eigen;
-  eigen.top = settings.optional_integer("top").value_or(huge ? 1 : 5);
-  // The other matrices have no negative eigenvalue, and their many zeros are slow to converge.
-  eigen.bottom =
-      settings.optional_integer("bottom").value_or(huge || options.matrix != Matrix::hessian ? 0 : 2);
-  eigen.tolerance = settings.optional_number("tolerance")
-                        .value_or(default_eigen_tolerance(problem.landscape()->precision()));
+  EigenOptions& eigen = options.eigen = wanted_eigenpairs(settings, problem);
   eigen.max_products = options.max_products.value_or(eigen.max_products + 20 * (eigen.top + eigen.bottom));
   eigen.memory = solver_memory(problem);
   eigen.seed = problem.seed();

@@ -9,6 +9,7 @@
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/random.hpp"
 #include "tools/commands/introduction.hpp"
+#include "tools/commands/memory_plan.hpp"
 #include "tools/commands/optimizer_options.hpp"
 #include "tools/commands/text.hpp"
 
@@ -16,7 +17,7 @@ namespace lossland {
 namespace {
 
 constexpr Index kDefaultCheckpoints = 20;
-constexpr Index kDefaultTrackSamples = 2048;
+
 constexpr Index kEpochLines = 20;
 constexpr Index kTrackLines = 10;
 
@@ -145,8 +146,7 @@ Outcome outcome_of(const TrainingRun& run, const TrainingOptions& options, const
 
 LandscapePtr watched_landscape(const Problem& problem, const Settings& settings, bool on_minibatches) {
   const Index samples = problem.landscape()->samples();
-  const Index count =
-      settings.optional_integer("track-samples").value_or(on_minibatches ? kDefaultTrackSamples : samples);
+  const Index count = track_samples(settings, problem);
   if (count < samples) return problem.with_samples(count).landscape();
   if (samples < problem.available_samples() || !on_minibatches) return problem.landscape();
   // A subset is mixed already. BatchNorm's fixed batches must be so too where the file is sorted.
@@ -159,7 +159,8 @@ Outcome run_train(const Context& context) {
   const Problem batched = problem.with_batch_norm(BatchNormMode::batch);
   TrainingRunOptions options{.training = {optimizers_of(settings).front(), settings.integer("epochs"),
                                           settings.integer("batch-size"), problem.seed()},
-                             .track_every = settings.optional_integer("track").value_or(0)};
+                             .track_every = settings.optional_integer("track").value_or(0),
+                             .track_memory = problem.plan().solver};
   note_weight_decay(context, {options.training.optimizer});
   // Loaded first, so that a fault in it costs no training.
   const std::optional<Problem> test = problem.with_batch_norm(BatchNormMode::stored).on_test_data();

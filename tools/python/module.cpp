@@ -9,6 +9,7 @@
 #include "tools/cli/identity.hpp"
 #include "tools/cli/in_memory.hpp"
 #include "tools/cli/signals.hpp"
+#include "tools/commands/process_memory.hpp"
 #include "tools/python/binding.hpp"
 #include "tools/ranks/ranks.hpp"
 
@@ -174,6 +175,7 @@ NB_MODULE(_core, module) {
     std::vector<std::string> arguments;
     for (const nb::bytes& word : words) arguments.emplace_back(word.c_str(), word.size());
     handle_signals();
+    claim_process();
     return run_cli(arguments, std::cout, std::cerr, join_ranks);
   });
 }

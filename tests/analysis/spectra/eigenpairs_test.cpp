@@ -13,10 +13,26 @@ namespace {
 
 Runner runner;
 
-// Checks all that the result claims against the true spectrum.
+// As a network in float32 does.
+class OfferingFloats final : public SymmetricOperator, public FloatProducts {
+ public:
+  explicit OfferingFloats(const SymmetricOperator& matrix) : matrix_(matrix) {}
+  Index size() const override { return matrix_.size(); }
+  void multiply(ConstSpan vectors, Span products) const override { matrix_.multiply(vectors, products); }
+  bool takes_floats() const override { return true; }
+  void multiply_floats(std::span<const float> vector, std::span<float> out) const override {
+    std::ranges::copy(product(matrix_, Vector(vector.begin(), vector.end())), out.begin());
+  }
+
+ private:
+  const SymmetricOperator& matrix_;
+};
+
+// Checks all that the result claims against the true spectrum. Seeds take turns with products of floats.
 Eigenpairs solve_and_check(Vector truth, const EigenOptions& options) {
   const WithSpectrum matrix(truth);
-  Eigenpairs found = extreme_eigenpairs(matrix, options, runner);
+  Eigenpairs found = options.seed % 4 >= 2 ? extreme_eigenpairs(OfferingFloats(matrix), options, runner)
+                                           : extreme_eigenpairs(matrix, options, runner);
   CAPTURE(found.products, options.memory / 8 / matrix.size(), options.tolerance);
   CHECK(found.converged);
   CHECK(found.products == matrix.calls);
@@ -100,6 +116,16 @@ TEST_CASE("a cluster at zero does not pass for the end that lies just beyond it"
                             .memory = vectors_of_memory * 8 * std::ssize(truth),
                             .seed = seed});
   }
+}
+
+TEST_CASE("a random vector's products come out the same piece by piece") {
+  const Index size = 600'000;
+  const Vector other = random_unit_vector(size, 1, "other");
+  const auto of_piece = [&](Index first, ConstSpan piece) {
+    return Vector{dot(piece, ConstSpan(other).subspan(first, piece.size()))};
+  };
+  CHECK(products_with_random_unit_vector(size, 1, of_piece, 7, "pieces", 2).at(0) ==
+        Approx(dot(other, random_unit_vector(size, 7, "pieces", 2))).epsilon(1e-10));
 }
 
 TEST_CASE("random spectra, with repeats, under random limits on memory") {

@@ -292,7 +292,7 @@ TEST_CASE("a result is reused under another --memory only if that cannot have ch
   }));
   const Scratch scratch;
   const Words command = words + Words{"--at", "0", "--max-products", "40", "-o", scratch / "r.h5"};
-  REQUIRE(run(command + Words{"--memory", "1M"}).status != kBadInput);
+  REQUIRE(run(command + Words{"--memory", "35M"}).status != kBadInput);
   CHECK_THAT(run(command + Words{"--memory", "1G"}).err,
              Contains(reused ? "holds this result already" : "is not the result of this command"));
 }
