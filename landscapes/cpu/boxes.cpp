@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "landscapes/core/error.hpp"
 #include "landscapes/cpu/windows.hpp"
 
 namespace lossland::cpu {
 namespace {
+
+constexpr std::size_t kMaxBoxes = 100'000;
 
 struct Nest {
   std::array<Address, kTensors> starts;
@@ -90,6 +93,12 @@ std::vector<Box> boxes_of(const ContractStep& step, const TileLayout& layout) {
     const std::vector<WindowPatch> patches =
         split_window(window, {step.extents[axes[0]], step.extents[axes[1]], step.extents[axes[2]]},
                      static_cast<int>(result - axes.begin()));
+    if (nests.size() * patches.size() > kMaxBoxes) {
+      refuse(
+          "a convolution's padding gives its results more than {} different sets of taps; pad the input in a "
+          "layer of its own",
+          kMaxBoxes);
+    }
     std::vector<Nest> split;
     for (const Nest& nest : nests) {
       for (const WindowPatch& patch : patches) split.push_back(within_patch(nest, axes, patch));

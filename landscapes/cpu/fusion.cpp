@@ -199,7 +199,8 @@ void Fusion::inline_elementwise() {
   std::vector<int> reads(plans_.size()), inlined(plans_.size());
   // The longest chain of repeated nodes that reads each node.
   std::vector<int> repeated_readers(plans_.size());
-  std::vector<bool> never_repeated(plans_.size());
+  // What is fixed is not computed again by each call, nor what is shared by each sample.
+  std::vector<bool> read_more_often(plans_.size());
   std::for_each(order_.rbegin(), order_.rend(), [&](NodeId id) {
     NodePlan& plan = plans_[id];
     const Op op = graph_[id].op;
@@ -211,7 +212,8 @@ void Fusion::inline_elementwise() {
     if (only_maps_read && step >= 0 && step_stage(step) == plan.stage && inlined[step]++ < kMaxInlined) {
       plan.form = Form::inlined;
       root = step;
-    } else if (only_maps_read && repeated_readers[id] < kMaxRepeated && !never_repeated[id] && is_cheap(id)) {
+    } else if (only_maps_read && repeated_readers[id] < kMaxRepeated && !read_more_often[id] &&
+               is_cheap(id)) {
       plan.form = Form::repeated;
       root = kSeveral;
     }
@@ -224,14 +226,8 @@ void Fusion::inline_elementwise() {
       ++reads[from];
       if (plan.form == Form::repeated)
         repeated_readers[from] = std::max(repeated_readers[from], repeated_readers[id] + 1);
-      // What is fixed is not computed again by each call, nor what is shared by each sample.
-      const bool read_more_often = plan.stage.varying != plans_[from].stage.varying ||
-                                   step_stage(id).over_samples() != plans_[from].stage.over_samples();
-      // A sum fuses a product only in steps where nothing else reads it, and x == max(x) needs the same x in
-      // all.
-      const bool may_round_apart =
-          plan.form == Form::repeated && op == Op::add && graph_[from].op == Op::mul && plans_[from].uses > 1;
-      never_repeated[from] = never_repeated[from] || read_more_often || may_round_apart;
+      read_more_often[from] = read_more_often[from] || plan.stage.varying != plans_[from].stage.varying ||
+                              step_stage(id).over_samples() != plans_[from].stage.over_samples();
     }
   });
 }

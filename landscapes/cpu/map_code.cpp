@@ -189,7 +189,7 @@ class Translator {
   void compute(int id) {
     const Op op = code_[id].op;
     const auto [x, y, z] = code_[id].operands;
-    if (op == Op::add && (add_product(x, y) || add_product(y, x))) return;
+    if (op == Op::add && !code_[id].repeated && (add_product(x, y) || add_product(y, x))) return;
     if (y < 0 || is_square(code_[id])) {
       hold(x);
       link(y < 0 ? action_for(op).value() : Action::square, 0);

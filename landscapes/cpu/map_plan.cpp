@@ -12,7 +12,7 @@ namespace {
 constexpr Index kTaskElements = 32768;
 
 // The loops of a step, and each tensor's stride along them. The first tensor is the result.
-struct Nest {
+struct MapLoops {
   Shape extents;
   std::vector<Walk> walks;
 
@@ -37,8 +37,8 @@ Shape common_loops(const std::vector<Access>& accesses) {
   return extents;
 }
 
-Nest nest_of(const std::vector<Access>& accesses) {
-  Nest nest{common_loops(accesses)};
+MapLoops nest_of(const std::vector<Access>& accesses) {
+  MapLoops nest{common_loops(accesses)};
   const StridedMap loops = graph::identity_map(nest.extents);
   for (const Access& access : accesses) {
     const std::optional<StridedMap> map = graph::compose(loops, map_of(access));
@@ -49,7 +49,7 @@ Nest nest_of(const std::vector<Access>& accesses) {
 }
 
 // The loop whose vectors share the accumulator. It should be long, and near the inside.
-Index choose_length_axis(const Nest& nest, bool lanes_meet) {
+Index choose_length_axis(const MapLoops& nest, bool lanes_meet) {
   const Index last = std::ssize(nest.extents) - 1;
   // Adding a vector's lanes is slow, so vectors that meet too are added first.
   for (Index axis = last; lanes_meet && axis > 0; --axis) {
@@ -73,7 +73,7 @@ Index choose_row_axis(const Shape& extents, Index length_axis) {
   return best;
 }
 
-Index grain_of(const Nest& nest, const MapPart& part, Combine combine) {
+Index grain_of(const MapLoops& nest, const MapPart& part, Combine combine) {
   const Index least = std::max<Index>(1, kTaskElements / (part.chunk_length * part.chunk_rows * part.width));
   if (combine == Combine::store) return least;
   Index span = nest.stride(std::ssize(nest.extents) - 1) == 0 ? 0 : part.width - 1;
@@ -84,7 +84,7 @@ Index grain_of(const Nest& nest, const MapPart& part, Combine combine) {
 }
 
 // `vectors` of `width` lanes along the innermost loop, from element `first` of it.
-MapPart plan_part(const MapStep& step, Nest nest, Index first, Index vectors, Index width, Index lanes) {
+MapPart plan_part(const MapStep& step, MapLoops nest, Index first, Index vectors, Index width, Index lanes) {
   std::vector<Spacing> spacings;
   nest.extents.back() = vectors;
   for (Walk& walk : nest.walks) {
@@ -133,7 +133,7 @@ MapPlan plan_map(const MapStep& step, const TileLayout& layout, Index lanes) {
   for (const Instruction& instruction : step.code) {
     if (instruction.op == Op::view) accesses.push_back(layout.access(instruction.source, step.per_sample));
   }
-  const Nest nest = nest_of(accesses);
+  const MapLoops nest = nest_of(accesses);
   const bool vectors = std::all_of(nest.walks.begin(), nest.walks.end(), [](const Walk& walk) {
     return walk.strides.back() == 0 || walk.strides.back() == 1;
   });

@@ -126,6 +126,7 @@ class Scheduler {
     Instruction instruction;
     if (from_operands || fusion_[id].form == Form::inlined || fusion_[id].form == Form::repeated) {
       instruction.op = graph_[id].op;
+      instruction.repeated = fusion_[id].form == Form::repeated;
       for (std::size_t i = 0; i < graph_[id].operands.size(); ++i) {
         instruction.operands[i] = compute(fusion_.operand(id, i), false, code, computed);
       }
@@ -226,7 +227,7 @@ class Scheduler {
       conversion.tensors[0].buffer = constant(coefficients);
     }
     samples.filters = transforms.buffer = known->second;
-    if (samples.gradient) samples.accumulate = true;
+
     if (converts && !samples.gradient) append(conversion, owner.stage);
     append(samples, stage);
     if (converts && samples.gradient) append(conversion, owner.stage);

@@ -60,9 +60,12 @@ struct Instruction {
   Op op = Op::view;
   std::array<int, 3> operands{-1, -1, -1};
   Operand source;
+  // Other steps compute it too, and x == max(x) needs the same bits in all. So it is never a fused
+  // multiply-add.
+  bool repeated = false;
 };
 
-// Of one map step: this many operations, each with up to two further loads.
+// Operations in one map step, besides those that it repeats.
 inline constexpr int kMaxInlined = 30;
 
 enum class Combine { store, add, max };

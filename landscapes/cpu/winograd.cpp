@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "landscapes/cpu/windows.hpp"
+#include "landscapes/graph/strided.hpp"
 
 namespace lossland::cpu {
 namespace {
@@ -29,10 +30,6 @@ Array filter_coefficients(const Patches& patches, const std::array<Index, 2>& ta
   return {{patches.entries(), taps[0], taps[1]}, std::move(values)};
 }
 
-int tensor_moved_by(const graph::LoopAxis& axis) {
-  return axis.strides[0] != 0 ? 0 : axis.strides[1] != 0 ? 1 : 2;
-}
-
 // Which tensor of a convolution is which, and the loops over each one's (channel, y, x).
 struct Roles {
   int filter, image, positions;
@@ -48,12 +45,12 @@ std::optional<Roles> roles_of(const graph::Contraction& loops) {
   const graph::Window& x = windows.back();
   if (axes[x.tap].extent == 1 || axes[x.image].extent == 1 || axes[x.position].extent == 1)
     return std::nullopt;
-  Roles roles{tensor_moved_by(axes[x.tap]), tensor_moved_by(axes[x.image]),
-              tensor_moved_by(axes[x.position])};
+  Roles roles{graph::moved_tensor(axes[x.tap]), graph::moved_tensor(axes[x.image]),
+              graph::moved_tensor(axes[x.position])};
   for (std::size_t i = 2 - windows.size(); const graph::Window& window : windows) {
     const Index taps = axes[window.tap].extent;
     const auto moves = [&](Index axis, int tensor) {
-      return axes[axis].extent == 1 || tensor_moved_by(axes[axis]) == tensor;
+      return axes[axis].extent == 1 || graph::moved_tensor(axes[axis]) == tensor;
     };
     if (window.stride != 1 || window.dilation != 1 || taps == 2 || taps > 5 ||
         !moves(window.tap, roles.filter) || !moves(window.image, roles.image) ||
@@ -148,7 +145,7 @@ std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const 
       .target = over_loops(step.tensors[roles->positions], step.extents, roles->position_loops),
       .taps = roles->taps,
       .padding = roles->padding,
-      .accumulate = step.accumulate,
+      .accumulate = step.accumulate || gradient,
       .finishing_pass = step.finishing_pass};
   for (const Operand* image : {&samples.source, &samples.target}) {
     if (image->map.strides[1] < 0 || image->map.strides[2] < 0) return std::nullopt;

@@ -259,7 +259,7 @@ void run_groups(const WinogradPlan& plan, const Memory<T>& memory, bool parallel
                        : parallel && chunks >= 8 ? std::min<Index>(chunks, 64)
                                                  : 1;
   const bool own_filters = plan.gradient && groups > 1;
-  if (plan.gradient && !plan.accumulate) std::fill_n(memory[plan.filters], filters_size, T{0});
+
   OrderedSum<T> total(groups, own_filters ? round_up(filters_size, 16) : 0);
   const auto run_group = [&](Index group) {
     Block filters = Block::of<T>(own_filters ? round_up(filters_size, 16) : 0);

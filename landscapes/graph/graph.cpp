@@ -19,9 +19,13 @@ std::size_t hash_of(const Node& node) {
   mix(node.operands);
   mix(node.shape);
   mix(node.scalars);
+  mix(node.map.shape);
   mix(node.map.strides);
+  mix(node.contraction.axes);
+  mix(node.contraction.windows);
   mix(node.constant.bytes());
-  return hash + node.map.offset;
+  mix(std::array{node.map.offset, node.axis});
+  return hash;
 }
 
 bool same_bytes(std::span<const std::byte> a, std::span<const std::byte> b) {

@@ -20,12 +20,6 @@ std::size_t scalar_count(Op op) {
   return op == Op::batch_norm ? 2 : op == Op::fill || op == Op::dropout ? 1 : 0;
 }
 
-// The one tensor that a window's loop moves, or -1.
-int moved_tensor(const LoopAxis& axis) {
-  if (std::count(axis.strides.begin(), axis.strides.end(), 0) != 2) return -1;
-  return axis.strides[0] != 0 ? 0 : axis.strides[1] != 0 ? 1 : 2;
-}
-
 bool windows_fit(const Contraction& contraction, std::vector<bool>& windowed) {
   const auto modest = [](Index value, Index least) { return value >= least && value <= kMaxTableRows; };
   for (const Window& window : contraction.windows) {

@@ -44,6 +44,11 @@ StridedMap map_of(const Contraction& contraction, int tensor) {
   return map;
 }
 
+int moved_tensor(const LoopAxis& axis) {
+  if (std::count(axis.strides.begin(), axis.strides.end(), 0) != 2) return -1;
+  return axis.strides[0] != 0 ? 0 : axis.strides[1] != 0 ? 1 : 2;
+}
+
 StridedMap reduction_map(const Shape& shape, const Indices& axes) {
   Shape kept = shape;
   for (const Index axis : axes) kept[axis] = 1;

@@ -12,6 +12,8 @@ StridedMap identity_map(const Shape& shape);
 StridedMap simplified(const StridedMap& map);
 // The positions that one tensor of a contraction (0 left, 1 right, 2 result) takes over its loops.
 StridedMap map_of(const Contraction& contraction, int tensor);
+// The one tensor that a window's loop moves, or -1.
+int moved_tensor(const LoopAxis& axis);
 // Sends each index of `shape` to its place in the result of reducing `axes`, or of broadcasting along them.
 StridedMap reduction_map(const Shape& shape, const Indices& axes);
 

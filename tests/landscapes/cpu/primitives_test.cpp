@@ -231,6 +231,17 @@ TEST_CASE("grouped, strided, dilated and transposed convolutions") {
   });
 }
 
+TEST_CASE("a convolution with too many kinds of border is refused before they are listed") {
+  Experiment e(0, 1);
+  Shape shape(13, 3);
+  shape[0] = shape[1] = 2;
+  const Indices ones(11, 1);
+  const Tensor x = e.data(shape);
+  shape[1] = 1;
+  const Tensor y = layers::convolution(x, e.weights(shape), {.pad_before = ones, .pad_after = ones}, 2);
+  CHECK_THROWS_AS(e.run({y}, Precision::float32), InputError);
+}
+
 TEST_CASE("pooling") {
   for_seeds(14, [](Experiment& e) {
     const layers::Sliding sliding = random_sliding(e, 2);
