@@ -119,6 +119,8 @@ class TypedSession : public Session {
     bool parallel;
     Block scratch, kept;
     Memory<T> memory;
+    // Whether its tile is the first to add to its sums.
+    bool fresh = false;
 
     Memory<T>& view(const Memory<T>& shared, T* tile_kept, int sums_region, T* sums) {
       memory = shared;
@@ -176,8 +178,10 @@ class TypedSession : public Session {
       Worker worker{parallel, Block::of<T>(scratch_size)};
       for (Index block = next++; block < blocks; block = next++) {
         Block sums = Block::of<T>(length);
-        std::fill_n(sums.as<T>(), length, T{0});
-        for (Index tile = block * tiles_ / blocks; tile < (block + 1) * tiles_ / blocks; ++tile) {
+        if (!stage.varying || tiles_ == 0) std::fill_n(sums.as<T>(), length, T{0});
+        for (Index first = block * tiles_ / blocks, tile = first; tile < (block + 1) * tiles_ / blocks;
+             ++tile) {
+          worker.fresh = tile == first;
           visit(worker, tile, sums.as<T>());
         }
         if (length > 0) total.add(block, std::move(sums));
@@ -238,7 +242,7 @@ class TypedSession : public Session {
         Memory<T>& memory =
             worker.view(frames[i].memory, kept, schedule_[stage].sums, sums + i * sums_size(stage));
         memory.regions[kCarried] += tile * carried_size_;
-        program_of(tile).run(stage, memory, worker.parallel);
+        program_of(tile).run(stage, memory, worker.parallel, worker.fresh);
         write_tile_outputs(calls[i], stage, tile, memory);
       }
     };

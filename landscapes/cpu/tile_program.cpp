@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <set>
 
 namespace lossland::cpu {
 namespace {
@@ -49,10 +50,10 @@ Index preferred_tile(const Schedule& schedule, Precision precision, const Simd& 
 TileProgram::TileProgram(const Schedule& schedule, Index samples, const Simd& simd)
     : schedule_(schedule), layout_(schedule, samples) {
   for (const StageSteps& stage : schedule.stages) {
-    std::vector<Kernel>& kernels = stages_.emplace_back();
+    StageKernels& planned = stages_.emplace_back();
     if (stage.stage.over_samples() != (samples > 0)) continue;
     for (const Step& step : stage.steps) {
-      Kernel& kernel = kernels.emplace_back();
+      Kernel& kernel = planned.kernels.emplace_back();
       kernel.written_region = schedule.buffers[buffer_written(step)].region;
       if (const auto* map = std::get_if<MapStep>(&step)) kernel.plan = plan_map(*map, layout_, simd.lanes);
       if (const auto* lookup = std::get_if<LookupStep>(&step)) kernel.plan = plan_lookup(*lookup, layout_);
@@ -63,15 +64,45 @@ TileProgram::TileProgram(const Schedule& schedule, Index samples, const Simd& si
       if (const auto* plan = std::get_if<WinogradPlan>(&kernel.plan))
         temporaries_ = std::max(temporaries_, temporaries_of(*plan));
     }
+    if (samples > 0) plan_starts(stage, planned);
+  }
+}
+
+void TileProgram::plan_starts(const StageSteps& stage, StageKernels& planned) const {
+  std::set<BufferId> written;
+  std::map<Index, Index> started;
+  for (std::size_t i = 0; i < stage.steps.size(); ++i) {
+    Kernel& kernel = planned.kernels[i];
+    const BufferId id = buffer_written(stage.steps[i]);
+    if (kernel.written_region != stage.sums || !written.insert(id).second) continue;
+    // A convolution that adds leaves out the results that have no terms.
+    const auto* product = std::get_if<ContractStep>(&stage.steps[i]);
+    if (product == nullptr || !product->windows.empty()) continue;
+    kernel.starting.emplace(std::get<ContractionPlan>(kernel.plan)).accumulate = false;
+    started.emplace(layout_.address(id).offset, schedule_.buffers[id].size);
+  }
+  started.emplace(layout_.region_size(stage.sums), 0);
+  Index done = 0;
+  for (const auto& [offset, size] : started) {
+    planned.zeroed.emplace_back(done, offset);
+    done = offset + size;
   }
 }
 
 template <class T>
-void TileProgram::run_kernels(Stage stage, const Memory<T>& memory, bool parallel) const {
+void TileProgram::run_kernels(Stage stage, const Memory<T>& memory, bool parallel, bool fresh) const {
+  const StageKernels& planned = stages_[schedule_.number_of(stage)];
+  if (T* const sums = fresh ? memory.regions[schedule_[stage].sums] : nullptr) {
+    for (const auto& [first, end] : planned.zeroed) std::fill(sums + first, sums + end, T{0});
+  }
   double multiplications = 0;
-  for (const Kernel& kernel : stages_[schedule_.number_of(stage)]) {
+  for (const Kernel& kernel : planned.kernels) {
     if (memory.regions[kernel.written_region] == nullptr) continue;
-    std::visit([&](const auto& plan) { cpu::run(plan, memory, parallel); }, kernel.plan);
+    if (fresh && kernel.starting) {
+      cpu::run(*kernel.starting, memory, parallel);
+    } else {
+      std::visit([&](const auto& plan) { cpu::run(plan, memory, parallel); }, kernel.plan);
+    }
     if (const auto* plan = std::get_if<ContractionPlan>(&kernel.plan))
       multiplications += plan->multiplications;
     if (const auto* plan = std::get_if<WinogradPlan>(&kernel.plan)) multiplications += plan->multiplications;
@@ -79,12 +110,12 @@ void TileProgram::run_kernels(Stage stage, const Memory<T>& memory, bool paralle
   performed += static_cast<Index>(multiplications);
 }
 
-void TileProgram::run(Stage stage, const Memory<float>& memory, bool parallel) const {
-  run_kernels(stage, memory, parallel);
+void TileProgram::run(Stage stage, const Memory<float>& memory, bool parallel, bool fresh) const {
+  run_kernels(stage, memory, parallel, fresh);
 }
 
-void TileProgram::run(Stage stage, const Memory<double>& memory, bool parallel) const {
-  run_kernels(stage, memory, parallel);
+void TileProgram::run(Stage stage, const Memory<double>& memory, bool parallel, bool fresh) const {
+  run_kernels(stage, memory, parallel, fresh);
 }
 
 Program::Program(Schedule schedule, Precision precision)

@@ -20,22 +20,32 @@ class TileProgram {
   // The most numbers that a kernel takes for itself, on each thread.
   Index temporaries() const { return temporaries_; }
 
-  // Steps that add to a region with no memory are skipped. With `parallel`, large steps use all threads.
-  void run(Stage stage, const Memory<float>& memory, bool parallel) const;
-  void run(Stage stage, const Memory<double>& memory, bool parallel) const;
+  // Steps that add to a region with no memory are skipped. With `parallel`, large steps use all threads. With
+  // `fresh`, the stage's sums are uninitialised, and start from this tile.
+  void run(Stage stage, const Memory<float>& memory, bool parallel, bool fresh = false) const;
+  void run(Stage stage, const Memory<double>& memory, bool parallel, bool fresh = false) const;
 
  private:
   struct Kernel {
     std::variant<MapPlan, ContractionPlan, LookupPlan, WinogradPlan> plan;
     int written_region;
+    // Of a product that is the first term of a sum: the same, storing its results.
+    std::optional<ContractionPlan> starting;
+  };
+  struct StageKernels {
+    std::vector<Kernel> kernels;
+    // The parts of the sums that no kernel starts, as [first, end).
+    std::vector<std::pair<Index, Index>> zeroed;
   };
 
+  void plan_starts(const StageSteps& stage, StageKernels& planned) const;
+
   template <class T>
-  void run_kernels(Stage stage, const Memory<T>& memory, bool parallel) const;
+  void run_kernels(Stage stage, const Memory<T>& memory, bool parallel, bool fresh) const;
 
   const Schedule& schedule_;
   TileLayout layout_;
-  std::vector<std::vector<Kernel>> stages_;
+  std::vector<StageKernels> stages_;
   Index temporaries_ = 0;
 };
 
