@@ -211,8 +211,12 @@ class TypedSession : public Session {
       const Buffer& buffer = schedule_.buffers[id];
       if (buffer.per_sample) continue;
       const std::span<const T> from(memory[program_->shared().layout().address(id)], buffer.size);
-      for (Index at = 0; at < length_of(call.outputs[output]); at += buffer.size)
-        copies.add(from, piece_of(call.outputs[output], at, buffer.size));
+      const auto repeat = [&](auto to) {
+        if (from.size() == 1) return std::fill(to.begin(), to.end(), from[0]);
+        for (auto at = to.begin(); at != to.end(); at += buffer.size) std::copy(from.begin(), from.end(), at);
+      };
+      length_of(call.outputs[output]) == buffer.size ? copies.add(from, call.outputs[output])
+                                                     : std::visit(repeat, call.outputs[output]);
     }
     copies.run();
   }
