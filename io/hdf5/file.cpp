@@ -213,6 +213,8 @@ HandlePtr open_root(const Path& file, const Path& folder) {
   const Id access(H5Pcreate(H5P_FILE_ACCESS));
   H5Pset_file_locking(access, true, /*ignore_when_disabled=*/true);
   H5Pset_cache(access, 0, kChunkCacheSlots, kChunkCacheBytes, 0.75);
+  // Shuffled samples lie far apart, and each would fill a buffer of 64 KB.
+  H5Pset_sieve_buf_size(access, 0);
   return root_of(H5Fopen(fs::absolute(file).c_str(), H5F_ACC_RDONLY, access), file.string(), folder, false);
 }
 

@@ -25,6 +25,8 @@ WIDE = "mlp:512-1024-3 --data few.h5"
 CONVOLUTIONAL = "resnet20 --data images.h5"
 JOBS = [
     f"info {WIDE}",
+    "slice mlp:2-2-3 --data tall.h5 --x 3",
+    "train mlp:2-2-3 --data tall.h5 --batch-size 0 --epochs 1",
     f"convert {WIDE} --precision float64",
     f"evaluate {WIDE} --test-data few.h5",
     "evaluate --trajectory steps --data few.h5",
@@ -91,6 +93,7 @@ def write_data(file: Path | str, samples: int, *shape: int) -> None:
 def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
     made = tmp_path_factory.mktemp("memory")
     write_data(made / "few.h5", 32, 512)
+    write_data(made / "tall.h5", 400_000, 2)
     write_data(made / "images.h5", 32, 3, 16, 16)
     train = f"train {WIDE} --epochs 1 --batch-size 16 --checkpoints steps -o trained.h5"
     subprocess.run([PROGRAM, *train.split()], cwd=made, check=True, capture_output=True)

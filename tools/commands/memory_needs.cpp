@@ -55,6 +55,7 @@ class Count : private Tally {
     if (kCommands.contains(command)) (this->*kCommands.at(command))();
   }
 
+  using Tally::shuffles;
   using Tally::total;
 
  private:
@@ -155,6 +156,7 @@ class Count : private Tally {
     }
     if (problem_.landscape()->samples() < problem_.available_samples() &&
         !settings_.flag("no-sampling-error")) {
+      shuffles();
       // The sum of several pairs is the warm start.
       finds({pairs.top, pairs.bottom, std::max(pairs.tolerance, kHalfTolerance)}, found);
       holds(found > vectors(1) ? vectors(1) : 0);
@@ -181,7 +183,9 @@ class Count : private Tally {
     holds(ascent);
     runs({value});
     const double engine = runs({gradient});
-    if (settings_.has("batch-size")) has_tasks(ascent + engine);
+    if (!settings_.has("batch-size")) return;
+    shuffles();
+    has_tasks(ascent + engine);
   }
 
   // classify(), apart from its gradient.
@@ -243,6 +247,7 @@ class Count : private Tally {
 
   // The engine's part of a training step.
   double steps(const Problem& problem) {
+    shuffles();
     const Index batch = settings_.integer("batch-size"), all = problem.landscape()->samples();
     if (problem.batch_norm_name() != "none") remedy("a lower --batch-size");
     return runs({minibatch, false, {}, batch == 0 ? all : std::min(batch, all)}, problem);
@@ -330,7 +335,10 @@ Needs needs_of_part(const Part& part, const OptionValues& sizes, const Settings&
   OptionValues values = part.options;
   std::ranges::copy_if(sizes, std::back_inserter(values),
                        [](const auto& size) { return size.first != "samples"; });
-  return Count(part.command, settings_of_part(command_named(part.command), outer, values), problem).total();
+  Count count(part.command, settings_of_part(command_named(part.command), outer, values), problem);
+  // A part may get a subset of the samples.
+  count.shuffles();
+  return count.total();
 }
 
 // The parts run one after the other, each beside the results of those before it.

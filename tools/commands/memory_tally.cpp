@@ -102,7 +102,11 @@ Needs Tally::total() const {
   if (!problem_.has_landscape()) return needs;
 
   const Index chart = is_curved() ? whole(vectors(kCurvedChart)) : 0;
-  const Index per_sample = problem_.landscape()->samples() * kBytesPerSample;
+  const Index samples = problem_.landscape()->samples();
+  // Another problem draws its --samples from an order of all.
+  const Index order =
+      samples < problem_.available_samples() ? problem_.available_samples() * Index{sizeof(Index)} : 0;
+  const Index per_sample = (shuffles_ ? samples * kBytesPerSample : 0) + order;
   needs.analysis += chart + per_sample + (is_series_ ? whole(other_model()) : 0);
   if (needs.task > 0)
     needs.task += chart + (tasks_solve_ ? critical_engine_ + critical_solver_ + ample_solver_ : 0);
@@ -119,7 +123,7 @@ Needs Tally::total() const {
     offer(static_cast<double>(needs.engine), "a lower --batch-norm-size");
   if (problem_.landscape()->precision() == Precision::float64)
     offer(static_cast<double>(needs.engine), "--precision float32");
-  offer(static_cast<double>(2 * per_sample), "fewer --samples");
+  offer(static_cast<double>(samples * kBytesPerSample), "fewer --samples");
   offer(vectors(4), "--only, to vary fewer tensors");
   return needs;
 }

@@ -46,6 +46,8 @@ class Tally {
   // Units or points run side by side. Each holds so much, and `solves` if it has solvers and tests of its
   // own.
   void has_tasks(double bytes, bool solves = false);
+  // It draws orders or subsets of the samples.
+  void shuffles() { shuffles_ = true; }
   void remedy(std::string option) { needs_.remedies.push_back(std::move(option)); }
 
   // With what every command takes.
@@ -59,7 +61,7 @@ class Tally {
   bool is_series_;
   Needs needs_;
   Index ample_solver_ = 0, critical_engine_ = 0, critical_solver_ = 0;
-  bool takes_floats_ = false, surely_tests_ = false, tasks_solve_ = false;
+  bool shuffles_ = false, takes_floats_ = false, surely_tests_ = false, tasks_solve_ = false;
 };
 
 }  // namespace lossland
