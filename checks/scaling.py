@@ -26,27 +26,35 @@ MEASURE = (
 )
 
 SPECTRUM = "spectrum --top 1 --bottom 0 --tolerance 1e-5 --max-products 8"
+TRAIN = "train --epochs 1"
 COMMANDS = [
     "evaluate",
     "slice --x 4 --y 4",
     SPECTRUM,
     "spectrum --top 0 --bottom 0 --trace-products 12 --density-steps 4 --density-probes 2",
     "sharpness --steps 3 --restarts 1 --draws 2",
-    "train --epochs 1",
+    TRAIN,
     "dimension --dims 100 --seeds 1 --epochs 1 --patience 0 --lr 0.01 --baseline 0.9",
 ]
 # What grows, the job with {} for its size, and the smaller of the two sizes.
 JOBS = [
     *(("samples", command + " mlp:64-64-3 --data rows-{}.h5", 40_000) for command in COMMANDS),
     ("samples", "evaluate mlp:64-64-3 --data rows-{}.csv --target 65", 10_000),
-    ("samples", "evaluate mlp:64-64-3 --data rows-{}.h5 --memory 64M", 40_000),
-    ("samples", "train --epochs 1 mlp:64-64-3 --data rows-{}.h5 --memory 64M", 40_000),
+    # At both sizes, the inputs stay in their file and the labels do not.
+    ("samples", "evaluate mlp:64-64-3 --data rows-{}.h5 --memory 70M", 40_000),
+    ("samples", TRAIN + " mlp:64-64-3 --data rows-{}.h5 --memory 70M", 40_000),
     ("samples", SPECTRUM + " resnet20 --data images-{}.h5 --batch-norm batch --batch-norm-size 16", 32),
     ("grid points", "slice mlp:64-64-3 --data rows-200.h5 --x 100 --y {}", 100),
     ("grid points", "slice mlp:64-64-3 --data rows-200.h5 --x {}", 10_000),
     ("grid points", "slice --function himmelblau --x 500 --y {}", 200),
     ("grid points", "slice --function himmelblau --x 100 --y {} --curvature", 100),
-    *(("parameters", command + " mlp:64-{}-3 --data rows-200.h5", 8000) for command in COMMANDS),
+    *(
+        ("parameters", command + " mlp:64-{}-3 --data rows-200.h5", 8000)
+        for command in COMMANDS
+        if command != TRAIN
+    ),
+    # Its two steps are too quick to time at that size.
+    ("parameters", TRAIN + " mlp:64-{}-3 --data rows-200.h5", 24_000),
     ("parameters", "convert mlp:64-{}-3", 30_000),
     ("parameters", "classify --max-products 32 --tolerance 1e-5 mlp:64-{}-3 --data rows-200.h5", 8000),
     ("parameters", "classify --function pairs:{} --at 0", 50_000),
@@ -79,7 +87,7 @@ def cost(program: Path, job: str, folder: Path) -> tuple[float, float]:
         "-S",
         "-c",
         MEASURE,
-        program,
+        str(program),
         *words,
         "--threads",
         "1",

@@ -126,7 +126,7 @@ def test_later_changes_to_the_data_do_not_count(data):
 
 
 MEASURED_CALL = """
-import json, re, sys
+import re, sys
 import lossland, numpy as np
 
 def status(key):
@@ -144,9 +144,10 @@ print(status("VmHWM") - before)
 
 def test_a_call_adds_no_more_than_the_memory_that_it_asked_for():
     def call(memory):
-        return subprocess.run([sys.executable, "-c", MEASURED_CALL, memory], capture_output=True, text=True)
+        words = [sys.executable, "-c", MEASURED_CALL, memory]
+        return subprocess.run(words, cwd=PACKAGE.parent, capture_output=True, text=True)
 
-    figure = int(re.search(r"Give --memory (\d+)M", call("1M").stderr)[1])
+    figure = int(re.search(r"Give `memory` (\d+)M", call("1M").stderr)[1])
     assert int(call(f"{figure}M").stdout) <= figure << 20
 
 

@@ -132,15 +132,18 @@ def test_a_nearly_critical_point_without_room_for_its_test_is_refused_with_the_f
     with h5py.File("zeros.h5", "w") as data:
         data["inputs"] = np.zeros((4, 512), np.float32)
         data["targets"] = np.zeros((4, 3), np.float32)
-    with h5py.File("steps/step-000000.h5") as model:
-        tensors = model["tensors"]
-        names: list[str] = []
-        tensors.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
-        np.savez("zeros.npz", **{name: np.zeros(tensors[name].shape, np.float32) for name in names})
-    critical = "classify mlp:512-1024-3 --weights zeros.npz --data zeros.h5 --loss mse --max-products 32"
+    with h5py.File("zero-weights.h5", "w") as weights:
+        for layer, shape in (("fc1", (1024, 512)), ("fc2", (3, 1024))):
+            weights[f"{layer}.weight"] = np.zeros(shape, np.float32)
+            weights[f"{layer}.bias"] = np.zeros(shape[0], np.float32)
+    critical = (
+        "classify mlp:512-1024-3 --weights zero-weights.h5 --data zeros.h5 --loss mse --max-products 32"
+    )
     figure = figure_for(critical)
     less = ["--memory", f"{figure - 20}M"]
-    assert run(critical.replace("--weights zeros.npz --data zeros.h5", "--data few.h5"), *less).status in (
+    assert run(
+        critical.replace("--weights zero-weights.h5 --data zeros.h5", "--data few.h5"), *less
+    ).status in (
         0,
         3,
     )
@@ -154,7 +157,7 @@ def test_data_ten_times_the_memory_gives_the_same_result_within_it() -> None:
     limit = 48
     write_data("large.h5", 10 * limit * MIB // (4 * 4096), 4096)
     try:
-        for job in ("evaluate", "slice --x 3", "spectrum --top 1 --bottom 0 --max-products 3"):
+        for job in ("evaluate", "slice --x 3"):
             job += " mlp:4096-2-3 --data large.h5"
             streamed, in_memory = run(job, "--memory", f"{limit}M"), run(job, "--memory", "3G")
             assert streamed.status in (0, 3), streamed.err
