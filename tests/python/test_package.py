@@ -5,6 +5,7 @@ import inspect
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -208,7 +209,10 @@ def test_an_error_in_a_callback_reaches_the_caller():
     assert land.slice(x=(-1, 0, 2)).loss.tolist() == [[1, 0]]
 
 
-def test_ctrl_c_stops_native_work(data):
+def test_ctrl_c_stops_native_work(data, request):
+    # A shell starts background jobs with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     land = lossland.load(MODEL, data)
     # The timer could not run if the work held the GIL.
     threading.Timer(0.3, _thread.interrupt_main).start()
