@@ -51,6 +51,12 @@ std::string partial_prefix(const Path& file) {
   return "." + hash_of(file.filename().string()).substr(0, 16) + ".partial-";
 }
 
+// Empty if the system cannot tell.
+Path resolved_from(const Path& path, const Path& folder) {
+  std::error_code failure;
+  return fs::relative(fs::absolute(path), fs::absolute(folder.empty() ? "." : folder), failure);
+}
+
 std::string hexadecimal(XXH128_hash_t hash) { return fmt::format("{:016x}{:016x}", hash.high64, hash.low64); }
 
 std::string hash_of_file(const Path& file) {
@@ -130,10 +136,14 @@ void remove_partial_files(const Path& file) {
 }
 
 bool is_within(const Path& path, const Path& folder) {
-  std::error_code failure;
-  const Path relative =
-      fs::relative(fs::absolute(path), fs::absolute(folder.empty() ? "." : folder), failure);
-  return !failure && !relative.empty() && *relative.begin() != "..";
+  const Path relative = resolved_from(path, folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+bool may_refer_to(const Path& path, const Path& folder) {
+  const Path relative = resolved_from(path, folder);
+  return !relative.empty() && std::none_of(relative.begin(), relative.end(),
+                                           [](const Path& part) { return part.native().starts_with('.'); });
 }
 
 std::string hash_of(std::string_view bytes) { return hexadecimal(XXH3_128bits(bytes.data(), bytes.size())); }

@@ -30,6 +30,9 @@ void remove_partial_files(const Path& file);
 
 // Whether `path` lies in `folder` or below it, once links and ".." are resolved.
 bool is_within(const Path& path, const Path& folder);
+// Whether a file in `folder` may name `path` as a part of itself: within the folder, and not hidden there, as
+// .ssh is in a home folder.
+bool may_refer_to(const Path& path, const Path& folder);
 
 // 32 hexadecimal digits (XXH3).
 std::string hash_of(std::string_view bytes);

@@ -4,7 +4,6 @@
 #include <climits>
 #include <exception>
 
-#include "io/hdf5/crash.hpp"
 #include "io/hdf5/library.hpp"
 #include "landscapes/core/error.hpp"
 
@@ -16,7 +15,8 @@ namespace fs = std::filesystem;
 constexpr std::size_t kChunkCacheSlots = 4099;
 constexpr std::size_t kChunkCacheBytes = std::size_t{64} << 20;
 
-thread_local const char* being_read = nullptr;
+// The library is taken to hang if one call is slower than this. Sound files read a hundred times as fast.
+constexpr double kLeastSeconds = 2, kLeastBytesPerSecond = 1e6;
 
 std::recursive_mutex& library_mutex() {
   static std::recursive_mutex mutex;
@@ -42,8 +42,11 @@ std::string last_error() {
 HandlePtr root_of(hid_t opened, const std::string& name, const Path& folder, bool writing) {
   const Handle file{Id(opened), name, "/", folder, writing};
   file.check(opened);
+  hsize_t bytes = 0;
+  file.check(H5Fget_filesize(opened, &bytes));
   return std::make_shared<Handle>(
-      Handle{file.own(H5Gopen2(opened, "/", H5P_DEFAULT)), name, "/", folder, writing});
+      Handle{file.own(H5Gopen2(opened, "/", H5P_DEFAULT)), name, "/", folder, writing, 0,
+             writing ? nullptr : std::make_shared<Reading>(Reading{static_cast<double>(bytes)})});
 }
 
 template <class GetName>
@@ -56,9 +59,10 @@ std::string name_from(const Handle& handle, GetName get) {
 // The file that `from` refers to as `name`, once it is known to lie in the folder.
 Path confined(const Handle& object, const Path& from, const std::string& name) {
   const Path target = from.parent_path() / name;
-  if (object.folder.empty() || !is_within(target, object.folder)) {
+  if (object.folder.empty() || !may_refer_to(target, object.folder)) {
     refuse(
-        "{}: {} refers to {}, which is outside the file's folder. Move it beside the file, or copy its "
+        "{}: {} refers to {}, which is hidden or outside the file's folder. Move it beside the file, or copy "
+        "its "
         "content in",
         object.file, object.path, name);
   }
@@ -126,6 +130,10 @@ double stored_bytes(const Handle& dataset, bool as_source) {
     bytes += std::clamp(available, 0.0, static_cast<double>(size));
   }
   if (parts > 0) {
+    // The library would look for those files in the working directory.
+    if (as_source)
+      refuse("{}: {} has external storage and is part of a virtual dataset, which is not supported",
+             dataset.file, dataset.path);
     const Id space = dataset.own(H5Dget_space(dataset.id));
     const Id type = dataset.own(H5Dget_type(dataset.id));
     if (bytes < static_cast<double>(H5Sget_simple_extent_npoints(space)) * H5Tget_size(type))
@@ -150,7 +158,7 @@ HandlePtr find_child(const Handle& group, const std::string& name, bool as_sourc
   hid_t opened = H5Dopen2(group.id, name.c_str(), access);
   if (opened < 0) opened = H5Oopen(group.id, name.c_str(), access);
   if (guard.refusal) std::rethrow_exception(guard.refusal);
-  Handle child{wanted.own(opened), wanted.file, wanted.path, wanted.folder, wanted.writing};
+  Handle child{wanted.own(opened), wanted.file, wanted.path, wanted.folder, wanted.writing, 0, group.reading};
   if (H5Iget_type(child.id) == H5I_DATASET) child.stored_bytes = stored_bytes(child, as_source);
   return std::make_shared<Handle>(std::move(child));
 }
@@ -166,16 +174,16 @@ HandlePtr find_object(const HandlePtr& group, const std::string& name, bool as_s
 
 }  // namespace
 
-Lock::Lock(const char* reading) : guard_(library_mutex()), outer_(std::exchange(being_read, reading)) {
+Lock::Lock(const char* reading, double bytes)
+    : guard_(library_mutex()), watch_(reading, kLeastSeconds + bytes / kLeastBytesPerSecond) {
   // After a failed write, the library's own clean-up at exit can crash.
   [[maybe_unused]] static const herr_t no_clean_up = H5dont_atexit();
   [[maybe_unused]] thread_local const herr_t silenced = H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
 }
 
-Lock::Lock(const Handle& object) : Lock(object.writing ? nullptr : object.file.c_str()) {}
-Lock::~Lock() { being_read = outer_; }
-
-const char* file_being_read() { return being_read; }
+Lock::Lock(const Handle& object, double unpacked_bytes)
+    : Lock(object.reading ? object.file.c_str() : nullptr,
+           object.reading ? object.reading->file_bytes + unpacked_bytes : 0) {}
 
 Id::~Id() {
   if (id_ < 0) return;
@@ -220,7 +228,7 @@ HandlePtr open_root(const Path& file, const Path& folder) {
 
 bool is_hdf5(const Path& file) {
   if (!fs::is_regular_file(file)) return false;
-  const Lock lock;
+  const Lock lock(file.c_str());
   return H5Fis_hdf5(file.c_str()) > 0;
 }
 
@@ -231,7 +239,7 @@ Group open(const Path& file) {
 
 Group open_image(std::span<const std::byte> image, const std::string& name) {
   if (image.empty()) refuse("{} is empty", name);
-  const Lock lock(name.c_str());
+  const Lock lock(name.c_str(), static_cast<double>(image.size()));
   const Id access(H5Pcreate(H5P_FILE_ACCESS));
   H5Pset_fapl_core(access, 1 << 16, /*backing_store=*/false);
   if (H5Pset_file_image(access, const_cast<std::byte*>(image.data()), image.size()) < 0)

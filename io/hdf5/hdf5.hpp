@@ -19,7 +19,7 @@ namespace lossland::hdf5 {
 // Limits on what a file may ask for.
 inline constexpr Index kMaxObjects = 1'000'000;
 inline constexpr Index kMaxDepth = 100;
-// A dataset may be this many times as large as the bytes that store it (or 64 MiB).
+// A dataset may be this many times as large as the bytes that store it. One file may pass that by 64 MiB.
 inline constexpr Index kMaxExpansion = 4096;
 
 struct Handle;
@@ -105,6 +105,8 @@ bool is_hdf5(const std::filesystem::path& file);
 Group open(const std::filesystem::path& file);
 // A file held in memory, which is copied. `name` is for messages.
 Group open_image(std::span<const std::byte> image, const std::string& name);
+// Reads all of the structure and the text below `root`, which is where damage makes the library crash.
+void visit_structure(const Group& root);
 // Fills a new file under a temporary name, then renames it. `fill` must not keep any object.
 void write_file(const std::filesystem::path& file, const std::function<void(const Group& root)>& fill);
 

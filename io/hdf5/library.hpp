@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "io/files.hpp"
+#include "io/hdf5/crash.hpp"
 #include "io/hdf5/hdf5.hpp"
 
 // What the files of this folder share. Nothing outside it sees the HDF5 library.
@@ -16,14 +17,13 @@ namespace lossland::hdf5 {
 // Held during every use of the library, which is not thread-safe. Also silences its error stack.
 class Lock {
  public:
-  // `reading` names the file that is read meanwhile, if any.
-  explicit Lock(const char* reading = nullptr);
-  explicit Lock(const Handle& object);
-  ~Lock();
+  // `reading` names the file that is read meanwhile, if any, and `bytes` bounds how much of it.
+  explicit Lock(const char* reading = nullptr, double bytes = 0);
+  explicit Lock(const Handle& object, double unpacked_bytes = 0);
 
  private:
   std::lock_guard<std::recursive_mutex> guard_;
-  const char* outer_;
+  Watch watch_;
 };
 
 // Owns an identifier of any kind.
@@ -40,6 +40,12 @@ class Id {
   hid_t id_;
 };
 
+struct Reading {
+  double file_bytes = 0;
+  // What was read of datasets that store too little for it, as those do that were never filled.
+  double unstored_bytes = 0;
+};
+
 struct Handle {
   Id id;
   std::string file;
@@ -49,6 +55,8 @@ struct Handle {
   bool writing = false;
   // Of a dataset, in this file or in others.
   double stored_bytes = 0;
+  // Shared by all that was reached from one root. Null while writing.
+  std::shared_ptr<Reading> reading;
 
   // Refuses with the reason that the library gives.
   [[noreturn]] void fail() const;

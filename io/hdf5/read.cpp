@@ -5,12 +5,13 @@
 
 #include "io/float16.hpp"
 #include "io/hdf5/library.hpp"
+#include "io/memory.hpp"
 #include "landscapes/core/error.hpp"
 
 namespace lossland::hdf5 {
 namespace {
 
-constexpr double kAlwaysReadableBytes = 64 << 20;
+constexpr double kMaxUnstoredBytes = 64 << 20;
 
 // A dataset or an attribute.
 struct Source {
@@ -34,6 +35,11 @@ struct Source {
   Index count() const try { return element_count(shape); } catch (const InputError& error) {
     refuse("{}: {}: {}", handle.file, name, error.what());
   }
+
+  void require_room_for(std::size_t element_bytes) const {
+    require_room(static_cast<double>(count()) * static_cast<double>(element_bytes),
+                 handle.file + ": " + name);
+  }
 };
 
 Source source_of(const Handle& dataset) {
@@ -52,11 +58,14 @@ Source source_of(const Handle& object, const std::string& name) {
           [&object, attribute](hid_t type, void* to) { object.check(H5Aread(*attribute, type, to)); }};
 }
 
-// Refuses what would exhaust the memory, or needs a filter that is not there.
-void require_readable(const Source& source) {
+// Refuses a dataset that stores far less than it claims, or needs a filter that is not there. Returns its
+// size.
+double require_readable(const Source& source, bool whole) {
   const Handle& dataset = source.handle;
   const double bytes = static_cast<double>(source.count()) * H5Tget_size(source.type);
-  if (bytes > std::max(kAlwaysReadableBytes, kMaxExpansion * dataset.stored_bytes)) {
+  double unstored = std::max(bytes - kMaxExpansion * dataset.stored_bytes, 0.0);
+  if (whole && unstored > 0 && dataset.reading) unstored = dataset.reading->unstored_bytes += unstored;
+  if (unstored > kMaxUnstoredBytes) {
     refuse(
         "{}: {} claims {:.0f} bytes but stores {:.0f}, past the limit of {} to 1. It is damaged, or was "
         "never filled",
@@ -73,6 +82,7 @@ void require_readable(const Source& source) {
           dataset.file, dataset.path, filter, name);
     }
   }
+  return bytes;
 }
 
 std::vector<std::string> read_strings(const Source& source) {
@@ -80,6 +90,7 @@ std::vector<std::string> read_strings(const Source& source) {
   std::vector<std::string> texts;
   if (count == 0) return texts;
   if (H5Tget_class(source.type) != H5T_STRING) refuse("{}: {} is not text", source.handle.file, source.name);
+  source.require_room_for(sizeof(std::string) + 2 * H5Tget_size(source.type));
   if (H5Tis_variable_str(source.type) > 0) {
     std::vector<char*> pointers(count);
     source.read(source.handle.own(H5Tget_native_type(source.type, H5T_DIR_DEFAULT)), pointers.data());
@@ -134,6 +145,7 @@ Dtype dtype_of(const Source& source) {
 
 template <class T>
 std::vector<T> read_as(const Source& source, hid_t type) {
+  source.require_room_for(sizeof(T));
   std::vector<T> values(source.count());
   if (!values.empty()) source.read(type, values.data());
   return values;
@@ -292,7 +304,7 @@ Dtype Dataset::dtype() const {
 Array Dataset::read() const {
   const Lock lock(*handle_);
   const Source source = source_of(*handle_);
-  require_readable(source);
+  const Lock longer(*handle_, require_readable(source, true));
   return read_numbers(source);
 }
 
@@ -303,7 +315,7 @@ Array Dataset::read_rows(std::span<const Index> rows) const {
   for (const Index row : rows) {
     if (row < 0 || row >= source.shape[0]) throw std::out_of_range("hdf5::Dataset::read_rows");
   }
-  require_readable(source);
+  const Lock longer(*handle_, require_readable(source, false));
   source.shape[0] = std::ssize(rows);
   source.read = [&](hid_t type, void* to) {
     read_rows_into(source, rows, type, static_cast<std::byte*>(to));
@@ -314,7 +326,7 @@ Array Dataset::read_rows(std::span<const Index> rows) const {
 std::vector<std::string> Dataset::read_texts() const {
   const Lock lock(*handle_);
   const Source source = source_of(*handle_);
-  require_readable(source);
+  const Lock longer(*handle_, require_readable(source, true));
   return read_strings(source);
 }
 
@@ -335,6 +347,42 @@ std::vector<std::string> Group::all_datasets() const {
   DatasetWalk walk;
   walk.enter(handle_, "", 0);
   return walk.found;
+}
+
+void visit_structure(const Group& root) {
+  // What is refused here may never be asked for.
+  const auto attempt = [](const auto& read) {
+    try {
+      read();
+    } catch (const InputError&) {
+    }
+  };
+  const auto read_attributes = [&](const Object& object) {
+    for (const std::string& name : object.attributes())
+      attempt(
+          [&] { object.attribute_is_text(name) ? void(object.texts(name)) : void(object.numbers(name)); });
+  };
+  std::vector<std::pair<Group, Index>> pending{{root, 0}};
+  for (Index objects = 0; !pending.empty() && objects < kMaxObjects;) {
+    const Group group = pending.back().first;
+    const Index depth = pending.back().second;
+    pending.pop_back();
+    if (depth > kMaxDepth) return;
+    attempt([&] { read_attributes(group); });
+    std::vector<std::string> names;
+    attempt([&] { names = group.children(); });
+    objects += std::ssize(names);
+    for (const std::string& name : names) {
+      attempt([&] {
+        if (group.has_group(name)) return void(pending.emplace_back(group.group(name), depth + 1));
+        const Dataset dataset = group.dataset(name);
+        read_attributes(dataset);
+        const Shape shape = dataset.shape();
+        if (dataset.is_text()) return void(dataset.read_texts());
+        shape.empty() || shape[0] == 0 ? dataset.read() : dataset.read_rows(Indices{0});
+      });
+    }
+  }
 }
 
 bool Group::has(const std::string& name) const { return find_object(handle_, name) != nullptr; }

@@ -4,6 +4,7 @@
 
 #include "io/hdf5/hdf5.hpp"
 #include "io/models/keras/keras.hpp"
+#include "io/models/keras/saved_file.hpp"
 #include "io/models/model_file.hpp"
 #include "io/models/onnx/read_onnx.hpp"
 #include "io/reports/report_file.hpp"
@@ -107,6 +108,12 @@ std::vector<Path> companion_files(const Path& file) {
   const InputLog log;
   root.all_datasets();
   return log.files;
+}
+
+void visit_hdf5_in(const Path& file) try {
+  visit_structure(hdf5::is_hdf5(file) ? hdf5::open(file) : io::keras::open_saved_file(file).weights);
+} catch (const InputError&) {
+  // Whoever reads the file will say so.
 }
 
 }  // namespace lossland

@@ -35,4 +35,7 @@ Model with_tensors_from(Model model, const Path& file, const ImportOptions& opti
 // The other files that hold parts of this one: external ONNX tensors, and whatever HDF5 links reach.
 std::vector<Path> companion_files(const Path& file);
 
+// hdf5::visit_structure() on an HDF5 file or the weights in a Keras archive. Refuses nothing.
+void visit_hdf5_in(const Path& file);
+
 }  // namespace lossland

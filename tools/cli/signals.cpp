@@ -25,16 +25,6 @@ void say(std::string_view text) {
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, text.data(), text.size());
 }
 
-void on_crash(int number) {
-  if (const char* file = hdf5::file_being_read()) {
-    for (const char* part : {"lossland: ", file, " is damaged: the HDF5 library crashed while reading it\n"})
-      say(part);
-    _exit(kBadInput);
-  }
-  std::signal(number, SIG_DFL);
-  std::raise(number);
-}
-
 void on_signal(int number) {
   if (!graceful) _exit(kInterrupted);
   timespec time{};
@@ -57,7 +47,7 @@ void handle_signals() {
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
   std::signal(SIGXFSZ, SIG_IGN);
-  for (const int number : {SIGSEGV, SIGBUS, SIGFPE, SIGABRT}) std::signal(number, on_crash);
+  hdf5::exit_on_damage(kBadInput);
 }
 
 GracefulStop::GracefulStop() { graceful = true; }

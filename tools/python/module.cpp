@@ -2,6 +2,8 @@
 #include <iostream>
 #include <sstream>
 
+#include "io/hdf5/crash.hpp"
+#include "io/models/load_model.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/cpu/peak.hpp"
 #include "tools/cli/cli.hpp"
@@ -171,6 +173,10 @@ NB_MODULE(_core, module) {
       .def("load", &Job::load, ReleasingGil())
       .def("run", &Job::run, ReleasingGil())
       .def("stop", &Job::stop);
+  module.def("try_hdf5", [](const nb::bytes& file) {
+    hdf5::exit_on_damage(kBadInput);
+    visit_hdf5_in(std::string(file.c_str(), file.size()));
+  });
   module.def("main", [](const std::vector<nb::bytes>& words) {
     std::vector<std::string> arguments;
     for (const nb::bytes& word : words) arguments.emplace_back(word.c_str(), word.size());

@@ -17,6 +17,7 @@ from ._checkpoints import TORCH_SUFFIXES, checkpoint_files, is_path, read_torch_
 from ._core import InputError
 from ._options import Values, command, in_keywords, options_of, values_of
 from ._result import Result
+from ._trial import try_first
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -53,6 +54,7 @@ class Source:
         """Keeps the first problem and the latest, since each holds its data and compiled graphs."""
         key = repr(job.problem_values()) + ("" if self.has_landscape or name == "info" else name)
         if (problem := self._problems.get(key)) is None:
+            try_first(text for texts in job.problem_values().values() for text in texts)
             problem = job.load(self.subject)
             self._problems = dict([*list(self._problems.items())[:1], (key, problem)])
         return problem
@@ -227,6 +229,7 @@ class Land:
             return given.weights
         if is_path(given):
             name = os.fspath(given)
+            try_first([name])
             if Path(name).suffix in TORCH_SUFFIXES:
                 given = read_torch_file(Path(name))
             elif match:
@@ -275,6 +278,7 @@ class Land:
                 given["directions"] = given["directions"].save(Path(folder, "directions.h5"))
             in_memory = source.in_memory or self._weights is not None or any(Path(folder).iterdir())
             values = source.values | values_of(given, options_of(name), name)
+            try_first(text for key in given for text in values.get(key.replace("_", "-"), []))
             try:
                 job = _core.Job(name, values)
             except InputError as error:

@@ -13,6 +13,7 @@ from . import _core
 from ._arrays import Array, by_name
 from ._core import InputError
 from ._options import in_keywords
+from ._trial import try_first
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -169,4 +170,5 @@ def _picture(description: dict[str, Any], kind: str, dpi: int) -> bytes:
 
 def open_report(path: FilePath) -> Result:
     """A report that a command or save() wrote."""
+    try_first([os.fspath(path)])
     return Result(_core.Finding.read(os.fspath(path)))
