@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "landscapes/core/error.hpp"
 
@@ -17,13 +18,14 @@ struct Builder {
   Index count = 0;
 
   bool add(Json value) {
-    if (++count > kMaxJsonValues) refuse("{} has more than {} JSON values", name, kMaxJsonValues);
+    if (++count > kMaxJsonValues) refuse("{} is past the limit of {} JSON values", name, kMaxJsonValues);
     value.key = std::exchange(next_key, {});
     open.back().items.push_back(std::move(value));
     return true;
   }
   bool start(Json::Kind kind) {
-    if (std::ssize(open) > kMaxJsonDepth) refuse("{} nests more than {} levels deep", name, kMaxJsonDepth);
+    if (std::ssize(open) > kMaxJsonDepth)
+      refuse("{} nests its JSON past the limit of {} levels", name, kMaxJsonDepth);
     open.push_back({.kind = kind, .key = std::exchange(next_key, {})});
     return true;
   }
@@ -103,7 +105,8 @@ Indices Json::integers() const {
 }
 
 Json parse_json(std::string_view text, const std::string& name) {
-  if (std::ssize(text) > kMaxJsonBytes) refuse("{} has more than {} bytes of JSON", name, kMaxJsonBytes);
+  if (std::ssize(text) > kMaxJsonBytes)
+    refuse("{} is past the limit of {} bytes of JSON", name, kMaxJsonBytes);
   Builder builder{name};
   nlohmann::json::sax_parse(text.data(), text.data() + text.size(), &builder);
   return std::move(builder.open.front().items.front());

@@ -39,7 +39,7 @@ struct Json {
 };
 
 inline constexpr Index kMaxJsonBytes = Index{64} << 20;
-inline constexpr Index kMaxJsonValues = 8'000'000;
+inline constexpr Index kMaxJsonValues = 2'000'000;
 inline constexpr Index kMaxJsonDepth = 200;
 
 // `name` is for messages.

@@ -1,15 +1,16 @@
 #include "io/arrays/bytes.hpp"
 
-#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <bit>
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 
 #include "io/files.hpp"
 #include "io/float16.hpp"
+#include "io/memory.hpp"
 #include "landscapes/core/error.hpp"
 
 namespace lossland::io {
@@ -19,14 +20,22 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr Index kChunkBytes = 1 << 20;
 
-// Memory is touched only as bytes arrive, so a header that lies costs nothing.
+[[noreturn]] void refuse_truncated(const std::string& name) {
+  refuse("{} is truncated; copy or download it again", name);
+}
+
 template <class Stored, class Result>
 Array read_as(const ByteStream& stream, const Shape& shape, bool big_endian,
               Result (*convert)(Stored) = nullptr) {
   constexpr Index kWidth = sizeof(Stored);
-  const Index count = element_count(shape);
-  if (count > memory_limit() / Index{sizeof(Result)})
-    refuse("{} declares {} numbers, more than this machine's memory holds", stream.name, to_string(shape));
+  Index count = 0;
+  try {
+    count = element_count(shape);
+  } catch (const InputError& error) {
+    refuse("{}: {}", stream.name, error.what());
+  }
+  if (count * kWidth > stream.most_bytes) refuse_truncated(stream.name);
+  require_room(static_cast<double>(count) * sizeof(Result), stream.name);
   std::vector<Result> values;
   values.reserve(count);
   std::vector<Stored> chunk;
@@ -44,24 +53,39 @@ Array read_as(const ByteStream& stream, const Shape& shape, bool big_endian,
   return {shape, std::move(values)};
 }
 
+// A gzip file ends in its unpacked size modulo 2^32, unless it is truncated.
+Index stated_size(const std::filesystem::path& path, Index stored) {
+  std::uint32_t size = 0;
+  std::ifstream(path, std::ios::binary).seekg(-4, std::ios::end).read(reinterpret_cast<char*>(&size), 4);
+  return size <= stored * kMaxInflation ? size : 0;
+}
+
 }  // namespace
 
 std::string ByteStream::read(Index count) const {
+  if (count > most_bytes) refuse_truncated(name);
   std::string bytes(count, '\0');
-  if (read_some(bytes) < bytes.size()) refuse("{} is truncated; copy or download it again", name);
+  if (read_some(bytes) < bytes.size()) refuse_truncated(name);
   return bytes;
 }
 
-std::string ByteStream::read_rest(Index limit, std::size_t expected) const {
+std::string ByteStream::read_rest(Index limit) const {
+  const auto require_within = [&](Index count) {
+    if (count > limit)
+      refuse("{} is damaged, or past the limit of {} bytes once it is unpacked", name, limit);
+  };
+  require_within(least_bytes);
   std::string bytes;
-  bytes.reserve(std::min<std::size_t>(expected, limit));
-  std::vector<char> chunk(kChunkBytes);
+  bytes.reserve(least_bytes);
+  std::vector<char> chunk(std::clamp<Index>(most_bytes, 1, kChunkBytes));
   while (const std::size_t count = read_some(chunk)) {
+    require_within(std::ssize(bytes) + static_cast<Index>(count));
     bytes.append(chunk.data(), count);
-    if (std::ssize(bytes) > limit) refuse("{} is larger than the limit of {} bytes", name, limit);
   }
   return bytes;
 }
+
+std::string ByteStream::read_rest() const { return read_rest(memory_allowed() / 4); }
 
 void ByteStream::expect_end() const {
   char byte = 0;
@@ -74,17 +98,19 @@ ByteStream open_bytes(const std::filesystem::path& path) {
   if (opened == nullptr) refuse("cannot open {}: {}", path.string(), std::strerror(errno));
   const std::shared_ptr<gzFile_s> file(opened, gzclose);
   gzbuffer(opened, 1 << 17);
-  return {path.string(), [file, name = path.string()](std::span<char> buffer) {
+  const auto stored = static_cast<Index>(std::filesystem::file_size(path));
+  const bool plain = gzdirect(opened) != 0;
+  return {path.string(),
+          [file, name = path.string()](std::span<char> buffer) {
             const std::size_t count = gzfread(buffer.data(), 1, buffer.size(), file.get());
             int status = Z_OK;
             gzerror(file.get(), &status);
             if (status == Z_ERRNO) refuse("cannot read {}: {}", name, std::strerror(errno));
             if (status != Z_OK) refuse("{} is truncated or damaged; copy or download it again", name);
             return count;
-          }};
+          },
+          plain ? stored : stated_size(path, stored), plain ? stored : stored * kMaxInflation};
 }
-
-Index memory_limit() { return Index{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE); }
 
 Array read_numbers(const ByteStream& stream, const Shape& shape, const NumberFormat& format) {
   using std::int64_t;

@@ -20,6 +20,7 @@ class ZipArchive {
   explicit ZipArchive(const std::filesystem::path& path);
 
   const std::vector<std::string>& members() const { return members_; }
+  double unpacked_bytes() const { return unpacked_bytes_; }
   bool has(const std::string& member) const;
   ByteStream open(const std::string& member) const;
 
@@ -27,6 +28,7 @@ class ZipArchive {
   std::string name_;
   std::shared_ptr<zip> archive_;
   std::vector<std::string> members_;
+  double unpacked_bytes_ = 0;
 };
 
 }  // namespace lossland::io

@@ -196,7 +196,7 @@ std::string name_without_gz(const Path& file) {
 }
 
 std::string read_text(const Path& file) {
-  std::string text = open_bytes(file).read_rest(memory_limit() / 4, std::filesystem::file_size(file));
+  std::string text = open_bytes(file).read_rest();
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   if (text.find('\0') != std::string::npos)
     refuse("{} is UTF-16 or binary, not UTF-8 text; save it as CSV UTF-8", file.string());

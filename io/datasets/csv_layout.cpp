@@ -162,7 +162,10 @@ CsvLayout layout_of(std::string_view text, const std::string& target) {
   const auto [header, first] = find_start(sample, target);
   if (first == nullptr) refuse("there is no table of numbers in its first {} rows", kSampleRows);
   CsvLayout layout{sample.delimiter, first->number};
-  if (header == nullptr && first != sample.rows.data() && find_name((first - 1)->cells, target) >= 0)
+  const auto is_header = [&](const Row& row) {
+    return target.empty() ? std::ssize(row.cells) > sample.width : find_name(row.cells, target) >= 0;
+  };
+  if (header == nullptr && first != sample.rows.data() && is_header(*(first - 1)))
     refuse("the header in row {} has {} cells, but the rows have {}", (first - 1)->number,
            (first - 1)->cells.size(), sample.width);
   for (Index column = 0; column < sample.width; ++column)

@@ -12,11 +12,13 @@
 #include <vector>
 
 #include "io/names.hpp"
+#include "landscapes/core/error.hpp"
 
 namespace lossland::io {
 namespace {
 
 constexpr std::size_t kChunkBytes = 1 << 14;
+constexpr std::size_t kMaxCells = 4'000'000;
 
 // Gathers libcsv's cells into rows. No exception may pass through the C library.
 struct Rows {
@@ -32,6 +34,7 @@ struct Rows {
 
   void add_cell(std::string_view cell) {
     if (cell.empty() && skip_empty_cells) return;
+    if (ends.size() == kMaxCells) refuse("row {} is past the limit of {} cells", row + 1, kMaxCells);
     text += cell;
     ends.push_back(text.size());
   }
@@ -104,7 +107,7 @@ bool for_each_row(std::string_view text, char delimiter, const std::function<boo
   csv_init(&parser, CSV_REPALL_NL);
   const std::unique_ptr<csv_parser, void (*)(csv_parser*)> owner(&parser, csv_free);
   csv_set_delim(&parser, delimiter);
-  csv_set_blk_size(&parser, 1 << 20);
+  csv_set_blk_size(&parser, std::min<std::size_t>(text.size() + 1, 1 << 20));
   Rows rows{visit, delimiter == ' '};
   for (std::size_t at = 0; at < text.size() && !rows.stopped; at += kChunkBytes) {
     const std::string_view chunk = text.substr(at, kChunkBytes);

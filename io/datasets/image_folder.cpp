@@ -72,6 +72,7 @@ Shape common_shape(const std::vector<Path>& files, const Shape& resize) {
     require_file(file);
     int width = 0, height = 0, channels = 0;
     if (stbi_info(file.c_str(), &width, &height, &channels) == 0) refuse_image(file);
+    if (width < 1 || height < 1) refuse("{} is damaged: it has no pixels; remove it", file.string());
     if (Index{width} * height > kMaxPixels)
       refuse("{} has {}x{} pixels; the limit is {} pixels", file.string(), height, width, kMaxPixels);
     if (shape.empty()) shape = {height, width, 1};

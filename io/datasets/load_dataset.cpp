@@ -104,6 +104,9 @@ Dataset load_dataset(const std::string& source, const DataOptions& options) {
   data.source = source;
   if (data.samples() == 0) refuse("{} has no samples", source);
   for (const DataInput& input : data.inputs)
+    if (const Shape& shape = input.column->sample_shape(); element_count(shape) == 0)
+      refuse("{} has samples of shape {}, which hold no numbers", source, to_string(shape));
+  for (const DataInput& input : data.inputs)
     if (input.column->samples() != data.samples())
       refuse("{} has {} samples of the input '{}' but {} of '{}'; samples must be the first axis", source,
              data.samples(), data.inputs.front().name, input.column->samples(), input.name);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "landscapes/core/error.hpp"
+#include "landscapes/graph/allowance.hpp"
 
 namespace lossland {
 namespace {
@@ -109,9 +110,9 @@ std::vector<NodeId> read_graph(const hdf5::Group& group, graph::Graph& graph) {
   }
   Reader reader{read_indices(group, "nodes"), group.dataset("scalars").read().to_doubles()};
   std::vector<NodeId> ids;
+  const graph::Allowance allowance;
   try {
     while (reader.left() > 0) {
-      if (std::ssize(ids) == graph::kMaxNodes) refuse("past the limit of {} nodes", graph::kMaxNodes);
       Node node{.op = ops[reader.below(std::ssize(ops))], .per_sample = reader.below(2) == 1};
       reader.list(node.operands, [&](NodeId& operand) { operand = ids[reader.below(std::ssize(ids))]; });
       transfer_fields(reader, node);
@@ -119,6 +120,8 @@ std::vector<NodeId> read_graph(const hdf5::Group& group, graph::Graph& graph) {
         node.constant = group.dataset("constants/" + std::to_string(ids.size())).read();
       ids.push_back(graph.add(std::move(node)).id);
     }
+  } catch (const graph::PastLimit& error) {
+    refuse("{}: {}", group.file(), error.what());
   } catch (const InputError& error) {
     refuse("{} is damaged: node {} of its graph: {}", group.file(), ids.size(), error.what());
   }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "io/arrays/npz.hpp"
+#include "io/memory.hpp"
 #include "io/models/keras/keras.hpp"
 #include "io/models/model_file.hpp"
 #include "io/names.hpp"
@@ -34,6 +35,7 @@ std::vector<NamedArray> read_archive(const Path& path) {
   const ZipArchive archive(path);
   for (const std::string& member : archive.members())
     if (member.ends_with(".pkl")) refuse("{} {}", path.string(), kPickleAdvice);
+  require_room(archive.unpacked_bytes(), path.string());
   std::vector<NamedArray> tensors;
   for (const std::string& name : npz_names(archive)) tensors.push_back({name, read_npz(archive, name)});
   return tensors;

@@ -1,6 +1,8 @@
 #include "landscapes/core/array.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <stdexcept>
 
 #include "landscapes/core/error.hpp"
@@ -8,9 +10,27 @@
 namespace lossland {
 namespace {
 
+// A cast of NaN, or of a real number outside an integer's range, is undefined.
+template <class T>
+T saturated(double value) {
+  using Limits = std::numeric_limits<T>;
+  if (value >= static_cast<double>(Limits::max())) return Limits::max();
+  return std::isnan(value) ? 0 : static_cast<T>(std::max(value, static_cast<double>(Limits::min())));
+}
+
 template <class T>
 std::vector<T> converted(const Numbers& numbers) {
-  return std::visit([](auto values) { return std::vector<T>(values.begin(), values.end()); }, numbers);
+  return std::visit(
+      []<class Stored>(std::span<const Stored> values) {
+        if constexpr (std::is_integral_v<T> && std::is_floating_point_v<Stored>) {
+          std::vector<T> whole(values.size());
+          std::transform(values.begin(), values.end(), whole.begin(), saturated<T>);
+          return whole;
+        } else {
+          return std::vector<T>(values.begin(), values.end());
+        }
+      },
+      numbers);
 }
 
 }  // namespace

@@ -30,7 +30,10 @@ Indices row_major_strides(const Shape& shape) {
 std::string to_string(const Shape& shape) {
   if (shape.empty()) return "scalar";
   std::string text;
-  for (const Index extent : shape) text += (text.empty() ? "" : "x") + std::to_string(extent);
+  for (const Index extent : shape) {
+    if (text.size() > 200) return text + "x...";
+    text += (text.empty() ? "" : "x") + std::to_string(extent);
+  }
   return text;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "landscapes/graph/allowance.hpp"
 #include "landscapes/graph/ops.hpp"
 #include "landscapes/graph/shape_rules.hpp"
 
@@ -44,6 +45,9 @@ bool computes_the_same(const Node& a, const Node& b) {
 Index Tensor::extent(Index axis) const { return shape()[normalize_axis(axis, rank())]; }
 
 Tensor Graph::add(Node node) {
+  // Hashing this many numbers takes as long as the rest.
+  constexpr Index kNumbersPerOperation = 2048;
+  Allowance::spend_operations(1 + node.constant.size() / kNumbersPerOperation);
   check_node(*this, node);
   const auto any_operand = [&](auto test) {
     return std::any_of(node.operands.begin(), node.operands.end(),

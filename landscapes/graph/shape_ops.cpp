@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "landscapes/core/error.hpp"
+#include "landscapes/graph/allowance.hpp"
 #include "landscapes/graph/ops.hpp"
 #include "landscapes/graph/strided.hpp"
 
@@ -174,6 +175,7 @@ Tensor concatenate(const std::vector<Tensor>& parts, Index axis) {
 Tensor iota(Graph& graph, Index count) {
   if (count < 0 || count > kMaxTableRows)
     refuse("counting to {} is past the limit of {}", count, kMaxTableRows);
+  Allowance::spend_numbers(static_cast<double>(count));
   return graph.constant(Array({count}, index_range(count)));
 }
 

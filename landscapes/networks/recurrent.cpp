@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "landscapes/core/error.hpp"
+#include "landscapes/graph/allowance.hpp"
 #include "landscapes/networks/layers.hpp"
 
 namespace lossland::layers {
@@ -99,8 +100,10 @@ RecurrentOutput recurrent(Tensor x, const Recurrent& given, RecurrentState initi
   const Tensor zeros = x.graph->fill({rows, units}, 0);
   RecurrentState state{initial.hidden ? initial.hidden : zeros, initial.cell ? initial.cell : zeros};
   const Stepper step(layer, units);
+  graph::Allowance::expect_operations(steps);
   std::vector<Tensor> outputs(steps);
   for (Index count = 0; count < steps; ++count) {
+    const graph::NodeId before = x.graph->size();
     const Index t = layer.backwards ? steps - 1 - count : count;
     RecurrentState next = step(reshape(slice(inputs, 1, t, 1), {rows, width}), state);
     Tensor output = next.hidden;
@@ -112,6 +115,7 @@ RecurrentOutput recurrent(Tensor x, const Recurrent& given, RecurrentState initi
     }
     state = next;
     outputs[t] = reshape(output, {rows, 1, units});
+    if (count == 1) graph::Allowance::expect_operations((x.graph->size() - before) * (steps - 2));
   }
   return {concatenate(outputs, 1), state};
 }

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "landscapes/core/error.hpp"
+#include "landscapes/graph/allowance.hpp"
 #include "landscapes/networks/layers.hpp"
 
 namespace lossland::layers {
@@ -47,6 +48,7 @@ void require_axis_length(Index length) {
   if (length < 1 || length > graph::kMaxTableRows)
     refuse("an axis of {} entries cannot be resampled or extended; the limits are 1 and {}", length,
            graph::kMaxTableRows);
+  graph::Allowance::spend_numbers(2 * static_cast<double>(length));
 }
 
 Index within(Index position, Index extent, Border border) {
@@ -119,6 +121,8 @@ struct Tap {
 std::vector<Tap> taps_of(Geometry axis, const Resampling& resampling) {
   const double squeeze = resampling.antialias ? std::min(axis.scale, 1.0) : 1.0;
   const auto reach = static_cast<Index>(std::ceil(kernel_radius(resampling.interpolation) / squeeze));
+  // A tap costs about ten times what a number of a range does.
+  graph::Allowance::spend_numbers(20.0 * static_cast<double>(reach) * static_cast<double>(axis.target + 10));
   std::vector<Tap> taps(2 * reach);
   for (Index entry = 0; entry < axis.target; ++entry) {
     const double centre = source_position(entry, axis, resampling.alignment);
@@ -138,6 +142,7 @@ std::vector<Tap> taps_of(Geometry axis, const Resampling& resampling) {
 
 Tensor by_matrix(Tensor x, Index axis, Geometry geometry, const std::vector<Tap>& taps) {
   const Shape shape{geometry.source, geometry.target};
+  graph::Allowance::spend_numbers(static_cast<double>(element_count(shape)));
   std::vector<double> matrix(element_count(shape));
   for (const Tap& tap : taps)
     for (Index entry = 0; entry < geometry.target; ++entry)
@@ -197,7 +202,7 @@ Tensor resample(Tensor x, Index axis, Index extent, const Resampling& resampling
   require_axis_length(extent);
   const Geometry geometry{source, extent,
                           scale.value_or(static_cast<double>(extent) / static_cast<double>(source))};
-  if (!(geometry.scale * static_cast<double>(source) >= 0.5))
+  if (!(geometry.scale * static_cast<double>(source) >= 0.5 && std::isfinite(geometry.scale)))
     refuse("the scale {} leaves nothing of {} entries", geometry.scale, source);
   if (extent == source && geometry.scale == 1) return x;
 

@@ -97,17 +97,23 @@ class TargetFitter {
     } else {
       fit_values();
     }
-    const Index named = std::ssize(data_.class_names);
-    if (named > 0 && named != fitted_.classes) {
-      refuse(
-          "{}: the labels name {} classes, but the model tells {} apart, so it is unknown which output is "
-          "which class. Give the labels as class numbers",
-          data_.source, named, fitted_.classes);
-    }
+    require_all_classes_named();
     return std::move(fitted_);
   }
 
  private:
+  void require_all_classes_named() const {
+    const std::vector<std::string>& names = data_.class_names;
+    if (names.empty() || std::ssize(names) == fitted_.classes) return;
+    std::string list;
+    for (std::size_t i = 0; i < std::min<std::size_t>(names.size(), 12); ++i) list += "'" + names[i] + "', ";
+    list.replace(list.size() - 2, 2, names.size() > 12 ? ", ..." : "");
+    refuse(
+        "{}: the labels name {} classes ({}), but the model tells {} apart, so it is unknown which output is "
+        "which class. Check their spelling, or give the labels as class numbers",
+        data_.source, names.size(), list, fitted_.classes);
+  }
+
   LossKind default_loss(bool labels) const {
     const bool integers =
         data_.targets && (data_.targets->dtype() == Dtype::uint8 || data_.targets->dtype() == Dtype::int64);
@@ -187,6 +193,7 @@ class TargetFitter {
   void fit_labels(Index axis) {
     const Shape shape = around_axis(shape_, axis);
     const Index classes = fitted_.classes = shape[1];
+    require_all_classes_named();
     for_each_target([&](Index sample, ConstSpan labels) {
       fitted_.counts[sample] = 0;
       for (const double label : labels) {

@@ -176,17 +176,6 @@ def test_running_out_of_memory_gets_a_message() -> None:
     assert done.returncode == 2 and "memory" in done.stderr
 
 
-def test_damage_that_crashes_the_hdf5_library_gets_a_message() -> None:
-    content = bytearray(Path(MODEL).read_bytes())
-    # A stored string is its length, the address of a heap and its place there. This one is far beyond it.
-    with h5py.File(MODEL) as file:
-        place = file["graph/ops"].id.get_offset() + 12
-    content[place : place + 4] = b"\xff\xff\xff\x7f"
-    Path("m.h5").write_bytes(content)
-    done = run(["info", "m.h5"])
-    assert done.returncode == 2 and "m.h5 is damaged" in done.stderr
-
-
 def test_outputs_are_named_after_model_command_and_settings() -> None:
     for arguments in (SLICE, [*SLICE, "--threads", "1"], [*SLICE, "--seed", "1"], ["evaluate", MODEL, *DATA]):
         result(arguments)

@@ -100,8 +100,8 @@ Values parse_config(const Command& command, const Settings& declared, const std:
 void apply_config(const Command& command, const std::string& file, Settings& settings) {
   const std::string text = read_start(file, kMaxConfigBytes + 1);
   try {
-    if (std::ssize(text) > kMaxConfigBytes || text.find('\0') != std::string::npos)
-      refuse("this is no config file in UTF-8");
+    if (std::ssize(text) > kMaxConfigBytes) refuse("a config file has a limit of {} bytes", kMaxConfigBytes);
+    if (text.find('\0') != std::string::npos) refuse("this is no config file in UTF-8");
     for (const auto& [name, values] : parse_config(command, settings, text)) settings.set_all(name, values);
   } catch (const po::error& error) {
     refuse("{}: {}. Its lines are `name = value`", file, error.what());

@@ -1,42 +1,10 @@
-#include <sys/resource.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <fstream>
-
+#include "io/memory.hpp"
 #include "io/models/model_file.hpp"
 #include "landscapes/networks/architectures.hpp"
 #include "tools/commands/problem.hpp"
 
 namespace lossland {
-namespace {
-
-// The lowest limit of this process's control group and those above it, in either version of cgroups.
-Index cgroup_limit() {
-  Index lowest = INT64_MAX;
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const std::vector<std::string> fields = split(line, ':');
-    if (fields.size() != 3 || !(fields[1].empty() || fields[1] == "memory")) continue;
-    Path folder = Path("/sys/fs/cgroup") / fields[1];
-    for (const std::string& part : split(fields[2], '/')) {
-      folder /= part;
-      Index limit = 0;
-      if (std::ifstream(folder / (fields[1].empty() ? "memory.max" : "memory.limit_in_bytes")) >> limit)
-        lowest = std::min(lowest, limit);
-    }
-  }
-  return lowest;
-}
-
-}  // namespace
-
-Index default_memory() {
-  rlimit address_space{RLIM_INFINITY, RLIM_INFINITY};
-  getrlimit(RLIMIT_AS, &address_space);
-  const Index machine = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  return static_cast<Index>(std::min<rlim_t>(std::min(machine, cgroup_limit()), address_space.rlim_cur)) / 2;
-}
+Index default_memory() { return memory_allowed() / 2; }
 
 const Options& problem_options() {
   using enum OptionType;

@@ -7,6 +7,12 @@ namespace lossland {
 namespace {
 
 // One run of the command: the frame's models and checkpoints, its grid, any further draws, then curvature.
+void require_points_within_limit(Index points, Index repeats) {
+  if (points <= kMaxSlicePoints / repeats) return;
+  refuse("{} points{} are past the limit of {}. Lower the counts in --x and --y", format_count(points),
+         repeats > 1 ? fmt::format(" in each of {} slices", repeats) : "", format_count(kMaxSlicePoints));
+}
+
 class SliceRun {
  public:
   explicit SliceRun(const Context& context)
@@ -17,10 +23,7 @@ class SliceRun {
         frame_(choose_frame(context, 0)) {}
 
   Outcome run() {
-    if (frame_.grid.size() > kMaxSlicePoints / repeats_) {
-      refuse("{} points in each of {} slices is past the limit of {}. Lower the counts in --x and --y",
-             format_count(frame_.grid.size()), repeats_, format_count(kMaxSlicePoints));
-    }
+    require_points_within_limit(frame_.grid.size(), repeats_);
     if (checkpoints_.size() > 0) place_checkpoints();
     const bool with_curvature = context_.settings.flag("curvature");
     Forecast forecast(context_, "points", with_curvature ? " --curvature then takes far longer." : "");
@@ -133,7 +136,9 @@ void check_models(const Settings& settings, const std::string& kind) {
 }
 
 void prepare_slice(Settings& settings) {
-  for (const char* axis : {"x", "y"}) axis_request(settings, axis);
+  // Whether there is a y axis by default is known only later.
+  const Index rows = settings.has("y") ? axis_request(settings, "y").axis.count : 1;
+  require_points_within_limit(axis_request(settings, "x").axis.count * rows, settings.integer("repeats"));
   default_to_last_checkpoint(settings);
   const std::string kind = settings.has("directions") ? settings.text("directions") : "random";
   const bool to_models = settings.has("to");

@@ -46,7 +46,6 @@ struct Lowering {
   // The tensors that hold token ids.
   std::vector<graph::NodeId> indices;
   std::vector<std::string> notes;
-  Index calls = 0;
 
   void note(const std::string& text);
 };

@@ -7,6 +7,7 @@
 #include "io/models/keras/objective.hpp"
 #include "io/names.hpp"
 #include "landscapes/core/error.hpp"
+#include "landscapes/graph/allowance.hpp"
 
 namespace lossland::io {
 namespace keras {
@@ -56,6 +57,7 @@ Model assemble(const Lowering& lowering, const Layer& tree, std::vector<ModelInp
 }
 
 Model build(const SavedFile& file, const Layer& tree, const KerasOptions& options, Index usual_extent) {
+  const graph::Allowance allowance;
   Lowering lowering{file.dialect};
   std::vector<ModelInput> inputs;
   Values values;
@@ -130,6 +132,8 @@ Model load_keras(const Path& path, const KerasOptions& options) {
     for (std::size_t attempt = 0;; ++attempt) {
       try {
         return keras::build(file, tree, options, keras::kUsualExtents[attempt]);
+      } catch (const graph::PastLimit&) {
+        throw;
       } catch (const InputError&) {
         if (!guesses || attempt + 1 == keras::kUsualExtents.size()) throw;
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <utility>
 
 #include "io/models/keras/call.hpp"
 #include "io/names.hpp"
@@ -10,6 +11,8 @@
 
 namespace lossland::io::keras {
 namespace {
+
+constexpr std::size_t kMaxPathBytes = 1000;
 
 // Options of supported layers that would change the result.
 constexpr std::array kUnsupportedOptions = {"stateful",
@@ -59,9 +62,12 @@ class TreeReader {
 
   // `parent` is null for the whole model.
   Layer read(const Json& entry, const Layer* parent) {
-    if (++count_ > kMaxLayers) refuse("it has more than {} layers", kMaxLayers);
+    if (++count_ > kMaxLayers) refuse("it is past the limit of {} layers", kMaxLayers);
     Layer layer = describe_layer(entry, dialect_);
     if (parent != nullptr) layer.path = parent->path.empty() ? layer.name : parent->path + "/" + layer.name;
+    if (layer.path.size() > kMaxPathBytes)
+      refuse("a layer's name, with those of the models around it, is past the limit of {} bytes",
+             kMaxPathBytes);
     layer.shared |= parent != nullptr && parent->shared;
     const Json& config = entry["config"];
     if (is_model_type(layer.type) && !is_custom(entry) && (config["layers"] || config.kind == Json::array)) {
@@ -76,9 +82,14 @@ class TreeReader {
       return layer;
     }
     if (layer.type == "TimeDistributed") layer.children.push_back(read(config["layer"], &layer));
-    if (layer.type == "Bidirectional")
+    if (layer.type == "Bidirectional") {
+      // Each would double the work on those within it.
+      if (std::exchange(in_bidirectional_, true))
+        refuse("layer '{}' is a Bidirectional within another", layer.path);
       for (const bool backward : {false, true})
         layer.children.push_back(read(direction_of(config, backward), &layer));
+      in_bidirectional_ = false;
+    }
     check_options(layer, parent);
     if (layer.rule->weights)
       for (const std::string& role : layer.rule->weights(config, dialect_))
@@ -126,6 +137,7 @@ class TreeReader {
 
   const Dialect& dialect_;
   Index count_ = 0;
+  bool in_bidirectional_ = false;
   std::map<std::string, std::vector<std::string>> lacking_;
 };
 

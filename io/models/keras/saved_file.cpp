@@ -78,7 +78,7 @@ SavedFile open_archive(const Path& path) {
            kWeightsMember);
   Json model = config(kConfigMember);
   Json training = model["compile_config"];
-  const std::string image = archive.open(kWeightsMember).read_rest(memory_limit() / 4);
+  const std::string image = archive.open(kWeightsMember).read_rest();
   return {name, dialect_of(config("metadata.json")["keras_version"].text, "", true), std::move(model),
           std::move(training), hdf5::open_image(std::as_bytes(std::span(image)), name)};
 }

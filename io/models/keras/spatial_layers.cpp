@@ -21,6 +21,7 @@ struct Image {
       : call(of), x(of.x()), rank(dimensions), channels_last(of["data_format"].text != "channels_first") {
     if (x.rank() != rank + 2)
       refuse("it needs {} axes besides the batch, but its input has {}", rank + 1, x.rank() - 1);
+    if (x.size() == 0) refuse("its input of shape {} is empty", to_string(x.shape()));
   }
 
   Index axis(Index dimension) const { return dimension + (channels_last ? 1 : 2); }

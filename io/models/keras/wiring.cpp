@@ -4,12 +4,20 @@
 
 #include "io/models/keras/call.hpp"
 #include "landscapes/core/error.hpp"
+#include "landscapes/graph/allowance.hpp"
 
 namespace lossland::io::keras {
 namespace {
 
-constexpr Index kMaxCalls = 1'000'000;
 constexpr const char* kConstant = "_CONSTANT_VALUE";
+// Following this much of a description takes as long as adding an operation to the graph.
+constexpr Index kValuesPerOperation = 4;
+
+Index size_of(const Json& json) {
+  Index size = 1 + std::ssize(json.text) / 256;
+  for (const Json& item : json.items) size += size_of(item);
+  return size;
+}
 
 // An output of one call of a layer.
 struct Reference {
@@ -70,6 +78,7 @@ class FunctionalModel {
  public:
   explicit FunctionalModel(const Call& call) : call_(call) {
     for (const Layer& layer : call.layer.children) {
+      graph::Allowance::spend_operations(size_of(layer.calls) / kValuesPerOperation);
       layers_[layer.name] = &layer;
       for (Index number = 0; number < std::ssize(layer.calls.items); ++number)
         steps_.push_back({&layer, number, parse_call(layer.calls.items[number])});
@@ -198,7 +207,8 @@ void take_given_masks(Arguments& arguments) {
 }  // namespace
 
 Values lower(Lowering& lowering, const Layer& layer, Arguments arguments, Scope scope) {
-  if (++lowering.calls > kMaxCalls) refuse("it applies layers more than {} times", kMaxCalls);
+  graph::Allowance::spend_operations(1 + std::ssize(layer.children) +
+                                     size_of(layer.config) / kValuesPerOperation);
   take_given_masks(arguments);
   scope.trainable &= layer.trainable;
   // Keras 3 overrides this argument while training.
@@ -213,6 +223,8 @@ Values lower(Lowering& lowering, const Layer& layer, Arguments arguments, Scope 
       for (const Value& result : results)
         lowering.penalties.push_back({penalty(regulariser, result.tensor), result.tensor});
     return results;
+  } catch (const graph::PastLimit&) {
+    throw;
   } catch (const InputError& error) {
     if (!layer.children.empty()) throw;
     refuse("layer '{}' ({}): {}", layer.path, layer.type, error.what());

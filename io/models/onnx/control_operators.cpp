@@ -23,7 +23,7 @@ Values branch(C c) {
 // The body maps (step, condition, carried...) to (condition, carried..., collected...).
 Values loop(C c) {
   if (c.input_count() < 2) refuse("the trip count or the condition is missing");
-  const Index trips = c.has(0) ? c.integer(0) : kMaxSteps;
+  const Index trips = c.has(0) ? c.integer(0) : graph::kMaxModelOperations;
   Values state(c.inputs.begin() + 1, c.inputs.end());
   if (!c.has(1)) state[0] = {c.number(1), Kind::boolean};
   Values collected;
@@ -52,6 +52,7 @@ void require_length(Index length) {
 
 Values listed(Tensors items, Kind kind) {
   require_length(std::ssize(items));
+  graph::Allowance::spend_operations(std::ssize(items) / 256);
   return {{{}, kind, std::move(items)}};
 }
 

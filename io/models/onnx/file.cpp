@@ -1,6 +1,8 @@
 #include "io/models/onnx/file.hpp"
 
+#include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <google/protobuf/unknown_field_set.h>
+#include <google/protobuf/wire_format_lite.h>
 #include <onnx/onnx_pb.h>
 
 #include <bit>
@@ -14,8 +16,10 @@
 #include "io/arrays/bytes.hpp"
 #include "io/files.hpp"
 #include "io/float16.hpp"
+#include "io/memory.hpp"
 #include "io/models/onnx/read_onnx.hpp"
 #include "landscapes/core/error.hpp"
+#include "landscapes/graph/allowance.hpp"
 
 namespace lossland::io::onnx {
 namespace {
@@ -27,6 +31,8 @@ using ::onnx::TensorProto;
 // Numbers of fields that are newer than ONNX 1.12, whose headers therefore do not name them.
 constexpr int kValueMetadata = 4, kNodeOverload = 8, kFunctionDefaults = 11, kFunctionOverload = 13,
               kGraphMetadata = 16, kTensorMetadata = 16;
+
+constexpr Index kMaxRereading = 100;
 
 // Works whether or not the library knows the field, but copies the message, which should be small by now.
 Names field_by_number(const MessageLite& message, int number) {
@@ -134,6 +140,57 @@ Array from_typed_fields(const TensorProto& tensor, const Shape& shape) {
   }
 }
 
+// Parsed, a field of two bytes can take two hundred. So a file's fields are counted first.
+class FieldCounter {
+ public:
+  explicit FieldCounter(const Path& path) : path_(path), file_(path) {}
+
+  // Stops at damage, which the parser will refuse.
+  bool count(const google::protobuf::Descriptor& type) {
+    using Wire = google::protobuf::internal::WireFormatLite;
+    if (&type == ::onnx::NodeProto::descriptor() && ++nodes_ > graph::kMaxModelOperations)
+      refuse("{} is past the limit of {} operations", path_.string(), graph::kMaxModelOperations);
+    while (const std::uint32_t tag = input_.ReadTag()) {
+      const auto* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
+      const bool has_length = Wire::GetTagWireType(tag) == Wire::WIRETYPE_LENGTH_DELIMITED;
+      if ((has_length || field == nullptr) && ++fields_ > kMaxFields)
+        refuse("{} is past the limit of {} names, attributes and other fields", path_.string(), kMaxFields);
+      if (!has_length || field == nullptr || field->message_type() == nullptr) {
+        if (!Wire::SkipField(&input_, tag)) return false;
+        continue;
+      }
+      int length = 0;
+      if (!input_.ReadVarintSizeAsInt(&length)) return false;
+      const auto [outer, depth_left] = input_.IncrementRecursionDepthAndPushLimit(length);
+      if (depth_left < 0)
+        refuse("{} nests its subgraphs or types past the limit of {} messages", path_.string(),
+               google::protobuf::io::CodedInputStream::GetDefaultRecursionLimit());
+      if (!count(*field->message_type()) || !input_.DecrementRecursionDepthAndPopLimit(outer)) return false;
+    }
+    return true;
+  }
+
+ private:
+  static constexpr Index kMaxFields = 5'000'000;
+
+  // Skips weights without reading them.
+  struct File : google::protobuf::io::CopyingInputStream {
+    explicit File(const Path& path) : stream(path, std::ios::binary) {}
+    int Read(void* to, int size) override {
+      return static_cast<int>(stream.read(static_cast<char*>(to), size).gcount());
+    }
+    int Skip(int count) override { return stream.seekg(count, std::ios::cur) ? count : 0; }
+
+    std::ifstream stream;
+  };
+
+  const Path& path_;
+  File file_;
+  google::protobuf::io::CopyingInputStreamAdaptor buffer_{&file_};
+  google::protobuf::io::CodedInputStream input_{&buffer_};
+  Index nodes_ = 0, fields_ = 0;
+};
+
 // Takes the protobuf messages apart as it goes, so that weights are in memory once.
 class Reader {
  public:
@@ -146,9 +203,11 @@ class Reader {
     require_file(path_);
     if (std::filesystem::file_size(path_) > INT_MAX)
       refuse("{} is past ONNX's limit of 2 GB for one file; export it with external data", path_.string());
+    require_room(static_cast<double>(std::filesystem::file_size(path_)), path_.string());
     std::ifstream stream(path_, std::ios::binary);
     ::onnx::ModelProto model;
-    if (!model.ParseFromIstream(&stream) || !model.has_graph() || model.opset_import().empty())
+    if (!FieldCounter(path_).count(*model.GetDescriptor()) || !model.ParseFromIstream(&stream) ||
+        !model.has_graph() || model.opset_import().empty())
       refuse("{} is not a valid ONNX file: it is truncated or damaged. Copy or export it again",
              path_.string());
     try {
@@ -282,9 +341,11 @@ class Reader {
     const Path folder = path_.has_parent_path() ? path_.parent_path() : Path(".");
     const Path file = folder / location;
     if (data_files.contains(file)) return file;
-    if (location.empty() || location.find('\0') != std::string::npos || !is_within(file, folder))
-      refuse("its external data '{}' lies outside the model's folder. Copy it in, replacing any link",
-             location);
+    if (location.empty() || location.find('\0') != std::string::npos || !may_refer_to(file, folder))
+      refuse(
+          "its external data '{}' is hidden or lies outside the model's folder. Copy it in, replacing any "
+          "link",
+          location);
     if (std::error_code ignored; !std::filesystem::exists(file, ignored))
       refuse("its external data {} is missing. Keep that file beside the model, under the same name",
              file.string());
@@ -313,9 +374,10 @@ class Reader {
     if (static_cast<Index>(std::filesystem::file_size(file)) - offset < needed)
       refuse("{} is truncated or belongs to another model. Copy or export it again", file.string());
     if (!load_) return {};
-    // Tensors may overlap, so the size of the file is no bound.
-    external_bytes_ += needed;
-    if (external_bytes_ > memory_limit()) refuse("the external data does not fit in this machine's memory");
+    // Tensors may overlap, as tied weights do.
+    const auto stored = static_cast<Index>(std::filesystem::file_size(file));
+    if ((bytes_read_[std::filesystem::canonical(file)] += needed) > kMaxRereading * stored)
+      refuse("the tensors in {} overlap past the limit of {} times its size", file.string(), kMaxRereading);
 
     std::ifstream stream(file, std::ios::binary);
     stream.seekg(offset);
@@ -327,7 +389,7 @@ class Reader {
 
   Path path_;
   bool load_;
-  Index external_bytes_ = 0;
+  std::map<Path, Index> bytes_read_;
 };
 
 }  // namespace

@@ -113,6 +113,7 @@ Tensor assigned(C c, Rows rows) {
   const Index count = table.extent(0), updates = std::ssize(targets);
   if (updates == 0) return c[0];
   if (count > graph::kMaxTableRows) refuse("the data is past the limit of {} rows", graph::kMaxTableRows);
+  graph::Allowance::spend_numbers(2 * static_cast<double>(count));
   Indices sources(count, -1), updated(count);
   for (Index i = 0; i < updates; ++i) {
     const Index row = checked_index(to_integer(targets[i]), count);
@@ -146,6 +147,7 @@ Values one_hot(C c) {
 Tensor non_zero(C c) {
   const std::vector<double> values = c.reals(0);
   const Indices strides = row_major_strides(c[0].shape());
+  graph::Allowance::spend_numbers(static_cast<double>(c[0].size() * c[0].rank()));
   Indices coordinates;
   for (Index axis = 0; axis < c[0].rank(); ++axis)
     for (Index i = 0; i < std::ssize(values); ++i)

@@ -11,8 +11,10 @@
 namespace lossland::io::onnx {
 namespace {
 
-// Shapes are always folded. Larger constants are until this many numbers are kept, and then stay operations.
-constexpr Index kShapeElements = 64, kFoldedElements = Index{1} << 26;
+// Shapes are always folded. Larger constants stay operations once they would use up the allowance.
+constexpr Index kShapeElements = 64;
+// Running a graph at all takes as long as adding this many operations to one.
+constexpr Index kOperationsPerRun = 10;
 
 std::string described(const Operation& operation) {
   const bool anonymous = operation.name.empty() && !operation.outputs.empty();
@@ -144,11 +146,11 @@ Values Tracer::run_subgraph(const Attribute& subgraph, const Values& inputs) {
 }
 
 Values Tracer::run(const Body& body, const Values& inputs, const Names& outputs, Scope scope) {
-  steps_ += 1 + std::ssize(body.operations) + std::ssize(body.initializers) + std::ssize(body.inputs);
-  if (steps_ > kMaxSteps || scope.depth > kMaxNesting)
-    throw TraceError(TraceError::too_large,
-                     fmt::format("loops and functions unroll past the limit of {} operations or {} levels",
-                                 kMaxSteps, kMaxNesting));
+  if (scope.depth > kMaxNesting)
+    throw graph::PastLimit(
+        fmt::format("functions and subgraphs nest past the limit of {} levels", kMaxNesting));
+  graph::Allowance::spend_operations(1 + std::ssize(body.operations) + std::ssize(body.initializers) +
+                                     std::ssize(body.inputs) + std::ssize(outputs));
   for (std::size_t i = 0; i < body.inputs.size(); ++i)
     scope.values[body.inputs[i].name] = i < inputs.size() ? inputs[i] : Value{};
   for (const StoredTensor& stored : body.initializers) scope.initializers[stored.name] = &stored;
@@ -162,6 +164,8 @@ Values Tracer::run(const Body& body, const Values& inputs, const Names& outputs,
 }
 
 void Tracer::run(const Operation& operation) try {
+  const std::size_t parts = operation.inputs.size() + operation.outputs.size() + operation.attributes.size();
+  graph::Allowance::spend_operations(static_cast<Index>(parts / 2));
   Call call{*this, operation, scope_->opset};
   for (const std::string& name : operation.inputs)
     call.inputs.push_back(name.empty() ? Value{} : look_up(name));
@@ -185,6 +189,8 @@ void Tracer::run(const Operation& operation) try {
   origins_.resize(graph_->size(), &operation);
 } catch (const TraceError&) {
   throw;
+} catch (const graph::PastLimit& error) {
+  throw TraceError(TraceError::too_large, fmt::format("{}: {}", described(operation), error.what()));
 } catch (const InputError& error) {
   throw TraceError(TraceError::misfit, fmt::format("{}: {}", described(operation), error.what()));
 }
@@ -261,6 +267,25 @@ Source Tracer::source_of(Tensor x) {
   return sources_[x.id];
 }
 
+double Tracer::cost_of(Tensor x) const {
+  constexpr double kProductsPerNumber = 32;
+  double cost = static_cast<double>(x.size());
+  std::set<graph::NodeId> seen{x.id};
+  for (std::vector<graph::NodeId> pending{x.id}; !pending.empty();) {
+    const graph::Node& node = (*graph_)[pending.back()];
+    pending.pop_back();
+    double products = 1;
+    for (const graph::LoopAxis& axis : node.contraction.axes) products *= static_cast<double>(axis.extent);
+    for (const graph::Window& window : node.contraction.windows)
+      products /= static_cast<double>(node.contraction.axes[window.image].extent);
+    cost += products / kProductsPerNumber + static_cast<double>(element_count(node.shape));
+    for (const graph::NodeId operand : node.operands)
+      if (seen.insert(operand).second) pending.push_back(operand);
+  }
+  graph::Allowance::spend_operations(std::ssize(seen) / 4);
+  return cost;
+}
+
 std::vector<double> Tracer::numbers(Tensor x, const std::string& what) {
   if (source_of(x) > Source::weights)
     refuse(
@@ -269,23 +294,26 @@ std::vector<double> Tracer::numbers(Tensor x, const std::string& what) {
         what);
   if (x.size() > graph::kMaxTableRows)
     refuse("{} is past the limit of {} numbers", what, graph::kMaxTableRows);
+  graph::Allowance::spend_numbers(cost_of(x));
   if (x.node().op == Op::constant) return x.node().constant.to_doubles();
   if (x.node().op == Op::fill) return std::vector<double>(x.size(), x.node().scalars[0]);
   std::vector<std::pair<graph::NodeId, Array>> weights;
   if (source_of(x) == Source::weights)
     for (const auto& [node, stored] : tensors_) weights.emplace_back(node, stored.tensor.values);
+  graph::Allowance::spend_operations(kOperationsPerRun + std::ssize(weights) / 8);
   return cpu::evaluate(x, weights).to_doubles();
 }
 
 Tensor Tracer::folded(Tensor x) {
   if (x.node().op <= Op::fill || source_of(x) != Source::constants) return x;
-  if (x.size() > kShapeElements) {
-    if (x.size() > graph::kMaxTableRows || folded_elements_ + x.size() > kFoldedElements) return x;
-    folded_elements_ += x.size();
-  }
+  if (const auto known = folded_.find(x.id); known != folded_.end()) return known->second;
+  if (x.size() > kShapeElements &&
+      (x.size() > graph::kMaxTableRows || !graph::Allowance::can_spare_numbers(cost_of(x))))
+    return x;
   std::vector<double> values = numbers(x, "a constant");
-  if (std::ranges::count(values, values.front()) == x.size()) return graph_->fill(x.shape(), values.front());
-  return graph_->constant({x.shape(), std::move(values)});
+  const bool uniform = std::ranges::count(values, values.front()) == x.size();
+  return folded_[x.id] = uniform ? graph_->fill(x.shape(), values.front())
+                                 : graph_->constant({x.shape(), std::move(values)});
 }
 
 Model Tracer::model() const {

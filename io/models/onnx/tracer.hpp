@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "io/models/onnx/call.hpp"
+#include "landscapes/graph/allowance.hpp"
 #include "landscapes/networks/model.hpp"
 
 namespace lossland::io::onnx {
 
-// Counting the operations of functions and loops each time they run.
-inline constexpr Index kMaxSteps = 2'000'000;
+// Of functions and subgraphs.
 inline constexpr Index kMaxNesting = 64;
 
 // A refusal that already names its node.
@@ -73,6 +73,8 @@ class Tracer {
   Value look_up(const std::string& name);
   Value load(const StoredTensor& stored);
   Tensor add_tensor(const StoredTensor& source, const std::string& name, TensorKind kind);
+  // About how many numbers are touched to compute x.
+  double cost_of(Tensor x) const;
 
   const File& file_;
   std::shared_ptr<graph::Graph> graph_ = std::make_shared<graph::Graph>();
@@ -82,7 +84,8 @@ class Tracer {
   std::map<graph::NodeId, Stored> tensors_;
   std::unordered_map<const StoredTensor*, Value> loaded_;
   std::map<std::pair<Names, graph::NodeId>, Tensor> statistics_;
-  Index steps_ = 0, folded_elements_ = 0;
+  std::unordered_map<graph::NodeId, Tensor> folded_;
+  graph::Allowance allowance_;
 };
 
 // Refuses, all at once, the operators that `output` needs and that are not supported. Those in a branch of an
