@@ -7,12 +7,18 @@ option(LOSSLAND_PYTHON "Build the Python package; needs nanobind" OFF)
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+if(CMAKE_BUILD_TYPE STREQUAL Sanitize)
+  include(cmake/Sanitizers.cmake)
+endif()
 
 # Each folder links only to those above it.
 add_subdirectory(landscapes)
 add_subdirectory(analysis)
 add_subdirectory(io)
 add_subdirectory(tools)
+if(CMAKE_BUILD_TYPE STREQUAL Sanitize)
+  instrument_libraries()
+endif()
 
 # A wheel holds the Python package alone.
 if(NOT SKBUILD)

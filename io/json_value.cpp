@@ -25,7 +25,7 @@ struct Builder {
   }
   bool start(Json::Kind kind) {
     if (std::ssize(open) > kMaxJsonDepth)
-      refuse("{} nests its JSON past the limit of {} levels", name, kMaxJsonDepth);
+      refuse("{} nests its JSON past the limit of {} levels deep", name, kMaxJsonDepth);
     open.push_back({.kind = kind, .key = std::exchange(next_key, {})});
     return true;
   }

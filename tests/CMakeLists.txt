@@ -1,5 +1,5 @@
 # Tests spend their time in the library, so they are compiled for a quick build.
-add_compile_options($<$<CONFIG:Release>:-O0>)
+add_compile_options($<$<CONFIG:Release,Sanitize>:-O0>)
 add_library(catch_main OBJECT main.cpp)
 target_link_libraries(catch_main PUBLIC Catch2::Catch2)
 
@@ -23,3 +23,5 @@ add_executable(example_own_landscape ${PROJECT_SOURCE_DIR}/examples/cpp/own_land
 target_link_libraries(example_own_landscape PRIVATE lossland_tools)
 add_test(NAME example_own_landscape COMMAND example_own_landscape)
 set_tests_properties(example_own_landscape PROPERTIES PASS_REGULAR_EXPRESSION "from -1 to 2.99.*saddle")
+
+add_subdirectory(fuzz)

@@ -7,7 +7,14 @@
 #include <cstdlib>
 #include <new>
 
-#if defined(MADV_HUGEPAGE) && !defined(__SANITIZE_ADDRESS__)
+// AddressSanitizer has its own. GCC and Clang announce it in different ways.
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define LOSSLAND_SANITIZED
+#endif
+#endif
+
+#if defined(MADV_HUGEPAGE) && !defined(__SANITIZE_ADDRESS__) && !defined(LOSSLAND_SANITIZED)
 
 void* operator new(std::size_t bytes) {
   constexpr std::size_t kLarge = std::size_t{8} << 20, kAnyPage = std::size_t{1} << 16;

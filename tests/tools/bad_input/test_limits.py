@@ -256,7 +256,7 @@ def chain(count: int) -> bytes:
 
 def with_gradient(arguments: Arguments, inputs: tuple[int, ...] = (2,), outputs: int = 2) -> Arguments:
     np.savez("d.npz", x=np.ones((1, *inputs), "f4"), y=np.ones((1, outputs), "f4"))
-    return ["evaluate", arguments[1], "--data", "d.npz"]
+    return ["evaluate", arguments[1], "--data", "d.npz", "--loss", "mse"]
 
 
 def wide_table(columns: int) -> Arguments:
