@@ -201,7 +201,7 @@ HWY_INLINE void transform_part(Transform which, D d, Index lane, const WinogradP
 template <class T>
 void transform_lanes(Transform which, const WinogradPlan& plan, const Memory<T>& memory, Part part,
                      const Memory<T>& transforms) {
-  const auto [down, across] = plan.patches.results;
+  const Index down = plan.patches.results[0], across = plan.patches.results[1];
   for_lanes<T>(plan.width, [&](auto d, Index lane) HWY_ATTR {
     using General = LastResult<hn::Vec<decltype(d)>>;
     using Usual = std::conditional_t<hn::MaxLanes(d) == kLanes<T>, FourthResult, General>;
