@@ -1,6 +1,6 @@
 """Compares lossland with PyTorch on two pretrained models: the loss and the Hessian's top eigenvalue.
 
-Needs torch, timm, transformers, onnxscript, scikit-learn, pillow and access to huggingface.co. Run it from
+Needs torch, timm, transformers, onnxscript, scikit-learn, pillow and access to the model hub. Run it from
 the project's root after ./run build. Each program's cost is measured in a process of its own.
 """
 

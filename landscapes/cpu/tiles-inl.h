@@ -102,9 +102,10 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product<T>& p, const Part& pa
       for (Index row = 0; row < height; row += kRows) {
         hn::Vec<decltype(d)> sums[kRows][kColumns];
         if (kMethod != Method::dot && p.finishes.bias) {
-          LOSSLAND_EACH(i, kRows)
-          LOSSLAND_EACH(j, kColumns) sums[i][j] =
-              hn::Set(d, *p.finishes.bias.row(batch, first_row + row + i));
+          LOSSLAND_EACH(i, kRows) {
+            const auto bias = hn::Set(d, *p.finishes.bias.row(batch, first_row + row + i));
+            LOSSLAND_EACH(j, kColumns) sums[i][j] = bias;
+          }
         } else {
           LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) sums[i][j] = hn::Zero(d);
         }

@@ -101,15 +101,6 @@ void check_numbers(const Column& column, Index vocabulary, const std::string& so
   });
 }
 
-// Such as one-hot features. Zeros alone are the same at any scale.
-bool holds_flags(const Column& column) {
-  bool ones = false;
-  if (holds_only_bits(column))
-    for_each_sample(column,
-                    [&](Index, ConstSpan values) { ones = ones || std::ranges::count(values, 1) > 0; });
-  return ones;
-}
-
 // The first or last axis of x, of those longer than 1, that has `channels` entries.
 std::optional<Index> channel_axis(Tensor x, Index channels) {
   const Shape shape = without_ones(x.shape());
@@ -179,6 +170,14 @@ bool holds_only_bits(const Column& column) {
   bool bits = are_bits(column.read(Indices{0}).to_doubles());
   if (bits) for_each_sample(column, [&](Index, ConstSpan values) { bits = bits && are_bits(values); });
   return bits;
+}
+
+bool holds_flags(const Column& column) {
+  bool ones = false;
+  if (holds_only_bits(column))
+    for_each_sample(column,
+                    [&](Index, ConstSpan values) { ones = ones || std::ranges::count(values, 1) > 0; });
+  return ones;
 }
 
 FittedInputs fit_inputs(graph::Graph& graph, const Model& model, const Dataset& data) {

@@ -18,6 +18,8 @@ void for_each_sample(const Column& column, const std::function<void(Index, Const
 
 // Whether every number is 0 or 1.
 bool holds_only_bits(const Column& column);
+// The same, but not all 0: zeros alone say nothing of a scale or a loss.
+bool holds_flags(const Column& column);
 
 // For each input of a model: the data that feeds it, and that data as the model wants it.
 struct FittedInputs {

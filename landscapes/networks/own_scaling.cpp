@@ -12,8 +12,9 @@ namespace {
 using graph::NodeId;
 using graph::Op;
 
-// Between the 16 grey levels of small digits, and any factor or offset that suits numbers from 0 to 1.
-constexpr double kLarge = 12;
+// Between the 16 grey levels of small digits and their mean, and any divisor or offset that suits numbers
+// from 0 to 1.
+constexpr double kLargeDivisor = 12, kLargeOffset = 2;
 
 // The median, since statistics for each pixel hold zeros where an image is always black.
 double typical_size(Vector values) {
@@ -60,13 +61,13 @@ bool expects_raw_pixels(graph::Graph& graph, const Model& model, NodeId input) {
     } else if (node.op == Op::div && comes_first) {
       gain /= other_size();
     } else if (node.op == Op::add || node.op == Op::sub) {
-      if (other_size() >= kLarge * gain) return true;
+      if (other_size() >= kLargeOffset * gain) return true;
     } else if (node.op != Op::reshape && node.op != Op::view && node.op != Op::dropout && !pads && !resizes) {
       continue;
     }
     // A mask of mostly zeros is no scale.
     if (!(gain > 0)) continue;
-    if (gain * kLarge <= 1) return true;
+    if (gain * kLargeDivisor <= 1) return true;
     gains[id] = gain;
   }
   return false;

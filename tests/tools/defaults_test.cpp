@@ -60,6 +60,9 @@ TEST_CASE("pixels are not scaled twice") {
   const Case centres([](Tensor x, Tensor w) { return (x - 120) * w; }, kPixels, kLabels);
   CHECK_THAT(refusal_of(centres.line()), Contains("--scale 1 "));
 
+  const Case small_digits([](Tensor x, Tensor w) { return (x - 4.9) / 6 * w; }, kPixels, kLabels);
+  CHECK_THAT(refusal_of(small_digits.line()), Contains("--scale 1 "));
+
   const Case flags([](Tensor x, Tensor w) { return x * w; }, kOneHot.as(Dtype::uint8), kLabels);
   CHECK_THAT(refusal_of(flags.line()), Contains("all 0 or 1"));
   CHECK(flags.loss({"--scale", "1"}) == Approx(right));
@@ -83,6 +86,8 @@ TEST_CASE("classes that are stored as floating-point numbers are not taken for v
   CHECK_THAT(refusal_of(Case(linear, kScores, kOneHot).line()), Contains("logits") && Contains("--loss"));
   CHECK(Case(linear, kScores, kOneHot).loss({"--loss", "mse"}) == Approx(2));
   CHECK(Case(linear, Array({2, 2}, Vector{0.8, 0, 0, 0.8}), kOneHot).loss() == Approx(0.02));
+
+  CHECK(Case(linear, Array({2, 2}, Vector{2, 0, 0, 2}), Array({2, 2}, Vector(4))).loss() == Approx(2));
 
   const auto one_logit = [](Tensor x, Tensor w) { return sum_all(x * w); };
   CHECK(Case(one_logit, kScores, kLabels).loss() == Approx(sure + 1.5));

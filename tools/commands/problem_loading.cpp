@@ -158,8 +158,7 @@ Indices matching_tensors(const Layout& layout, const std::vector<std::string>& p
 void refuse_mse_of_logits(const Parts& parts) {
   constexpr Index kSamples = 256;
   constexpr double kFarOff = 0.5;
-  if (parts.whole->task().loss != LossKind::mse || !parts.data.targets ||
-      !holds_only_bits(*parts.data.targets))
+  if (parts.whole->task().loss != LossKind::mse || !parts.data.targets || !holds_flags(*parts.data.targets))
     return;
   const LandscapePtr few = parts.whole->on_samples(index_range(std::min(kSamples, parts.whole->samples())));
   if (const double error = few->value(*parts.all_parameters).data_loss; error > kFarOff) {

@@ -299,7 +299,7 @@ TEST_CASE("Old, damaged and senseless files are refused with the cause") {
     CHECK_THAT(message_of([&] { load_keras(scratch / "cut"); }), Contains("truncated"));
   }
   CHECK_THAT(refusal_of_description("{\"class_name\": "), Contains("invalid JSON"));
-  CHECK_THAT(refusal_of_description(std::string(100'000, '[')), Contains("levels deep"));
+  CHECK_THAT(refusal_of_description(std::string(100'000, '[')), Contains("limit of 200 levels"));
   CHECK_THAT(refusal_of_description(R"({"class_name": "Mine", "config": {}})"),
              Contains("Mine (the model itself)"));
   CHECK_THAT(refusal_of_description(R"({"class_name": "Model", "config": {"layers": [
