@@ -6,6 +6,3 @@ target_link_libraries(lossland_landscapes
 # Plain loops over whole parameter vectors, which the compiler vectorises only at this level.
 set_source_files_properties(core/vectors.cpp cpu/copies.cpp cpu/session.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
-# Interleaves the vectors that go through exp, erf and the like together.
-set_source_files_properties(cpu/map_kernel.cpp PROPERTIES
-  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")

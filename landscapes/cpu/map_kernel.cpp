@@ -13,14 +13,21 @@
 
 #include "landscapes/cpu/chain-inl.h"
 
+// GCC interleaves independent chains of instructions only if asked.
+#if HWY_COMPILER_CLANG
+#define LOSSLAND_INTERLEAVED
+#else
+#define LOSSLAND_INTERLEAVED __attribute__((optimize("schedule-insns", "sched-pressure")))
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace lossland::cpu::HWY_NAMESPACE {
 
 // out = function(x, y), where `count` is a multiple of the vector length. The functions are long chains of
 // dependent instructions, so several vectors go through them together.
 template <int kTogether, class T, class Function>
-HWY_NOINLINE HWY_FLATTEN void for_vectors(const T* first, const T* second, Index count, T* out,
-                                          Function function) {
+LOSSLAND_INTERLEAVED HWY_NOINLINE HWY_FLATTEN void for_vectors(const T* first, const T* second, Index count,
+                                                               T* out, Function function) {
   const hn::ScalableTag<T> d;
   const auto at = [=](Index i)
                       HWY_ATTR { return function(hn::LoadU(d, first + i), hn::LoadU(d, second + i)); };
