@@ -1,6 +1,7 @@
 #include <stb_image.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstring>
 #include <set>
 
@@ -64,6 +65,15 @@ Listing list_images(const Path& folder) {
          stbi_failure_reason());
 }
 
+// stb pads the formats without compression, BMP and PNM, where their pixels end early.
+bool is_cut_short(const Path& file, Index pixels, Index channels) {
+  const std::string start = read_start(file, 30);
+  Index bits = start.starts_with('P') ? 8 * channels : 0;
+  // The oldest BMP header has 12 bytes, and its depth four bytes earlier.
+  if (start.starts_with("BM") && start.size() == 30) bits = start[start[14] == 12 ? 24 : 28];
+  return pixels * bits / 8 > static_cast<Index>(fs::file_size(file));
+}
+
 // (height, width, channels), with one channel if every image is grey.
 Shape common_shape(const std::vector<Path>& files, const Shape& resize) {
   if (resize.size() > 2) refuse("--resize takes a height and a width, or one number for both");
@@ -72,9 +82,13 @@ Shape common_shape(const std::vector<Path>& files, const Shape& resize) {
     require_file(file);
     int width = 0, height = 0, channels = 0;
     if (stbi_info(file.c_str(), &width, &height, &channels) == 0) refuse_image(file);
+    // A BMP file that lists its rows from the top has a negative height.
+    if (height < 0 && height > INT_MIN) height = -height;
     if (width < 1 || height < 1) refuse("{} is damaged: it has no pixels; remove it", file.string());
     if (Index{width} * height > kMaxPixels)
       refuse("{} has {}x{} pixels; the limit is {} pixels", file.string(), height, width, kMaxPixels);
+    if (is_cut_short(file, Index{width} * height, channels))
+      refuse("{} is truncated; copy or download it again", file.string());
     if (shape.empty()) shape = {height, width, 1};
     if (resize.empty() && (height != shape[0] || width != shape[1]))
       refuse("{} is {}x{} pixels but {} is {}x{}; give the model's size with --resize", file.string(), height,
