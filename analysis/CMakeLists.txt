@@ -3,5 +3,5 @@ target_include_directories(lossland_analysis SYSTEM PRIVATE ${SPECTRA_INCLUDE_DI
 target_link_libraries(lossland_analysis PUBLIC lossland_landscapes PRIVATE Boost::headers Eigen3::Eigen)
 
 # Their loops are left to the compiler's vectoriser.
-set_source_files_properties(optimizers/updates.cpp spectra/basis.cpp
+set_source_files_properties(optimizers/updates.cpp solvers/basis.cpp
   PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <limits>
 
-#include "analysis/critical_points/minres.hpp"
-#include "analysis/spectra/lanczos.hpp"
+#include "analysis/solvers/lanczos.hpp"
+#include "analysis/solvers/minres.hpp"
 #include "analysis/spectra/spectrum.hpp"
 #include "landscapes/core/random.hpp"
 

@@ -7,7 +7,7 @@
 
 #include "analysis/critical_points/descent.hpp"
 #include "analysis/runner.hpp"
-#include "analysis/spectra/eigenpairs.hpp"
+#include "analysis/solvers/eigenpairs.hpp"
 #include "landscapes/landscape.hpp"
 
 namespace lossland {

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <optional>
 
-#include "analysis/critical_points/minres.hpp"
-#include "landscapes/manifolds/chart.hpp"
+#include "analysis/solvers/minres.hpp"
+#include "landscapes/wrappers/chart.hpp"
 
 namespace lossland {
 namespace {

@@ -5,7 +5,7 @@
 #include "analysis/critical_points/classify.hpp"
 #include "analysis/runner.hpp"
 #include "landscapes/landscape.hpp"
-#include "landscapes/manifolds/manifold.hpp"
+#include "landscapes/wrappers/manifold.hpp"
 
 namespace lossland {
 

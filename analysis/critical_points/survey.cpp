@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analysis/spectra/density.hpp"
-#include "landscapes/manifolds/chart.hpp"
+#include "landscapes/wrappers/chart.hpp"
 
 namespace lossland {
 namespace {

@@ -9,7 +9,7 @@
 #include "analysis/dimension/run.hpp"
 #include "analysis/dimension/search.hpp"
 #include "analysis/runner.hpp"
-#include "landscapes/subspaces/subspace.hpp"
+#include "landscapes/wrappers/subspace.hpp"
 
 // The intrinsic dimension (Li et al. 2018): the smallest d for which training only z in w = w0 + P z, with P
 // a random matrix of d columns, reaches a share of what direct training does.

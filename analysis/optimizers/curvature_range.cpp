@@ -1,7 +1,7 @@
 #include "analysis/optimizers/curvature_range.hpp"
 
-#include "analysis/spectra/eigenpairs.hpp"
-#include "landscapes/manifolds/chart.hpp"
+#include "analysis/solvers/eigenpairs.hpp"
+#include "landscapes/wrappers/chart.hpp"
 
 namespace lossland {
 

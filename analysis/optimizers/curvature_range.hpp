@@ -1,7 +1,7 @@
 #pragma once
 
 #include "landscapes/landscape.hpp"
-#include "landscapes/manifolds/manifold.hpp"
+#include "landscapes/wrappers/manifold.hpp"
 
 namespace lossland {
 

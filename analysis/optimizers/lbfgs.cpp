@@ -4,7 +4,7 @@
 #include "analysis/critical_points/classify.hpp"
 #include "analysis/optimizers/line_search.hpp"
 #include "analysis/optimizers/methods.hpp"
-#include "landscapes/manifolds/chart.hpp"
+#include "landscapes/wrappers/chart.hpp"
 
 namespace lossland {
 namespace {

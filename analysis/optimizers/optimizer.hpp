@@ -7,7 +7,7 @@
 
 #include "analysis/optimizers/settings.hpp"
 #include "landscapes/landscape.hpp"
-#include "landscapes/manifolds/manifold.hpp"
+#include "landscapes/wrappers/manifold.hpp"
 
 namespace lossland {
 

@@ -5,9 +5,9 @@
 #include "analysis/critical_points/descent.hpp"
 #include "analysis/optimizers/curvature_range.hpp"
 #include "analysis/optimizers/methods.hpp"
-#include "analysis/spectra/eigenpairs.hpp"
+#include "analysis/solvers/eigenpairs.hpp"
 #include "landscapes/core/random.hpp"
-#include "landscapes/manifolds/chart.hpp"
+#include "landscapes/wrappers/chart.hpp"
 
 namespace lossland {
 namespace {

@@ -8,7 +8,7 @@
 #include "analysis/optimizers/optimizer.hpp"
 #include "analysis/optimizers/packing.hpp"
 #include "landscapes/core/random.hpp"
-#include "landscapes/manifolds/chart.hpp"
+#include "landscapes/wrappers/chart.hpp"
 
 namespace lossland {
 namespace {

@@ -2,12 +2,12 @@
 #include <cmath>
 #include <utility>
 
-#include "analysis/critical_points/minres.hpp"
 #include "analysis/optimizers/line_search.hpp"
 #include "analysis/optimizers/methods.hpp"
-#include "analysis/spectra/krylov.hpp"
+#include "analysis/solvers/krylov.hpp"
+#include "analysis/solvers/minres.hpp"
 #include "analysis/spectra/operators.hpp"
-#include "landscapes/manifolds/chart.hpp"
+#include "landscapes/wrappers/chart.hpp"
 
 namespace lossland {
 namespace {

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "analysis/optimizers/optimizer.hpp"
-#include "analysis/spectra/eigenpairs.hpp"
+#include "analysis/solvers/eigenpairs.hpp"
 #include "landscapes/core/random.hpp"
 
 namespace lossland {

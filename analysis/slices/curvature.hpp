@@ -1,7 +1,7 @@
 #pragma once
 
 #include "analysis/slices/grid.hpp"
-#include "analysis/spectra/eigenpairs.hpp"
+#include "analysis/solvers/eigenpairs.hpp"
 
 namespace lossland {
 

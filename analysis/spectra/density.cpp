@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "analysis/spectra/lanczos.hpp"
+#include "analysis/solvers/lanczos.hpp"
 #include "analysis/spectra/operators.hpp"
 
 namespace lossland {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "analysis/runner.hpp"
-#include "analysis/spectra/eigenpairs.hpp"
+#include "analysis/solvers/eigenpairs.hpp"
 #include "analysis/statistics.hpp"
 #include "landscapes/landscape.hpp"
 #include "landscapes/layer_groups.hpp"

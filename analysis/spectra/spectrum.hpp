@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "analysis/solvers/eigenpairs.hpp"
 #include "analysis/spectra/density.hpp"
-#include "analysis/spectra/eigenpairs.hpp"
 #include "analysis/spectra/layers.hpp"
 #include "analysis/spectra/subset.hpp"
 #include "analysis/spectra/trace.hpp"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "analysis/runner.hpp"
-#include "analysis/spectra/eigenpairs.hpp"
+#include "analysis/solvers/eigenpairs.hpp"
 #include "landscapes/landscape.hpp"
 
 namespace lossland {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <numeric>
 
-#include "analysis/spectra/basis.hpp"
+#include "analysis/solvers/basis.hpp"
 #include "analysis/spectra/operators.hpp"
 
 namespace lossland {

@@ -2,8 +2,8 @@
 //   f(w) = sum of (w_i^2 - 1)^2 / 4 + (w_{i+1} - w_i)^2 / 2
 #include <iostream>
 
-#include "analysis/spectra/eigenpairs.hpp"
-#include "tools/cli/in_memory.hpp"
+#include "analysis/solvers/eigenpairs.hpp"
+#include "tools/run/in_memory.hpp"
 
 using namespace lossland;
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "landscapes/networks/dataset.hpp"
+#include "landscapes/networks/objective/dataset.hpp"
 
 namespace lossland::io {
 

@@ -4,7 +4,7 @@
 
 #include "io/files.hpp"
 #include "io/reports/report.hpp"
-#include "landscapes/networks/model.hpp"
+#include "landscapes/networks/model/model.hpp"
 
 // The groups /xdirection and /ydirection of a report or a direction file. In both functions `layout` holds
 // the parameters that may move, and `tensors` all those of the model; a formula has none.

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "io/files.hpp"
-#include "landscapes/networks/model.hpp"
+#include "landscapes/networks/model/model.hpp"
 
 namespace lossland {
 

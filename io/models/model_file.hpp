@@ -2,7 +2,7 @@
 
 #include "io/files.hpp"
 #include "io/hdf5/hdf5.hpp"
-#include "landscapes/networks/model.hpp"
+#include "landscapes/networks/model/model.hpp"
 
 // lossland's own model file: plain HDF5 with each tensor at /tensors/<name>. See docs/file-formats.md.
 namespace lossland {

@@ -5,8 +5,8 @@
 #include <numbers>
 #include <string>
 
+#include "landscapes/backends/cpu/evaluate.hpp"
 #include "landscapes/core/error.hpp"
-#include "landscapes/cpu/evaluate.hpp"
 #include "landscapes/functions/formula_parser.hpp"
 #include "landscapes/functions/named_functions.hpp"
 #include "landscapes/graph/ops.hpp"

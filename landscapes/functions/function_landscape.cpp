@@ -1,8 +1,8 @@
 #include "landscapes/functions/function_landscape.hpp"
 
+#include "landscapes/backends/cpu/program.hpp"
+#include "landscapes/backends/cpu/session_sizes.hpp"
 #include "landscapes/core/error.hpp"
-#include "landscapes/cpu/program.hpp"
-#include "landscapes/cpu/session_sizes.hpp"
 #include "landscapes/graph/derivatives.hpp"
 #include "landscapes/graph/ops.hpp"
 

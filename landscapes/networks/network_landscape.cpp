@@ -4,11 +4,11 @@
 #include <stdexcept>
 #include <type_traits>
 
-#include "landscapes/cpu/session_sizes.hpp"
+#include "landscapes/backends/cpu/session_sizes.hpp"
 #include "landscapes/float_training.hpp"
-#include "landscapes/networks/batches.hpp"
+#include "landscapes/networks/model/stored_values.hpp"
 #include "landscapes/networks/network_sessions.hpp"
-#include "landscapes/networks/stored_values.hpp"
+#include "landscapes/networks/objective/batches.hpp"
 
 namespace lossland {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "landscapes/backends/cpu/block.hpp"
 #include "landscapes/core/spare_memory.hpp"
-#include "landscapes/cpu/block.hpp"
 #include "landscapes/float_products.hpp"
 
 namespace lossland {

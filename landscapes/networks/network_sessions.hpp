@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "landscapes/networks/batches.hpp"
+#include "landscapes/networks/objective/batches.hpp"
 
 // A network's curvature operator and plane: one session for each batch, started at the point.
 namespace lossland {

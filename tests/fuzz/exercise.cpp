@@ -4,7 +4,7 @@
 
 #include "io/figures/describe/describe.hpp"
 #include "io/reports/surface_file.hpp"
-#include "landscapes/networks/architectures.hpp"
+#include "landscapes/networks/model/architectures.hpp"
 #include "landscapes/networks/network_landscape.hpp"
 
 namespace lossland::fuzz {

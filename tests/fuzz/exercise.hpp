@@ -3,8 +3,8 @@
 #include <cstdint>
 
 #include "io/reports/report_file.hpp"
-#include "landscapes/networks/dataset.hpp"
-#include "landscapes/networks/model.hpp"
+#include "landscapes/networks/model/model.hpp"
+#include "landscapes/networks/objective/dataset.hpp"
 
 // Uses what a reader accepted as the commands would, since they rely on its checks. What is too large to run
 // in milliseconds is left alone. `choice` picks among the slower uses.

@@ -3,7 +3,7 @@
 #include <catch2/catch.hpp>
 
 #include "tests/tools/run.hpp"
-#include "tools/commands/text.hpp"
+#include "tools/options/text.hpp"
 
 namespace lossland {
 namespace {

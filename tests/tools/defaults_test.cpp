@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "io/models/model_file.hpp"
-#include "landscapes/networks/layers.hpp"
+#include "landscapes/networks/layers/layers.hpp"
 #include "tests/tools/run.hpp"
 
 namespace lossland {

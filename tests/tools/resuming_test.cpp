@@ -3,9 +3,9 @@
 
 #include "landscapes/core/error.hpp"
 #include "tests/tools/run.hpp"
-#include "tools/cli/execute.hpp"
-#include "tools/cli/resumable_runner.hpp"
 #include "tools/cli/signals.hpp"
+#include "tools/run/execute.hpp"
+#include "tools/run/resumable_runner.hpp"
 
 namespace lossland {
 namespace {

@@ -7,12 +7,12 @@
 #include <iostream>
 
 #include "analysis/optimizers/training.hpp"
+#include "landscapes/backends/cpu/kernels/peak.hpp"
+#include "landscapes/backends/cpu/program.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/random.hpp"
-#include "landscapes/cpu/peak.hpp"
-#include "landscapes/cpu/program.hpp"
 #include "landscapes/networks/network_landscape.hpp"
-#include "landscapes/subspaces/subspace.hpp"
+#include "landscapes/wrappers/subspace.hpp"
 #include "tools/bench/workloads.hpp"
 
 namespace lossland::bench {

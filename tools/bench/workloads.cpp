@@ -4,8 +4,8 @@
 
 #include "io/models/load_model.hpp"
 #include "landscapes/core/random.hpp"
-#include "landscapes/networks/architectures.hpp"
-#include "landscapes/networks/layers.hpp"
+#include "landscapes/networks/layers/layers.hpp"
+#include "landscapes/networks/model/architectures.hpp"
 
 namespace lossland::bench {
 namespace {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "landscapes/networks/dataset.hpp"
-#include "landscapes/networks/model.hpp"
+#include "landscapes/networks/model/model.hpp"
+#include "landscapes/networks/objective/dataset.hpp"
 
 namespace lossland::bench {
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <ostream>
 
+#include "landscapes/backends/cpu/kernels/peak.hpp"
 #include "landscapes/core/error.hpp"
-#include "landscapes/cpu/peak.hpp"
 #include "tools/cli/arguments.hpp"
-#include "tools/cli/execute.hpp"
 #include "tools/cli/help.hpp"
-#include "tools/cli/identity.hpp"
 #include "tools/ranks/ranks.hpp"
+#include "tools/run/execute.hpp"
+#include "tools/run/identity.hpp"
 
 namespace lossland {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "io/figures/style.hpp"
 #include "tools/cli/arguments.hpp"
-#include "tools/commands/text.hpp"
+#include "tools/options/text.hpp"
 
 namespace lossland {
 namespace {

@@ -1,11 +1,11 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "landscapes/cpu/program.hpp"
+#include "landscapes/backends/cpu/program.hpp"
 #include "tools/cli/cli.hpp"
 #include "tools/cli/signals.hpp"
-#include "tools/commands/process_memory.hpp"
 #include "tools/ranks/ranks.hpp"
+#include "tools/run/process_memory.hpp"
 
 int main(int argc, char** argv) {
   lossland::handle_signals();

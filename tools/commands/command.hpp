@@ -9,8 +9,8 @@
 #include "analysis/runner.hpp"
 #include "io/files.hpp"
 #include "io/reports/report.hpp"
-#include "tools/commands/options.hpp"
-#include "tools/commands/problem.hpp"
+#include "tools/options/options.hpp"
+#include "tools/problem/problem.hpp"
 
 namespace lossland {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tools/commands/text.hpp"
+#include "tools/options/text.hpp"
 
 namespace lossland {
 

@@ -5,9 +5,9 @@
 #include "analysis/inner_runner.hpp"
 #include "analysis/spectra/operators.hpp"
 #include "io/reports/rows.hpp"
-#include "tools/commands/checkpoints.hpp"
 #include "tools/commands/forecast.hpp"
-#include "tools/commands/text.hpp"
+#include "tools/options/text.hpp"
+#include "tools/problem/checkpoints.hpp"
 
 namespace lossland {
 namespace {

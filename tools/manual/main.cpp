@@ -6,8 +6,8 @@
 #include "io/figures/style.hpp"
 #include "tools/cli/arguments.hpp"
 #include "tools/cli/help.hpp"
-#include "tools/cli/identity.hpp"
-#include "tools/commands/text.hpp"
+#include "tools/options/text.hpp"
+#include "tools/run/identity.hpp"
 
 namespace lossland {
 namespace {

@@ -8,7 +8,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "tools/commands/problem.hpp"
+#include "tools/problem/problem.hpp"
 
 // What the parts of the module lossland._core share. lossland/_core.pyi describes it to Python.
 namespace lossland::python {

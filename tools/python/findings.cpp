@@ -3,9 +3,9 @@
 #include "io/figures/geometry.hpp"
 #include "io/figures/style.hpp"
 #include "io/models/model_file.hpp"
-#include "tools/cli/in_memory.hpp"
-#include "tools/cli/output.hpp"
 #include "tools/python/binding.hpp"
+#include "tools/run/in_memory.hpp"
+#include "tools/run/output.hpp"
 
 namespace lossland::python {
 namespace {

@@ -4,16 +4,16 @@
 
 #include "io/hdf5/crash.hpp"
 #include "io/models/load_model.hpp"
+#include "landscapes/backends/cpu/kernels/peak.hpp"
 #include "landscapes/core/error.hpp"
-#include "landscapes/cpu/peak.hpp"
 #include "tools/cli/cli.hpp"
 #include "tools/cli/help.hpp"
-#include "tools/cli/identity.hpp"
-#include "tools/cli/in_memory.hpp"
 #include "tools/cli/signals.hpp"
-#include "tools/commands/process_memory.hpp"
 #include "tools/python/binding.hpp"
 #include "tools/ranks/ranks.hpp"
+#include "tools/run/identity.hpp"
+#include "tools/run/in_memory.hpp"
+#include "tools/run/process_memory.hpp"
 
 namespace lossland::python {
 namespace {

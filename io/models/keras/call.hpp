@@ -4,8 +4,8 @@
 #include <map>
 
 #include "io/models/keras/layer_tree.hpp"
-#include "landscapes/networks/layers.hpp"
-#include "landscapes/networks/model.hpp"
+#include "landscapes/networks/layers/layers.hpp"
+#include "landscapes/networks/model/model.hpp"
 
 // What the rules that lower Keras layers to the graph have to work with.
 namespace lossland::io::keras {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "io/weights/weights.hpp"
-#include "landscapes/networks/model.hpp"
+#include "landscapes/networks/model/model.hpp"
 
 namespace lossland::io {
 

@@ -4,7 +4,7 @@
 
 #include "io/models/keras/call.hpp"
 #include "landscapes/core/error.hpp"
-#include "landscapes/networks/recurrent.hpp"
+#include "landscapes/networks/layers/recurrent.hpp"
 
 namespace lossland::io::keras {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "io/models/keras/call.hpp"
 #include "landscapes/core/error.hpp"
-#include "landscapes/networks/resampling.hpp"
+#include "landscapes/networks/layers/resampling.hpp"
 
 namespace lossland::io::keras {
 namespace {

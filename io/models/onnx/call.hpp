@@ -5,7 +5,7 @@
 
 #include "io/models/onnx/file.hpp"
 #include "landscapes/core/error.hpp"
-#include "landscapes/networks/layers.hpp"
+#include "landscapes/networks/layers/layers.hpp"
 
 // What an operator's lowering sees. Operators work on whole batches, in the file's own shapes, and need not
 // know which axis counts the samples: for_one_sample() removes it afterwards.

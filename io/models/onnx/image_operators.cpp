@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "io/models/onnx/call.hpp"
-#include "landscapes/networks/resampling.hpp"
+#include "landscapes/networks/layers/resampling.hpp"
 
 namespace lossland::io::onnx {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "io/models/onnx/call.hpp"
 #include "io/models/onnx/tracer.hpp"
-#include "landscapes/networks/resampling.hpp"
+#include "landscapes/networks/layers/resampling.hpp"
 
 namespace lossland::io::onnx {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "landscapes/networks/model.hpp"
+#include "landscapes/networks/model/model.hpp"
 
 namespace lossland::io::onnx {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "io/models/onnx/file.hpp"
-#include "landscapes/networks/model.hpp"
+#include "landscapes/networks/model/model.hpp"
 
 // ONNX does not say which stored tensors were trained. These rules tell them from the rest.
 namespace lossland::io::onnx {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "landscapes/networks/model.hpp"
+#include "landscapes/networks/model/model.hpp"
 
 namespace lossland::io {
 

@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "io/models/onnx/call.hpp"
-#include "landscapes/networks/recurrent.hpp"
-#include "landscapes/networks/resampling.hpp"
+#include "landscapes/networks/layers/recurrent.hpp"
+#include "landscapes/networks/layers/resampling.hpp"
 
 // Recurrent layers and attention.
 namespace lossland::io::onnx {

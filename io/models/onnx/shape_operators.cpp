@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "io/models/onnx/call.hpp"
-#include "landscapes/networks/resampling.hpp"
+#include "landscapes/networks/layers/resampling.hpp"
 
 namespace lossland::io::onnx {
 namespace {

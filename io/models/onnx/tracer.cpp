@@ -6,7 +6,7 @@
 
 #include "io/models/onnx/parameters.hpp"
 #include "io/names.hpp"
-#include "landscapes/cpu/evaluate.hpp"
+#include "landscapes/backends/cpu/evaluate.hpp"
 
 namespace lossland::io::onnx {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "io/models/onnx/call.hpp"
 #include "landscapes/graph/allowance.hpp"
-#include "landscapes/networks/model.hpp"
+#include "landscapes/networks/model/model.hpp"
 
 namespace lossland::io::onnx {
 

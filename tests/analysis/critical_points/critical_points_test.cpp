@@ -3,10 +3,10 @@
 #include <map>
 #include <set>
 
-#include "analysis/critical_points/minres.hpp"
 #include "analysis/critical_points/survey.hpp"
+#include "analysis/solvers/minres.hpp"
 #include "landscapes/functions/formula.hpp"
-#include "landscapes/networks/architectures.hpp"
+#include "landscapes/networks/model/architectures.hpp"
 #include "landscapes/networks/network_landscape.hpp"
 #include "tests/support/matrices.hpp"
 

@@ -8,9 +8,9 @@
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/random.hpp"
 #include "landscapes/functions/formula.hpp"
-#include "landscapes/networks/architectures.hpp"
+#include "landscapes/networks/model/architectures.hpp"
 #include "landscapes/networks/network_landscape.hpp"
-#include "landscapes/subspaces/subspace.hpp"
+#include "landscapes/wrappers/subspace.hpp"
 
 namespace lossland {
 namespace {

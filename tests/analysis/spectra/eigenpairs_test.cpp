@@ -1,8 +1,8 @@
-#include "analysis/spectra/eigenpairs.hpp"
+#include "analysis/solvers/eigenpairs.hpp"
 
 #include <catch2/catch.hpp>
 
-#include "analysis/spectra/lanczos.hpp"
+#include "analysis/solvers/lanczos.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "tests/support/matrices.hpp"
 

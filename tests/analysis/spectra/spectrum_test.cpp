@@ -3,7 +3,7 @@
 #include <catch2/catch.hpp>
 #include <numeric>
 
-#include "landscapes/networks/architectures.hpp"
+#include "landscapes/networks/model/architectures.hpp"
 #include "landscapes/networks/network_landscape.hpp"
 #include "tests/support/matrices.hpp"
 

@@ -13,7 +13,7 @@
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/random.hpp"
 #include "landscapes/core/vectors.hpp"
-#include "landscapes/networks/layers.hpp"
+#include "landscapes/networks/layers/layers.hpp"
 #include "landscapes/networks/network_landscape.hpp"
 #include "tests/io/onnx/compare.hpp"
 #include "tests/support/scratch.hpp"

@@ -1,12 +1,12 @@
-#include "landscapes/networks/architectures.hpp"
+#include "landscapes/networks/model/architectures.hpp"
 
 #include <algorithm>
 #include <catch2/catch.hpp>
 #include <cmath>
 
 #include "landscapes/core/random.hpp"
-#include "landscapes/networks/initialization.hpp"
-#include "landscapes/networks/layers.hpp"
+#include "landscapes/networks/layers/layers.hpp"
+#include "landscapes/networks/model/initialization.hpp"
 #include "landscapes/networks/network_landscape.hpp"
 
 using namespace lossland;

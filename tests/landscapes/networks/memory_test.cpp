@@ -6,7 +6,7 @@
 #include "landscapes/core/random.hpp"
 #include "landscapes/core/spare_memory.hpp"
 #include "landscapes/float_products.hpp"
-#include "landscapes/networks/architectures.hpp"
+#include "landscapes/networks/model/architectures.hpp"
 #include "landscapes/networks/network_landscape.hpp"
 
 using namespace lossland;

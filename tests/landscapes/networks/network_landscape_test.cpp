@@ -5,8 +5,8 @@
 
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/random.hpp"
-#include "landscapes/networks/architectures.hpp"
-#include "landscapes/networks/layers.hpp"
+#include "landscapes/networks/layers/layers.hpp"
+#include "landscapes/networks/model/architectures.hpp"
 
 using namespace lossland;
 using Catch::Contains;

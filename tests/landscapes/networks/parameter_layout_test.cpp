@@ -1,10 +1,10 @@
 #include <catch2/catch.hpp>
 #include <functional>
 
-#include "landscapes/networks/layers.hpp"
-#include "landscapes/networks/model.hpp"
+#include "landscapes/networks/layers/layers.hpp"
+#include "landscapes/networks/layers/recurrent.hpp"
+#include "landscapes/networks/model/model.hpp"
 #include "landscapes/networks/network_landscape.hpp"
-#include "landscapes/networks/recurrent.hpp"
 
 using namespace lossland;
 using graph::Tensor;

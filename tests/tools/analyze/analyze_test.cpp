@@ -3,7 +3,7 @@
 
 #include "io/names.hpp"
 #include "tests/tools/run.hpp"
-#include "tools/commands/analyze_budget.hpp"
+#include "tools/commands/analyze/analyze_budget.hpp"
 
 namespace lossland::testing {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "tests/tools/run.hpp"
-#include "tools/commands/options.hpp"
+#include "tools/options/options.hpp"
 
 namespace lossland::testing {
 namespace {

@@ -8,8 +8,8 @@
 #include "io/reports/surface_file.hpp"
 #include "landscapes/core/random.hpp"
 #include "tests/tools/run.hpp"
-#include "tools/commands/checkpoints.hpp"
 #include "tools/commands/forecast.hpp"
+#include "tools/problem/checkpoints.hpp"
 
 namespace lossland::testing {
 namespace {

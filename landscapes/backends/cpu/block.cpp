@@ -1,0 +1,93 @@
+#include "landscapes/backends/cpu/block.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <deque>
+#include <mutex>
+#include <new>
+
+#include "landscapes/core/parallel.hpp"
+#include "landscapes/core/spare_memory.hpp"
+
+namespace lossland::cpu {
+namespace {
+
+constexpr std::size_t kCacheLine = 64, kHugePage = std::size_t{2} << 20;
+constexpr std::size_t kLargeBlock = std::size_t{16} << 20, kMaxIdleBytes = std::size_t{2} << 30,
+                      kMaxIdleBlocks = 256;
+// Kernels take small blocks of several sizes in turn, which every thread is given room for.
+constexpr std::size_t kIdleBytesPerThread = std::size_t{2} << 20;
+
+class Pool {
+ public:
+  // Never destroyed: a thread may return a block while the process exits.
+  static Pool& instance() {
+    static Pool& pool = *new Pool;
+    return pool;
+  }
+
+  void* take(std::size_t bytes) {
+    {
+      const std::lock_guard lock(mutex_);
+      // The most recently used is the most likely to be in cache.
+      const auto found =
+          std::find_if(idle_.rbegin(), idle_.rend(), [&](auto block) { return block.second == bytes; });
+      if (found != idle_.rend()) {
+        void* memory = found->first;
+        idle_.erase(std::next(found).base());
+        idle_bytes_ -= bytes;
+        return memory;
+      }
+      // The work has changed, and idle blocks must not add to its peak.
+      const auto room = static_cast<std::size_t>(unlent_memory()) + thread_count() * kIdleBytesPerThread;
+      trim(bytes >= kLargeBlock ? std::min(room, kLargeBlock) : room);
+    }
+    void* memory = nullptr;
+    if (posix_memalign(&memory, bytes >= kHugePage ? kHugePage : kCacheLine, bytes) != 0)
+      throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+    if (bytes >= kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+    return memory;
+  }
+
+  void give(void* memory, std::size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    idle_.emplace_back(memory, bytes);
+    idle_bytes_ += bytes;
+    trim(kMaxIdleBytes);
+  }
+
+  void release() {
+    const std::lock_guard lock(mutex_);
+    trim(0);
+  }
+
+ private:
+  void trim(std::size_t most_bytes) {
+    for (; idle_bytes_ > most_bytes || idle_.size() > kMaxIdleBlocks; idle_.pop_front()) {
+      std::free(idle_.front().first);
+      idle_bytes_ -= idle_.front().second;
+    }
+  }
+
+  std::mutex mutex_;
+  std::deque<std::pair<void*, std::size_t>> idle_;
+  std::size_t idle_bytes_ = 0;
+};
+
+}  // namespace
+
+Block::Block(Index bytes) {
+  if (bytes == 0) return;
+  const auto size = static_cast<std::size_t>(round_up(bytes, kCacheLine));
+  memory_ = {Pool::instance().take(size), Recycle{size}};
+}
+
+void Block::Recycle::operator()(void* memory) const { Pool::instance().give(memory, bytes); }
+
+void release_idle_blocks() { Pool::instance().release(); }
+
+}  // namespace lossland::cpu

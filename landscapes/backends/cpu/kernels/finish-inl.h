@@ -1,0 +1,88 @@
+// What is done to a tile of sums before it is stored.
+#if defined(LOSSLAND_CPU_FINISH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOSSLAND_CPU_FINISH_INL_H
+#undef LOSSLAND_CPU_FINISH_INL_H
+#else
+#define LOSSLAND_CPU_FINISH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include "landscapes/backends/cpu/kernels/lanes-inl.h"
+#include "landscapes/backends/cpu/kernels/math-inl.h"
+#include "landscapes/backends/schedule/schedule.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lossland::cpu::HWY_NAMESPACE {
+
+// A batch of matrices, addressed through tables of offsets.
+template <class T>
+struct Matrices {
+  T* start = nullptr;
+  const Index *batches = nullptr, *rows = nullptr;
+
+  explicit operator bool() const { return start != nullptr; }
+  T* row(Index batch, Index i) const { return start + batches[batch] + rows[i]; }
+};
+
+// result = relu or gate of (sums + biases + addends) * scale * factor. The biases and the scale have one
+// number for a row; the others have the result's columns.
+template <class T>
+struct Finishes {
+  Matrices<const T> bias, scale, factor, gate, addends[kMaxFinishes + 1], more_biases[kMaxFinishes];
+  int addend_count = 0, more_bias_count = 0;
+  bool relu = false;
+  // Whether there is more to do than the bias and relu.
+  bool reads = false;
+
+  void append(Op op, Matrices<const T> operand, bool has_columns) {
+    if (op == Op::relu) {
+      relu = true;
+    } else if (op == Op::add && !has_columns) {
+      reads = reads || static_cast<bool>(bias);
+      (bias ? more_biases[more_bias_count++] : bias) = operand;
+    } else {
+      (op == Op::add    ? addends[addend_count++]
+       : op == Op::gate ? gate
+       : has_columns    ? factor
+                        : scale) = operand;
+      reads = true;
+    }
+  }
+};
+
+// Applies all but the first bias, and stores. Where columns repeat, the last one's result stays.
+template <int kRows, int kColumns, class T, class V>
+HWY_INLINE void finish_and_store(V (&sums)[kRows][kColumns], const Finishes<T>& finishes, Index batch,
+                                 Index row, T* const (&rows)[kRows], const Index (&columns)[kColumns]) {
+  const hn::DFromV<V> d;
+#define LOSSLAND_FINISH(operand, load, expression)       \
+  LOSSLAND_EACH(i, kRows) {                              \
+    const T* const from = (operand).row(batch, row + i); \
+    LOSSLAND_EACH(j, kColumns) {                         \
+      const V x = sums[i][j], y = load;                  \
+      sums[i][j] = expression;                           \
+    }                                                    \
+  }
+  if (HWY_UNLIKELY(finishes.reads)) {
+    for (int k = 0; k < finishes.addend_count; ++k) {
+      LOSSLAND_FINISH(finishes.addends[k], hn::LoadU(d, from + columns[j]), hn::Add(x, y))
+    }
+    for (int k = 0; k < finishes.more_bias_count; ++k) {
+      LOSSLAND_FINISH(finishes.more_biases[k], hn::Set(d, *from), hn::Add(x, y))
+    }
+    if (finishes.scale) LOSSLAND_FINISH(finishes.scale, hn::Set(d, *from), hn::Mul(x, y))
+    if (finishes.factor) LOSSLAND_FINISH(finishes.factor, hn::LoadU(d, from + columns[j]), hn::Mul(x, y))
+    if (finishes.gate) LOSSLAND_FINISH(finishes.gate, hn::LoadU(d, from + columns[j]), math::gate(y, x))
+  }
+#undef LOSSLAND_FINISH
+  if (finishes.relu) {
+    LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) sums[i][j] = math::relu(sums[i][j]);
+  }
+  LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) hn::StoreU(sums[i][j], d, rows[i] + columns[j]);
+}
+
+}  // namespace lossland::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

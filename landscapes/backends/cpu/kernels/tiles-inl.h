@@ -1,0 +1,192 @@
+// The register tiles of a contraction. Every operand is addressed through tables of offsets.
+#if defined(LOSSLAND_CPU_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOSSLAND_CPU_TILES_INL_H
+#undef LOSSLAND_CPU_TILES_INL_H
+#else
+#define LOSSLAND_CPU_TILES_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include "landscapes/backends/cpu/kernels/finish-inl.h"
+#include "landscapes/backends/cpu/plans/contraction_plan.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace lossland::cpu::HWY_NAMESPACE {
+
+// Six rows of sums and their operands must fit in 32 vector registers, or in 16.
+inline constexpr int kTileVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
+
+// c[batch, rows, columns] = finishes(a[batch, rows, depth] b[batch, depth, columns])
+template <class T>
+struct Product {
+  Matrices<const T> a, b;
+  Matrices<T> c;
+  const Index *a_depth = nullptr, *b_depth = nullptr, *b_columns = nullptr, *c_columns = nullptr;
+  Index depth = 0;
+  // Whether the rows of a and c, and the terms, are evenly spaced.
+  bool even = false;
+  // If so, c is also the first addend of the finishes.
+  bool accumulate = false;
+  Finishes<T> finishes;
+};
+
+struct Part {
+  Index first_batch, end_batch, first_row, end_row, first_column, end_column;
+};
+
+// A table of offsets. Even ones are counted from the first, since adding is faster than looking them up.
+template <bool kEven>
+class Distances {
+ public:
+  Distances(const Index* offsets, Index count)
+      : offsets_(offsets), step_(kEven && count > 1 ? offsets[1] - offsets[0] : 0) {}
+
+  Index operator[](Index i) const { return kEven ? i * step_ : offsets_[i]; }
+
+ private:
+  const Index* offsets_;
+  Index step_;
+};
+
+template <Method kMethod, bool kEven, int kRows, int kColumns, class T, class V>
+HWY_INLINE void add_terms(const T* const (&a)[kRows], const T* const (&b)[kColumns], Distances<kEven> in_a,
+                          Distances<kEven> in_b, Index depth, V (&sums)[kRows][kColumns]) {
+  const hn::DFromV<V> d;
+  const auto add_term = [&](Index k, V(&into)[kRows][kColumns]) HWY_ATTR {
+    V right[kColumns];
+    LOSSLAND_EACH(j, kColumns) right[j] = hn::LoadU(d, b[j] + in_b[k]);
+    LOSSLAND_EACH(i, kRows) {
+      const V left = kMethod == Method::broadcast ? hn::Set(d, a[i][in_a[k]]) : hn::LoadU(d, a[i] + in_a[k]);
+      LOSSLAND_EACH(j, kColumns) into[i][j] = hn::MulAdd(left, right[j], into[i][j]);
+    }
+  };
+  Index k = 0;
+  if constexpr (kRows * kColumns <= 4) {
+    // So few sums would each wait for their last term, so long ones are split in three.
+    if (depth >= 16) {
+      V more[2][kRows][kColumns];
+      LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) more[0][i][j] = more[1][i][j] = hn::Zero(d);
+      for (; k + 3 <= depth; k += 3) {
+        add_term(k, sums);
+        add_term(k + 1, more[0]);
+        add_term(k + 2, more[1]);
+      }
+      LOSSLAND_EACH(i, kRows)
+      LOSSLAND_EACH(j, kColumns) sums[i][j] = hn::Add(sums[i][j], hn::Add(more[0][i][j], more[1][i][j]));
+    }
+  }
+  for (; k != depth; ++k) add_term(k, sums);
+}
+
+// A part that is a whole number of tiles. To the compiler a store may change any table, so what the loops
+// need is read before them.
+template <Method kMethod, bool kEven, int kRows, int kColumns, class T>
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product<T>& p, const Part& part) {
+  const hn::ScalableTag<T> d;
+  const Index depth = p.depth, first_row = part.first_row, height = part.end_row - first_row;
+  const Distances<kEven> a_rows(p.a.rows + first_row, height), c_rows(p.c.rows + first_row, height),
+      in_a(p.a_depth, depth), in_b(p.b_depth, depth);
+  const Index a_first = kEven ? p.a.rows[first_row] + p.a_depth[0] : 0, b_first = kEven ? p.b_depth[0] : 0,
+              c_first = kEven ? p.c.rows[first_row] : 0;
+  for (Index batch = part.first_batch; batch < part.end_batch; ++batch) {
+    const T* const a = p.a.start + p.a.batches[batch] + a_first;
+    T* const c = p.c.start + p.c.batches[batch] + c_first;
+    for (Index column = part.first_column; column < part.end_column; column += kColumns) {
+      const T* right[kColumns];
+      Index columns[kColumns];
+      LOSSLAND_EACH(j, kColumns) {
+        right[j] = p.b.start + p.b.batches[batch] + b_first + p.b_columns[column + j];
+        columns[j] = p.c_columns[column + j];
+      }
+      for (Index row = 0; row < height; row += kRows) {
+        hn::Vec<decltype(d)> sums[kRows][kColumns];
+        if (kMethod != Method::dot && p.finishes.bias) {
+          LOSSLAND_EACH(i, kRows) {
+            const auto bias = hn::Set(d, *p.finishes.bias.row(batch, first_row + row + i));
+            LOSSLAND_EACH(j, kColumns) sums[i][j] = bias;
+          }
+        } else {
+          LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) sums[i][j] = hn::Zero(d);
+        }
+        const T* left[kRows];
+        LOSSLAND_EACH(i, kRows) left[i] = a + a_rows[row + i];
+        // By the time the sums are ready, their places will be in cache.
+        if (kMethod == Method::broadcast && kRows > 1 && depth >= 32) {
+          LOSSLAND_EACH(i, kRows) __builtin_prefetch(c + c_rows[row + i] + columns[0], 1);
+        }
+        add_terms<kMethod>(left, right, in_a, in_b, depth, sums);
+        T* rows[kRows];
+        LOSSLAND_EACH(i, kRows) rows[i] = c + c_rows[row + i];
+        if constexpr (kMethod == Method::dot) {
+          LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) {
+            T& to = rows[i][columns[j]];
+            to = hn::GetLane(hn::SumOfLanes(d, sums[i][j])) + (p.accumulate ? to : 0);
+          }
+        } else {
+          finish_and_store(sums, p.finishes, batch, first_row + row, rows, columns);
+        }
+      }
+    }
+  }
+}
+
+template <Method kMethod>
+inline constexpr int kMostRows = kMethod == Method::broadcast ? kTileRows : 4;
+template <Method kMethod>
+inline constexpr int kMostColumns = kMethod == Method::broadcast ? kTileVectors : 3;
+
+// Small tiles take little of the time, so they have no second version.
+template <Method kMethod, bool kEven, class T, int kRows, int kColumns>
+inline constexpr auto kTileKernel =
+    &multiply_tiles<kMethod, kEven && kRows >= 3 && kColumns >= 2, kRows, kColumns, T>;
+
+template <Method kMethod, bool kEven, class T, int... kShape>
+constexpr auto tile_table(std::integer_sequence<int, kShape...> /*shapes*/) {
+  return std::array{
+      kTileKernel<kMethod, kEven, T, kShape % kMostRows<kMethod> + 1, kShape / kMostRows<kMethod> + 1>...};
+}
+
+// Divides [first, end) into the fewest tiles of at most kMost, of nearly equal size: a very small one would
+// wait on its sums. Calls body(size, first, end) for the tiles of each size.
+template <Index kMost, class Body>
+HWY_INLINE void for_tile_sizes(Index first, Index end, Body body) {
+  const Index tiles = (end - first + kMost - 1) / kMost, missing = tiles * kMost - (end - first);
+  Index size = kMost;
+  while ((kMost - size + 1) * tiles <= missing) --size;
+  const Index middle = end - (missing - (kMost - size) * tiles) * (size - 1);
+  body(size, first, middle);
+  if (middle < end) body(size - 1, middle, end);
+}
+
+template <Method kMethod, class T>
+HWY_INLINE void multiply(const Product<T>& p, Part part) {
+  constexpr int kRows = kMostRows<kMethod>, kColumns = kMostColumns<kMethod>;
+  constexpr std::make_integer_sequence<int, kRows * kColumns> kShapes;
+  static constexpr std::array kTiles = {tile_table<kMethod, false, T>(kShapes),
+                                        tile_table<kMethod, kMethod != Method::dot, T>(kShapes)};
+  // A single row, as in a depthwise convolution, has registers to spare for more columns.
+  if constexpr (kMethod == Method::broadcast) {
+    constexpr int kRowVectors = 8;
+    const Index wide_end = part.end_column - (part.end_column - part.first_column) % kRowVectors;
+    if (part.end_row == 1 && wide_end > part.first_column) {
+      multiply_tiles<kMethod, false, 1, kRowVectors>(
+          p, {part.first_batch, part.end_batch, 0, 1, part.first_column, wide_end});
+      if (wide_end == part.end_column) return;
+      part.first_column = wide_end;
+    }
+  }
+  for_tile_sizes<kColumns>(
+      part.first_column, part.end_column, [&](Index width, Index first_column, Index end_column) {
+        for_tile_sizes<kRows>(
+            part.first_row, part.end_row, [&](Index height, Index first_row, Index end_row) {
+              kTiles[p.even ? 1 : 0][(width - 1) * kRows + height - 1](
+                  p, {part.first_batch, part.end_batch, first_row, end_row, first_column, end_column});
+            });
+      });
+}
+
+}  // namespace lossland::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

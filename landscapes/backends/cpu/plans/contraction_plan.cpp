@@ -1,0 +1,232 @@
+#include "landscapes/backends/cpu/plans/contraction_plan.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+
+#include "landscapes/backends/cpu/plans/boxes.hpp"
+
+namespace lossland::cpu {
+namespace {
+
+constexpr Index kTaskColumns = 512, kTaskMultiplications = Index{1} << 20;
+// The vector-by-vector methods stream this many columns of b from the second-level cache.
+constexpr Index kVectorTaskColumns = 64;
+
+// The size of the fewest equal parts of at most `limit`.
+Index even_share(Index total, Index limit) {
+  return total == 0 ? 1 : ceil_div(total, ceil_div(total, limit));
+}
+
+Offsets offsets_in(const Loops& loops, std::initializer_list<int> tensors, Index finishes = 0) {
+  Offsets offsets{size_of(loops)};
+  for (const int tensor : tensors) offsets.in[tensor] = offsets_of(loops, tensor);
+  for (int tensor = 3; tensor < 3 + finishes; ++tensor) offsets.in[tensor] = offsets_of(loops, tensor);
+  return offsets;
+}
+
+// Runs never cross a multiple of `lanes`, so each is at most one vector.
+Runs runs_of(const Indices& offsets, Index tile, Index lanes) {
+  Runs result;
+  for (Index first = 0; first < std::ssize(offsets); first += tile) {
+    for (Index lane = 0; lane < std::min(tile, std::ssize(offsets) - first); ++lane) {
+      const Index offset = offsets[first + lane];
+      if (lane % lanes != 0 && result.runs.back().offset + result.runs.back().length == offset) {
+        ++result.runs.back().length;
+      } else {
+        result.runs.push_back({offset, static_cast<std::int32_t>(lane), 1});
+      }
+    }
+    result.starts.push_back(std::ssize(result.runs));
+  }
+  if (std::ssize(result.runs) * lanes == std::ssize(offsets)) {
+    for (const Run& run : result.runs) result.vectors.push_back(run.offset);
+  }
+  return result;
+}
+
+bool is_even(const Indices& offsets) {
+  const auto uneven = [&](Index before, Index after) { return after - before != offsets[1] - offsets[0]; };
+  return std::adjacent_find(offsets.begin(), offsets.end(), uneven) == offsets.end();
+}
+
+bool has_whole_vectors(const Loops& loops, std::initializer_list<int> tensors, Index lanes) {
+  return !loops.empty() && loops.back().extent % lanes == 0 &&
+         std::all_of(tensors.begin(), tensors.end(),
+                     [&](int tensor) { return loops.back().strides[tensor] == 1; });
+}
+
+// Makes the columns the side along which c is most nearly contiguous.
+void orient(Box& box) {
+  const auto finest = [](const Loops& loops) {
+    return loops.empty() ? std::numeric_limits<Index>::max() : std::abs(loops.back().strides[kC]);
+  };
+  const bool neither = finest(box.batches) < std::min(finest(box.rows), finest(box.columns));
+  if (neither ? size_of(box.rows) > size_of(box.columns) : finest(box.rows) < finest(box.columns))
+    box.swap_operands();
+}
+
+Method cheapest_method(const Box& box, const Simd& simd) {
+  if (has_whole_vectors(box.batches, {kA, kB, kC}, simd.lanes)) return Method::lanewise;
+  if (!has_whole_vectors(box.depth, {kA, kB}, simd.lanes) || size_of(box.depth) == 0)
+    return Method::broadcast;
+  if (box.is_compact && size_of(box.columns) >= simd.tile_columns() / 2) return Method::broadcast;
+  // Rough cycles for one result, at two vector multiply-adds a cycle.
+  const auto depth = static_cast<double>(size_of(box.depth)),
+             columns = static_cast<double>(size_of(box.columns));
+  const double multiplying = depth / static_cast<double>(2 * simd.lanes);
+  const double dot = 1.2 * multiplying + 4;
+  const double padding = static_cast<double>(round_up(size_of(box.columns), simd.lanes)) / columns;
+  const double transposing = depth / static_cast<double>(std::min(size_of(box.rows), kBlockRows));
+  const bool c_contiguous = !box.columns.empty() && box.columns.back().strides[kC] == 1;
+  return dot < multiplying * padding + transposing + (c_contiguous ? 0 : 2) ? Method::dot : Method::broadcast;
+}
+
+void plan_broadcast(const Box& box, const Simd& simd, Piece& piece) {
+  piece.columns.size = size_of(box.columns);
+  piece.b_runs = runs_of(offsets_of(box.columns, kB), simd.tile_columns(), simd.lanes);
+  piece.c_runs = runs_of(offsets_of(box.columns, kC), simd.tile_columns(), simd.lanes);
+  piece.block_depth = even_share(piece.depth.size, kBlockDepth);
+  // Copying pays when the copy is used often and the original would fall on few cache sets.
+  const bool compact =
+      box.is_compact || (box.depth.size() == 1 && box.depth[0].strides[kB] <= simd.tile_columns());
+  piece.pack_b =
+      (piece.rows.size >= 48 && !compact) || piece.b_runs.vectors.empty() || piece.c_runs.vectors.empty();
+  if (piece.depth.size < 64 || piece.columns.size < 8 * simd.tile_columns() || piece.rows.size < 48) return;
+  const Indices& terms = piece.depth.in[kA];
+  piece.pack_a = std::abs(terms[63] - terms[0]) >= Index{63} * 256;
+  if (piece.pack_a) piece.a_runs = runs_of(piece.rows.in[kA], piece.block_rows, simd.lanes);
+}
+
+Piece plan_piece(Box box, const Simd& simd, Index finishes) {
+  Piece piece{cheapest_method(box, simd), box.starts};
+  if (piece.method != Method::broadcast) {
+    Loop& vectorized = piece.method == Method::dot ? box.depth.back() : box.batches.back();
+    vectorized.extent /= simd.lanes;
+    for (Index& stride : vectorized.strides) stride *= simd.lanes;
+  }
+  piece.batches = offsets_in(box.batches, {kA, kB, kC}, finishes);
+  piece.rows = offsets_in(box.rows, {kA, kC}, finishes);
+  piece.depth = offsets_in(box.depth, {kA, kB});
+  piece.block_rows = std::min(round_up(even_share(piece.rows.size, kBlockRows), 12), piece.rows.size);
+  if (piece.method == Method::broadcast) {
+    plan_broadcast(box, simd, piece);
+  } else {
+    piece.columns = offsets_in(box.columns, {kB, kC});
+    piece.block_depth = even_share(piece.depth.size, kVectorBlockDepth);
+    piece.pack_a = piece.method == Method::lanewise && piece.columns.size >= 12;
+  }
+  const auto even_terms = [&](int tensor) { return is_even(piece.depth.in[tensor]); };
+  piece.even = piece.depth.size > 0 && box.rows.size() == 1 && (piece.pack_a || even_terms(kA)) &&
+               (piece.pack_b || even_terms(kB));
+  return piece;
+}
+
+// Whether the kernel can apply the finishes in this box, and how it finds each operand.
+bool plan_finishes(const ContractStep& step, const Box& box, const Simd& simd, Piece& piece) {
+  Loops across = box.columns;
+  if (piece.method == Method::lanewise) across.push_back(box.batches.back());
+  if (piece.method == Method::dot || !has_whole_vectors(across, {kC}, simd.lanes)) return false;
+
+  for (int i = 0; i < std::ssize(step.finishes); ++i) {
+    const auto all_columns = [&](auto test) { return std::all_of(across.begin(), across.end(), test); };
+    piece.finish_follows_c[i] =
+        all_columns([&](const Loop& loop) { return loop.strides[3 + i] == loop.strides[kC]; });
+    const bool constant = all_columns([&](const Loop& loop) { return loop.strides[3 + i] == 0; });
+    if (piece.finish_follows_c[i]) continue;
+    if (!constant || step.finishes[i].op == Op::gate) return false;
+  }
+  return true;
+}
+
+// Upper bounds on a task; 0 leaves the choice to the piece.
+struct TaskSize {
+  Index batches = 0, columns = 0;
+};
+
+void add_tasks(const Simd& simd, TaskSize size, ContractionPlan& plan) {
+  const Piece& piece = plan.pieces.back();
+  const bool broadcast = piece.method == Method::broadcast;
+  const Index depth = std::max<Index>(piece.depth.size, 1) * (broadcast ? 1 : simd.lanes);
+  const Index per_column = piece.block_rows * depth;
+  const Index most_columns = size.columns > 0 ? size.columns
+                             : broadcast      ? std::max(kTaskColumns, kTaskMultiplications / per_column)
+                                              : kVectorTaskColumns;
+  const Index columns =
+      round_up(even_share(piece.columns.size, most_columns), broadcast ? simd.tile_columns() : 3);
+  const Index batches =
+      size.batches > 0 ? size.batches : std::max<Index>(1, kTaskMultiplications / (per_column * columns));
+  for (Index batch = 0; batch < piece.batches.size; batch += batches) {
+    for (Index column = 0; column < piece.columns.size; column += columns) {
+      for (Index block = 0; block < ceil_div(piece.rows.size, piece.block_rows); ++block) {
+        plan.tasks.push_back({std::ssize(plan.pieces) - 1, batch,
+                              std::min(piece.batches.size, batch + batches), block, column,
+                              std::min(piece.columns.size, column + columns)});
+      }
+    }
+  }
+  plan.multiplications += static_cast<double>(piece.batches.size * piece.rows.size) *
+                          static_cast<double>(piece.columns.size) *
+                          static_cast<double>(piece.depth.size == 0 ? 0 : depth);
+}
+
+// The boxes of a padded convolution work on the same cache lines, so they take turns on small parts: a few of
+// its groups at a time, or, where each box is one tap of the filters' gradient, a few of their columns.
+TaskSize shared_task_size(const std::vector<Box>& boxes) {
+  constexpr Index kCachedElements = 8192, kTapColumns = 64;
+  if (boxes.size() < 2) return {};
+  Index largest = 1;
+  bool alike = true;
+  for (const Box& box : boxes) {
+    const Index results = size_of(box.rows) * size_of(box.columns), depth = size_of(box.depth);
+    largest = std::max(largest, results + (depth > results ? 2 * depth : 0));
+    alike = alike && results == size_of(boxes[0].rows) * size_of(boxes[0].columns);
+  }
+  const bool grouped = size_of(boxes[0].batches) > 1, large = largest > kCachedElements;
+  return {grouped ? std::max<Index>(1, kCachedElements / largest) : 0, alike && large ? kTapColumns : 0};
+}
+
+void group_tasks(TaskSize shared, ContractionPlan& plan) {
+  const bool together = shared.batches > 0 || shared.columns > 0;
+  const auto place = [](const Task& task) {
+    return std::tuple(task.first_batch, task.row_block, task.first_column);
+  };
+  if (together) std::ranges::stable_sort(plan.tasks, {}, place);
+  for (Index i = 0; i < std::ssize(plan.tasks); ++i) {
+    if (i == 0 || !together || place(plan.tasks[i]) != place(plan.tasks[i - 1])) plan.groups.push_back(i);
+  }
+  plan.groups.push_back(std::ssize(plan.tasks));
+}
+
+}  // namespace
+
+ContractionPlan plan_box(const Box& box, bool accumulate, const Simd& simd) {
+  ContractionPlan plan{.pieces = {plan_piece(box, simd, 0)}, .accumulate = accumulate};
+  add_tasks(simd, {}, plan);
+  group_tasks({}, plan);
+  return plan;
+}
+
+ContractionPlan plan_contraction(const ContractStep& step, const TileLayout& layout, const Simd& simd) {
+  ContractionPlan plan{.accumulate = step.accumulate};
+  const Index finishes = std::ssize(step.finishes);
+  bool kernel_finishes = true;
+  std::vector<Box> boxes = boxes_of(step, layout);
+  const TaskSize shared = shared_task_size(boxes);
+  for (Box& box : boxes) {
+    if (step.accumulate && size_of(box.depth) == 0) continue;
+    orient(box);
+    plan.pieces.push_back(plan_piece(box, simd, finishes));
+    kernel_finishes = kernel_finishes && plan_finishes(step, box, simd, plan.pieces.back());
+    add_tasks(simd, shared, plan);
+  }
+  group_tasks(shared, plan);
+  if (kernel_finishes) {
+    for (const Finish& finish : step.finishes) plan.finishes.push_back(finish.op);
+  } else if (finishes > 0) {
+    plan.finishing_pass = plan_map(step.finishing_pass, layout, simd.lanes);
+  }
+  return plan;
+}
+
+}  // namespace lossland::cpu

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <optional>
+
+#include "landscapes/backends/cpu/plans/map_plan.hpp"
+
+namespace lossland::cpu {
+
+// The shape of the register tiles on the SIMD target in use.
+struct Simd {
+  Index lanes;
+  // Vectors in a row of a broadcast tile.
+  Index tile_vectors;
+
+  Index tile_columns() const { return lanes * tile_vectors; }
+};
+
+Simd simd_for(Precision precision);
+
+inline constexpr Index kTileRows = 6;
+// A task takes at most this many rows, and this many terms at a time, so that its part of A stays in the
+// second-level cache and one tile of B in the first.
+inline constexpr Index kBlockRows = 192, kBlockDepth = 256;
+// The same where a term is a vector.
+inline constexpr Index kVectorBlockDepth = 128;
+
+// c[batch, row, column] (+)= sum over depth of a[batch, row, depth] * b[batch, depth, column].
+enum class Method {
+  broadcast,  // vectors run along the columns, and a is a scalar
+  lanewise,   // vectors run along the batch
+  dot,        // vectors run along the depth, and their lanes are added at the end
+};
+
+// The tensors of a contraction: a, b, c, then the operand of each finish.
+inline constexpr int kA = 0, kB = 1, kC = 2, kTensors = 3 + kMaxFinishes;
+
+// For each index of one role, its offset in each tensor that the role moves.
+struct Offsets {
+  Index size = 0;
+  std::array<Indices, kTensors> in;
+};
+
+// Consecutive lanes of a packed tile that are consecutive in memory too.
+struct Run {
+  Index offset;
+  std::int32_t lane, length;
+};
+
+// The runs of each tile of columns, or block of rows.
+struct Runs {
+  std::vector<Run> runs;
+  Indices starts{0};
+  // Each run's offset, if all are whole vectors.
+  Indices vectors;
+
+  std::span<const Run> of(Index tile) const { return {&runs[starts[tile]], runs.data() + starts[tile + 1]}; }
+};
+
+// A part of a contraction that is a plain box. Different pieces write different results.
+struct Piece {
+  Method method = Method::broadcast;
+  std::array<Address, kTensors> starts;
+  Offsets batches, rows, depth;
+  // Only the size, for the broadcast method, which has the runs instead.
+  Offsets columns;
+  Index block_rows = 0, block_depth = 0;
+  Runs a_runs, b_runs, c_runs;
+  // Operands that would fall on few cache sets, or that do not lie in whole vectors, are copied.
+  bool pack_a = false, pack_b = false;
+  // Whether, after that, rows and terms are evenly spaced.
+  bool even = false;
+  // For each finish, whether its operand lies like c; if not, it is constant along the columns.
+  std::array<bool, kMaxFinishes> finish_follows_c{};
+};
+
+struct Task {
+  Index piece;
+  Index first_batch, end_batch;
+  Index row_block;
+  Index first_column, end_column;
+};
+
+// A contraction step for one size of tile.
+struct ContractionPlan {
+  std::vector<Piece> pieces;
+  std::vector<Task> tasks;
+  // Where each group of tasks starts, and the last ends. A group touches the same memory, so one thread runs
+  // it.
+  Indices groups;
+  bool accumulate = false;
+  // Either the kernel applies the finishes, or a pass after it does.
+  std::vector<Op> finishes;
+  std::optional<MapPlan> finishing_pass;
+  double multiplications = 0;
+};
+
+ContractionPlan plan_contraction(const ContractStep& step, const TileLayout& layout, const Simd& simd);
+
+void run(const ContractionPlan& plan, const Memory<float>& memory, bool parallel);
+void run(const ContractionPlan& plan, const Memory<double>& memory, bool parallel);
+
+}  // namespace lossland::cpu

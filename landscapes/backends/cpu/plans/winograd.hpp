@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "landscapes/backends/cpu/plans/contraction_plan.hpp"
+
+// Convolutions with 3 to 5 taps along one or two axes, by Winograd's F(m, r) with m + r - 1 = 6 (Lavin and
+// Gray 2016): y = A'[(G w G') * (B'x B)]A on 6x6 patches of x. A 3x3 filter takes 36 multiplications for 16
+// results instead of 144.
+namespace lossland::cpu {
+
+inline constexpr Index kPatch = 6, kMostResults = 4;
+
+struct WinogradSteps {
+  WinogradStep samples;
+  // Between the filters and their transforms: before `samples`, or after it for a gradient. Its first
+  // tensor is `coefficients`; that buffer and the transforms' are still to be filled in.
+  ContractStep filters;
+  Array coefficients;
+  Index transforms_size;
+};
+
+// Nothing unless the step is such a convolution, or a transpose of one, and this way is cheaper.
+std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const ContractStep& step,
+                                         const std::vector<Buffer>& buffers, bool few_samples);
+
+// How patches tile an image, along y and x.
+struct Patches {
+  explicit Patches(const WinogradStep& step);
+
+  // A filter that is one tap high has patches that are one row high.
+  std::array<Index, 2> size, results, counts;
+  Index in, out;
+
+  Index entries() const { return size[0] * size[1]; }
+  // In the transformed filters, between a filter's entries and between target channels. Each entry's matrix
+  // is best read whole, but long rows read as well apart, and are written faster with a filter's entries
+  // close.
+  std::pair<Index, Index> filter_strides() const {
+    return in >= 128 ? std::pair(in, entries() * in) : std::pair(out * in, in);
+  }
+};
+
+}  // namespace lossland::cpu

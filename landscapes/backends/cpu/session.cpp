@@ -1,0 +1,331 @@
+#include <algorithm>
+#include <atomic>
+#include <stdexcept>
+
+#include "landscapes/backends/cpu/copies.hpp"
+#include "landscapes/backends/cpu/ordered_sum.hpp"
+#include "landscapes/backends/cpu/plans/tile_program.hpp"
+#include "landscapes/backends/cpu/session_sizes.hpp"
+#include "landscapes/core/parallel.hpp"
+#include "landscapes/core/spare_memory.hpp"
+
+namespace lossland::cpu {
+namespace {
+
+template <class T>
+class TypedSession : public Session {
+ public:
+  // The first `kept_tiles` tiles are kept, in memory that `loan` may have paid for.
+  TypedSession(ProgramPtr program, std::vector<Array> fixed, Samples samples, Index kept_tiles, Loan loan)
+      : program_(std::move(program)),
+        schedule_(program_->schedule()),
+        fixed_values_(std::move(fixed)),
+        samples_(std::move(samples)),
+        sizes_(*program_, samples_.count),
+        tile_size_(sizes_.tile_size()),
+        tiles_(sizes_.tiles()),
+        loan_(std::move(loan)),
+        kept_size_(sizes_.tile_region_size(kKept)),
+        kept_tiles_(kept_tiles),
+        carried_size_(sizes_.tile_region_size(kCarried)),
+        kept_(Block::of<T>(kept_tiles_ * kept_size_)),
+        kept_once_(std::make_unique<std::once_flag[]>(kept_tiles_)) {
+    run_fixed_part();
+  }
+
+  void run(std::span<const Call> calls) const override {
+    const Index count = std::ssize(calls), threads = thread_count();
+    if (count == 1) return run_together(calls);
+    const Index each = 1 + sizes_.call_bytes() + sizes_.input_bytes();
+    if (tiles_ < threads && !is_heavy(schedule_.multiplications)) {
+      const Loan further(each + worker_bytes(1), std::min(count, threads) - 1);
+      std::atomic<Index> next = 0;
+      return parallel_for(1 + further.count(), [&](Index /*worker*/) {
+        for (Index i = next++; i < count; i = next++) run_together(calls.subspan(i, 1));
+      });
+    }
+    // Calls that share a pass share its reading and recomputing, but each has its own weights and sums.
+    const Index budget = kept_tiles_ == tiles_ ? Index{8} << 20 : Index{512} << 20;
+    const Index weight = 1 + sizes_.call_bytes() + 3 * sizes_.sums_bytes();
+    // One for each thread, where they are small, so that the steps before and after the pass run side by
+    // side.
+    const Index wanted = std::max(budget / weight, std::min(threads, 4 * budget / weight));
+    const Loan further(
+        each + sizes_.partial_sums_bytes() + (threads - 1) * (worker_bytes(2) - worker_bytes(1)),
+        std::min(wanted, count) - 1, (std::min(tiles_, threads) - 1) * worker_bytes(1));
+    const Index together = 1 + further.count();
+    for (Index first = 0; first < count; first += together) {
+      run_together(calls.subspan(first, std::min(together, count - first)));
+    }
+  }
+
+ private:
+  // Regions, and the blocks that hold those it owns.
+  struct Frame {
+    Memory<T> memory;
+    std::vector<Block> blocks;
+
+    T* own(Block block) { return blocks.emplace_back(std::move(block)).template as<T>(); }
+  };
+
+  Index shared_size(int region) const { return sizes_.shared_size(region); }
+  Index sums_size(Stage stage) const { return sizes_.sums_size(stage); }
+  Index worker_bytes(Index calls) const { return sizes_.further_worker_bytes(calls, kept_tiles_ == tiles_); }
+  // Whether the steps of one tile are large enough to be shared among threads.
+  bool is_heavy(double work) const { return work * static_cast<double>(tile_size_) > 2e7; }
+
+  void bind(BufferId id, const Numbers& numbers, Frame& frame, Copies& copies) const {
+    if (id < 0) return;
+    const Buffer& buffer = schedule_.buffers[id];
+    T*& region = frame.memory.regions[buffer.region];
+    std::visit(
+        [&](auto values) {
+          if (std::ssize(values) != buffer.size) throw std::invalid_argument("an input has the wrong size");
+          if constexpr (std::is_same_v<decltype(values), std::span<const T>>) {
+            region = const_cast<T*>(values.data());  // No step writes to an input.
+          } else {
+            region = frame.own(Block::of<T>(buffer.size));
+            copies.add(values, std::span<T>(region, buffer.size));
+          }
+        },
+        numbers);
+  }
+
+  void run_fixed_part() {
+    std::vector<T*>& regions = fixed_.memory.regions;
+    regions.resize(schedule_.regions);
+    regions[kConstants] = program_->constants().as<T>();
+    regions[kFixed] = fixed_.own(Block::of<T>(shared_size(kFixed)));
+    Copies copies;
+    for (std::size_t i = 0; i < schedule_.fixed.size(); ++i)
+      bind(schedule_.fixed[i], fixed_values_.at(i).numbers(), fixed_, copies);
+    copies.run();
+    for (Stage stage; stage.phase < schedule_.phases(); ++stage.phase) {
+      if (!stage.over_samples()) {
+        program_->shared().run(stage, fixed_.memory, true);
+      } else if (sums_size(stage) > 0 || (stage.phase > 1 && !schedule_[stage].steps.empty())) {
+        const auto visit = [&](Worker& worker, Index tile, T* sums) {
+          T* const kept = prepare_tile(worker, tile, stage.phase == 1 ? sums : nullptr);
+          if (stage.phase == 1) return;
+          program_of(tile).run(stage, worker.view(fixed_.memory, kept, schedule_[stage].sums, sums),
+                               worker.parallel);
+        };
+        regions[schedule_[stage].sums] = fixed_.own(pass(stage, visit));
+      }
+    }
+  }
+
+  struct Worker {
+    bool parallel;
+    Block scratch, kept;
+    Memory<T> memory;
+    // Whether its tile is the first to add to its sums.
+    bool fresh = false;
+
+    Memory<T>& view(const Memory<T>& shared, T* tile_kept, int sums_region, T* sums) {
+      memory = shared;
+      memory.regions[kKept] = tile_kept;
+      memory.regions[kScratch] = scratch.as<T>();
+      memory.regions[sums_region] = sums;
+      return memory;
+    }
+  };
+
+  const TileProgram& program_of(Index tile) const { return sizes_.program_of(tile); }
+
+  // Returns the tile's kept region, running its first fixed stage unless that is in memory.
+  T* prepare_tile(Worker& worker, Index tile, T* fixed_sums) const {
+    if (tile >= kept_tiles_ && !worker.kept) worker.kept = Block::of<T>(kept_size_);
+    T* const kept = tile < kept_tiles_ ? kept_.as<T>() + tile * kept_size_ : worker.kept.template as<T>();
+    const auto compute = [&] {
+      const TileProgram& program = program_of(tile);
+      constexpr Stage kFirst{false, 1};
+      const Memory<T>& memory = worker.view(fixed_.memory, kept, schedule_[kFirst].sums, fixed_sums);
+      for (Index column = 0; column < std::ssize(schedule_.columns); ++column) {
+        const BufferId id = schedule_.columns[column];
+        if (id < 0) continue;
+        const Index count = program.layout().samples(), size = schedule_.buffers[id].size;
+        const Array values = samples_.read(column, tile * tile_size_, count);
+        if (values.size() != count * size) throw std::invalid_argument("a sample has the wrong size");
+        transpose_into(values.numbers(), count,
+                       std::span<T>(memory[program.layout().address(id)], values.size()));
+      }
+      program.run(kFirst, memory, worker.parallel);
+    };
+    if (tile < kept_tiles_) std::call_once(kept_once_[tile], compute);
+    if (tile >= kept_tiles_) compute();
+    return kept;
+  }
+
+  // Visits every tile and returns `copies` of the stage's sums over them.
+  template <class Visit>
+  Block pass(Stage stage, Visit visit, Index copies = 1) const {
+    const Index blocks = sizes_.count_blocks(stage), length = sums_size(stage) * copies;
+    const Index scratch_size = sizes_.tile_region_size(kScratch), threads = thread_count();
+    const bool heavy = is_heavy(schedule_[stage].work);
+    const Index wanted =
+        heavy && blocks < 3 * threads && blocks % threads != 0 ? 1 : std::min(blocks, threads);
+    // The loan for further calls covers their sums.
+    Loan further(worker_bytes(1), wanted - 1);
+    if (heavy && further.count() < wanted - 1) further = Loan();
+    const Index workers = 1 + further.count();
+    // Threads without a tile of their own help within the steps.
+    const Loan helpers(sizes_.kernel_bytes(), threads - workers);
+    const bool parallel = workers < threads && workers + helpers.count() == threads;
+    OrderedSum<T> total(blocks, length);
+    std::atomic<Index> next = 0;
+    parallel_for(workers, [&](Index /*worker*/) {
+      Worker worker{parallel, Block::of<T>(scratch_size)};
+      for (Index block = next++; block < blocks; block = next++) {
+        Block sums = Block::of<T>(length);
+        if (!stage.varying || tiles_ == 0) std::fill_n(sums.as<T>(), length, T{0});
+        for (Index first = block * tiles_ / blocks, tile = first; tile < (block + 1) * tiles_ / blocks;
+             ++tile) {
+          worker.fresh = tile == first;
+          visit(worker, tile, sums.as<T>());
+        }
+        if (length > 0) total.add(block, std::move(sums));
+      }
+    });
+    return total.take();
+  }
+
+  // Those that the stage has made, and with the first pass those that are fixed.
+  void write_tile_outputs(const Call& call, Stage stage, Index tile, const Memory<T>& memory) const {
+    const TileLayout& layout = program_of(tile).layout();
+    for (std::size_t output = 0; output < schedule_.outputs.size(); ++output) {
+      const BufferId id = schedule_.outputs[output];
+      const Buffer& buffer = schedule_.buffers[id];
+      if (!buffer.per_sample || (buffer.stage.varying ? buffer.stage.phase : 1) != stage.phase) continue;
+      const Index count = layout.samples() * buffer.size;
+      transpose_into(std::span<const T>(memory[layout.address(id)], count), buffer.size,
+                     piece_of(call.outputs[output], tile * tile_size_ * buffer.size, count));
+    }
+  }
+
+  // A shared tensor that stands for a per-sample one is repeated.
+  void write_shared_outputs(const Call& call, const Memory<T>& memory) const {
+    Copies copies;
+    for (std::size_t output = 0; output < schedule_.outputs.size(); ++output) {
+      const BufferId id = schedule_.outputs[output];
+      const Buffer& buffer = schedule_.buffers[id];
+      if (buffer.per_sample) continue;
+      const std::span<const T> from(memory[program_->shared().layout().address(id)], buffer.size);
+      const auto repeat = [&](auto to) {
+        if (from.size() == 1) return std::fill(to.begin(), to.end(), from[0]);
+        for (auto at = to.begin(); at != to.end(); at += buffer.size) std::copy(from.begin(), from.end(), at);
+      };
+      length_of(call.outputs[output]) == buffer.size ? copies.add(from, call.outputs[output])
+                                                     : std::visit(repeat, call.outputs[output]);
+    }
+    copies.run();
+  }
+
+  Frame begin_call(const Call& call) const {
+    for (std::size_t output = 0; output < schedule_.outputs.size(); ++output) {
+      const Index copies = schedule_.output_is_per_sample[output] ? samples_.count : 1;
+      if (length_of(call.outputs.at(output)) != copies * schedule_.buffers[schedule_.outputs[output]].size) {
+        throw std::invalid_argument("an output has the wrong size");
+      }
+    }
+    Frame frame{fixed_.memory};
+    frame.memory.regions[kCall] = frame.own(Block::of<T>(shared_size(kCall)));
+    Copies inputs;
+    for (std::size_t i = 0; i < schedule_.varying.size(); ++i)
+      bind(schedule_.varying[i], call.inputs.at(i), frame, inputs);
+    inputs.run();
+    frame.memory.regions[kCarried] = frame.own(Block::of<T>(tiles_ * carried_size_));
+    return frame;
+  }
+
+  // Returns each call's sums, one after the other.
+  Block run_pass(Stage stage, std::span<const Call> calls, const std::vector<Frame>& frames) const {
+    const auto visit = [&](Worker& worker, Index tile, T* sums) {
+      T* const kept = prepare_tile(worker, tile, nullptr);
+      for (Index i = 0; i < std::ssize(calls); ++i) {
+        Memory<T>& memory =
+            worker.view(frames[i].memory, kept, schedule_[stage].sums, sums + i * sums_size(stage));
+        memory.regions[kCarried] += tile * carried_size_;
+        program_of(tile).run(stage, memory, worker.parallel, worker.fresh);
+        write_tile_outputs(calls[i], stage, tile, memory);
+      }
+    };
+    return pass(stage, visit, std::ssize(calls));
+  }
+
+  void run_together(std::span<const Call> calls) const {
+    const Index count = std::ssize(calls);
+    std::vector<Frame> frames(count);
+    std::vector<Block> sums;
+    for (Stage stage{true}; stage.phase < schedule_.phases(); ++stage.phase) {
+      if (stage.over_samples()) {
+        T* const all = sums.emplace_back(run_pass(stage, calls, frames)).template as<T>();
+        for (Index i = 0; i < count; ++i)
+          frames[i].memory.regions[schedule_[stage].sums] = all + i * sums_size(stage);
+        continue;
+      }
+      parallel_for(count, [&](Index i) {
+        if (stage.phase == 0) frames[i] = begin_call(calls[i]);
+        program_->shared().run(stage, frames[i].memory, true);
+        if (stage.phase + 1 == schedule_.phases()) write_shared_outputs(calls[i], frames[i].memory);
+      });
+    }
+  }
+
+  ProgramPtr program_;
+  const Schedule& schedule_;
+  std::vector<Array> fixed_values_;
+  Samples samples_;
+  SessionSizes sizes_;
+  Index tile_size_, tiles_;
+  Loan loan_;
+  Frame fixed_;
+  // The kept regions of the first tiles, each filled on first use.
+  Index kept_size_, kept_tiles_, carried_size_;
+  Block kept_;
+  std::unique_ptr<std::once_flag[]> kept_once_;
+};
+
+template <class T>
+std::unique_ptr<Session> start_typed(ProgramPtr program, std::vector<Array> fixed, Samples samples,
+                                     Index kept_tiles, Loan loan) {
+  return std::make_unique<TypedSession<T>>(std::move(program), std::move(fixed), std::move(samples),
+                                           kept_tiles, std::move(loan));
+}
+
+// Coupled samples are kept all or not at all, so without the memory each run starts afresh.
+class ForgetfulSession : public Session {
+ public:
+  explicit ForgetfulSession(std::function<std::unique_ptr<Session>()> start) : start_(std::move(start)) {}
+
+  void run(std::span<const Call> calls) const override { start_()->run(calls); }
+
+ private:
+  std::function<std::unique_ptr<Session>()> start_;
+};
+
+}  // namespace
+
+std::unique_ptr<Session> start_session(ProgramPtr program, std::vector<Array> fixed, Samples samples,
+                                       Index memory) {
+  const auto start = program->precision() == Precision::float32 ? start_typed<float> : start_typed<double>;
+  const SessionSizes sizes(*program, samples.count);
+  const Index tiles = sizes.tiles(), each = sizes.kept_bytes();
+  Index kept = each == 0 ? tiles : std::min(tiles, memory / each);
+  // Workers gain more than keeping does.
+  const Index for_workers =
+      kept == 0 ? 0 : (std::min<Index>(tiles, thread_count()) - 1) * sizes.further_worker_bytes(1, false);
+  Loan loan;
+  if (program->schedule().coupled() && tiles > 0) {
+    if (kept == tiles) loan = Loan(sizes.fixed_bytes() + tiles * each, 1, for_workers);
+    if (loan.count() == 0)
+      return std::make_unique<ForgetfulSession>(
+          [=] { return start(program, fixed, samples, tiles, Loan()); });
+  } else if (tiles > 1) {
+    loan = Loan(each, kept, for_workers);
+    kept = loan.count();
+  }
+  return start(std::move(program), std::move(fixed), std::move(samples), kept, std::move(loan));
+}
+
+}  // namespace lossland::cpu

@@ -1,0 +1,104 @@
+#include "landscapes/backends/cpu/session_sizes.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "landscapes/backends/cpu/plans/tile_program.hpp"
+
+namespace lossland::cpu {
+
+SessionSizes::SessionSizes(const Program& program, Index samples)
+    : program_(program),
+      schedule_(program.schedule()),
+      width_(program.precision() == Precision::float32 ? 4 : 8),
+      samples_(samples),
+      tile_size_(std::max<Index>(program.tile_size(samples), 1)),
+      tiles_(ceil_div(samples, tile_size_)) {
+  if (tiles_ == 0) return;
+  full_tile_ = &program.tile(tile_size_);
+  last_tile_ = &program.tile(samples - (tiles_ - 1) * tile_size_);
+}
+
+Index SessionSizes::shared_size(int region) const { return program_.shared().layout().region_size(region); }
+
+// The smaller last tile may pack its buffers less tightly.
+Index SessionSizes::tile_region_size(Region region) const {
+  if (tiles_ == 0) return 0;
+  return std::max(full_tile_->layout().region_size(region), last_tile_->layout().region_size(region));
+}
+
+Index SessionSizes::count_blocks(Stage stage) const {
+  constexpr Index kLargeSums = Index{1} << 22, kMostBlocks = 256, kWorkPerSum = 256;
+  const Index sums = sums_size(stage);
+  if (sums == 0) return std::max<Index>(tiles_, 1);
+  if (sums > kLargeSums) return 1;
+  const double work = schedule_[stage].work * static_cast<double>(samples_);
+  const auto worthwhile = static_cast<Index>(std::min(work / static_cast<double>(kWorkPerSum * sums), 1e9));
+  return std::clamp<Index>(std::clamp<Index>(worthwhile / 2 * 2, 2, kMostBlocks), 1,
+                           std::max<Index>(tiles_, 1));
+}
+
+Index SessionSizes::fixed_bytes() const {
+  Index size = shared_size(kFixed);
+  for (int phase = 1; phase < schedule_.phases(); phase += 2) size += sums_size({false, phase});
+  return width_ * size;
+}
+
+Index SessionSizes::call_bytes() const {
+  return width_ * (shared_size(kCall) + tiles_ * tile_region_size(kCarried)) + sums_bytes();
+}
+
+Index SessionSizes::sums_bytes() const {
+  Index size = 0;
+  for (int phase = 1; phase < schedule_.phases(); phase += 2) size += sums_size({true, phase});
+  return width_ * size;
+}
+
+Index SessionSizes::input_bytes() const {
+  Index size = 0;
+  for (const BufferId id : schedule_.varying) size += id < 0 ? 0 : schedule_.buffers[id].size;
+  return width_ * size;
+}
+
+Index SessionSizes::worker_bytes() const {
+  // One column's samples as they are read, in a type that may be the widest.
+  Index column = 0;
+  for (const BufferId id : schedule_.columns)
+    column = std::max(column, id < 0 ? 0 : schedule_.buffers[id].size);
+  return width_ * tile_region_size(kScratch) + tile_size_ * column * Index{sizeof(double)} + kernel_bytes();
+}
+
+// Beside the sum that it works on, one may wait at each level of the tree.
+Index SessionSizes::partial_sums_bytes() const {
+  Index most = 0;
+  for (const StageSteps& steps : schedule_.stages) {
+    if (!steps.stage.over_samples()) continue;
+    const auto blocks = static_cast<std::uint64_t>(count_blocks(steps.stage));
+    most = std::max(most, sums_size(steps.stage) * static_cast<Index>(std::bit_width(blocks - 1)));
+  }
+  return width_ * most;
+}
+
+Index SessionSizes::further_worker_bytes(Index calls, bool all_kept) const {
+  // Sums that are too large to be split have one worker.
+  const Index partial = partial_sums_bytes();
+  return worker_bytes() + (all_kept || schedule_.coupled() ? 0 : kept_bytes()) +
+         calls * (partial + std::min(partial, sums_bytes()));
+}
+
+Index SessionSizes::kernel_bytes() const {
+  constexpr Index kSmallBuffers = 2 << 20;
+  if (tiles_ == 0) return 0;
+  return std::max<Index>(
+      width_ * std::max(full_tile_->temporaries(), last_tile_->temporaries()) - kSmallBuffers, 0);
+}
+
+Footprint SessionSizes::least() const {
+  const Index running = call_bytes() + worker_bytes() + partial_sums_bytes();
+  if (schedule_.coupled()) return {0, fixed_bytes() + tiles_ * kept_bytes() + running};
+  // A lone tile takes the same room whether it is kept or not.
+  if (tiles_ == 1) return {fixed_bytes() + kept_bytes(), running};
+  return {fixed_bytes(), kept_bytes() + running};
+}
+
+}  // namespace lossland::cpu

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "landscapes/backends/cpu/program.hpp"
+#include "landscapes/backends/schedule/schedule.hpp"
+#include "landscapes/footprint.hpp"
+
+namespace lossland::cpu {
+
+class TileProgram;
+
+// How a session divides its samples, and the bytes that each of its parts takes.
+class SessionSizes {
+ public:
+  SessionSizes(const Program& program, Index samples);
+
+  Index tile_size() const { return tile_size_; }
+  Index tiles() const { return tiles_; }
+  const TileProgram& program_of(Index tile) const { return *(tile + 1 == tiles_ ? last_tile_ : full_tile_); }
+
+  // In numbers.
+  Index shared_size(int region) const;
+  Index sums_size(Stage stage) const { return shared_size(schedule_[stage].sums); }
+  Index tile_region_size(Region region) const;
+  // Runs of tiles that add to one copy of the sums, in order. Their number sets the order of summation.
+  Index count_blocks(Stage stage) const;
+
+  // The shared tensors of the session, and what one tile keeps.
+  Index fixed_bytes() const;
+  Index kept_bytes() const { return width_ * tile_region_size(kKept); }
+  // One call's own tensors with its finished sums, and those sums alone.
+  Index call_bytes() const;
+  Index sums_bytes() const;
+  // A call's inputs, if they come in another precision.
+  Index input_bytes() const;
+  // A worker's tile, and the sums of one call that wait to be added.
+  Index worker_bytes() const;
+  Index partial_sums_bytes() const;
+  // All that a worker beside the first takes, in a pass that serves so many calls.
+  Index further_worker_bytes(Index calls, bool all_kept) const;
+  // What a thread takes to help with one step, beyond the small buffers that every thread has.
+  Index kernel_bytes() const;
+
+  // With one worker, one call and inputs in the program's precision.
+  Footprint least() const;
+
+ private:
+  const Program& program_;
+  const Schedule& schedule_;
+  Index width_, samples_, tile_size_, tiles_;
+  const TileProgram *full_tile_ = nullptr, *last_tile_ = nullptr;
+};
+
+}  // namespace lossland::cpu

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <algorithm>
+
+#include "landscapes/networks/objective/objective.hpp"
+
+namespace lossland {
+
+// Samples of an objective, divided into batches that each get a session.
+class Batches {
+ public:
+  // A last sample that would be alone joins the batch before it, since it has no variance.
+  Batches(std::shared_ptr<const Objective> objective, std::shared_ptr<const Indices> samples,
+          Index batch_size);
+
+  Index size() const { return std::ssize(starts_) - 1; }
+  Index samples() const { return std::ssize(*samples_); }
+  Index samples_in(Index batch) const { return starts_[batch + 1] - starts_[batch]; }
+  Index largest() const { return std::max(samples_in(0), samples_in(size() - 1)); }
+
+  // `tensors` are the fixed inputs after the term weights. The batch gets its share of `memory`.
+  std::unique_ptr<cpu::Session> start(Index batch, const ObjectiveProgram& program,
+                                      std::vector<Array> tensors, Index memory,
+                                      std::uint64_t dropout_seed = 0) const;
+
+  // The scores of all samples at one point.
+  class Scores {
+   public:
+    explicit Scores(const Batches& batches);
+    // Where a call on one batch writes them.
+    std::vector<Reals> outputs(Index batch);
+    Value value(double weight_decay) const;
+
+   private:
+    const Batches& batches_;
+    Vector losses_, regularisers_, correct_;
+    double shared_regulariser_ = 0;
+  };
+
+ private:
+  std::shared_ptr<const Objective> objective_;
+  std::shared_ptr<const Indices> samples_;
+  Indices starts_;
+  double counted_ = 0;
+};
+
+}  // namespace lossland

@@ -1,0 +1,189 @@
+#include "tools/commands/analyze/analyze_plan.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "analysis/spectra/layers.hpp"
+#include "io/names.hpp"
+#include "landscapes/core/error.hpp"
+#include "tools/commands/spectra/curvature.hpp"
+
+namespace lossland {
+namespace {
+
+// A cap of n products is seldom used up.
+constexpr double kShareOfCap = 0.7;
+// As `fewest_samples`: not worth giving up any.
+constexpr Index kAllSamples = kMaxElements;
+
+std::pair<std::string, std::string> size(std::string name, Index value) {
+  return {std::move(name), std::to_string(value)};
+}
+
+Effort grid(Index side, bool is_plane, Index eigen_products, Index fewest_samples) {
+  Effort effort{.sizes = {size("x", side)},
+                .points = static_cast<double>(is_plane ? side * side : side),
+                .gradients = 1,
+                .products = kShareOfCap * static_cast<double>(eigen_products),
+                .fewest_samples = fewest_samples};
+  if (is_plane) effort.sizes.push_back(size("y", side));
+  if (eigen_products > 0) effort.sizes.push_back(size("max-products", eigen_products));
+  return effort;
+}
+
+struct SpectrumSizes {
+  Index top, bottom, eigen_products;
+  Index trace_products, density_steps, density_probes, layer_products, fewest_samples;
+};
+
+// The tolerance is never loosened: Lanczos could then stop on the cluster at 0, above the true bottom.
+constexpr SpectrumSizes kSpectra[] = {{5, 2, 400, 90, 80, 8, 40, 2048},
+                                      {5, 2, 200, 45, 60, 4, 20, 256},
+                                      {3, 1, 120, 24, 40, 3, 8, 48},
+                                      {2, 1, 80, 12, 30, 2, 0, 16},
+                                      {1, 1, 50, 0, 0, 0, 0, 2}};
+
+Effort spectrum(const SpectrumSizes& s, Index layers) {
+  // Sampling errors take a second run on half the samples.
+  const Index capped = 2 * s.eigen_products;
+  const Index fixed = s.trace_products + s.density_steps * s.density_probes + layers * s.layer_products;
+  Effort effort{.sizes = {size("top", s.top), size("bottom", s.bottom),
+
+                          size("max-products", capped + fixed)},
+                .gradients = 1,
+                .products = kShareOfCap * 0.75 * static_cast<double>(capped) + static_cast<double>(fixed),
+                .fewest_samples = s.fewest_samples};
+  for (const auto& [name, value] : {std::pair{"trace-products", s.trace_products},
+                                    {"density-steps", s.density_steps},
+                                    {"density-probes", s.density_probes},
+                                    {"layer-products", layers > 0 ? s.layer_products : 0}}) {
+    if (value > 0) effort.sizes.push_back(size(name, value));
+  }
+  return effort;
+}
+
+Effort verdict(Index products, double typical, Index fewest_samples) {
+  return {.sizes = {size("max-products", products)},
+          .points = 8,
+          .gradients = 2,
+          .products = typical,
+          .fewest_samples = fewest_samples};
+}
+
+// The search visits about 15 dimensions. Choosing rates, validating and small batches triple the cost.
+Effort dimension(Index seeds, Index epochs, Index fewest_samples) {
+  return {.sizes = {size("seeds", seeds), size("epochs", epochs)},
+          .gradients = static_cast<double>(seeds * epochs * 15 * 3),
+          .fewest_samples = fewest_samples};
+}
+
+// Down to two significant bits: 16, 24, 32, 48, ...
+Index rounded_down(double count) {
+  const double unit = std::max(1.0, std::exp2(std::floor(std::log2(count)) - 1));
+  return static_cast<Index>(std::floor(count / unit) * unit);
+}
+
+}  // namespace
+
+double Effort::seconds(const Speeds& speeds, Index samples) const {
+  const auto of = [&](const Rate& rate) {
+    return rate.fixed + rate.per_sample * static_cast<double>(samples);
+  };
+  return points * of(speeds.point) + gradients * of(speeds.gradient) + products * of(speeds.product);
+}
+
+std::vector<Part> parts_of_analysis(const Problem& problem, bool with_dimension) {
+  const bool plane = FreeProblem(problem).landscape().size() > 1;
+  const Index layers =
+      problem.is_network() && !problem.manifold() ? std::ssize(layers_of(problem.layout())) : 0;
+  std::vector<Effort> spectra;
+  for (const SpectrumSizes& sizes : kSpectra) spectra.push_back(spectrum(sizes, layers));
+
+  std::vector<Part> parts = {
+      {"evaluate", "evaluate", "the evaluation", 0.07, {}, {{.points = 2, .gradients = 1}}},
+      {"slice",
+       "slice",
+       "the random slice",
+       0.25,
+       {},
+       {grid(51, plane, 0, 1024), grid(35, plane, 0, 256), grid(25, plane, 0, 64), grid(15, plane, 0, 16),
+        grid(9, plane, 0, 1)}},
+      {"spectrum", "spectrum", "the spectrum", 0.4, {}, spectra, true},
+      {"classify",
+       "classify",
+       "the verdict",
+       0.08,
+       {},
+       {verdict(4000, 1000, kAllSamples), verdict(300, 100, kAllSamples), verdict(100, 60, 1)},
+       true},
+      {"eigen_slice",
+       "slice",
+       "the eigenvector slice",
+       0.2,
+       {{"directions", "eigen"}},
+       {grid(41, plane, 400, kAllSamples), grid(25, plane, 150, kAllSamples), grid(21, plane, 80, 32),
+        grid(11, plane, 40, 1)},
+       true}};
+  if (with_dimension) {
+    parts.push_back({"dimension",
+                     "dimension",
+                     "the intrinsic dimension",
+                     2,
+                     {},
+                     {dimension(3, 300, kAllSamples), dimension(2, 100, kAllSamples), dimension(3, 30, 8192),
+                      dimension(2, 15, 2048), dimension(1, 10, 512), dimension(1, 5, 128)}});
+  }
+  return parts;
+}
+
+std::optional<Choice> fit(const Part& part, const Speeds& speeds, Index available, double seconds) {
+  for (Index i = 0; i < std::ssize(part.efforts); ++i) {
+    const Effort& effort = part.efforts[i];
+    if (effort.seconds(speeds, available) <= seconds) return Choice{i, available};
+    const double fixed = effort.seconds(speeds, 0);
+    const double affordable = (seconds - fixed) / (effort.seconds(speeds, 1) - fixed);
+    if (available > 0 && affordable >= static_cast<double>(effort.fewest_samples)) {
+      return Choice{i, rounded_down(affordable)};
+    }
+  }
+  return std::nullopt;
+}
+
+Step step_of(const Part& part, Choice choice) {
+  Step step{part.name, part.efforts.at(choice.effort).sizes};
+  if (choice.samples > 0) step.sizes.insert(step.sizes.begin(), size("samples", choice.samples));
+  return step;
+}
+
+std::string to_string(const Step& step) {
+  std::vector<std::string> sizes;
+  for (const auto& [name, value] : step.sizes) sizes.push_back(name + "=" + value);
+  return step.part + (sizes.empty() ? "" : ":" + join(sizes, ","));
+}
+
+Step parse_step(const std::string& text, const std::vector<Part>& parts) {
+  const std::size_t colon = text.find(':');
+  Step step{text.substr(0, colon)};
+  std::vector<std::string> names;
+  for (const Part& part : parts) names.push_back(part.name);
+  const auto place = std::find(names.begin(), names.end(), step.part);
+  if (place == names.end()) refuse("--plan {}: the parts are {}", text, list_names(names));
+  if (colon == std::string::npos) return step;
+
+  std::vector<std::string> known{"samples"};
+  for (const Effort& effort : parts[place - names.begin()].efforts) {
+    for (const auto& [name, value] : effort.sizes) {
+      if (find_name(known, name) < 0) known.push_back(name);
+    }
+  }
+  for (const std::string& item : split(text.substr(colon + 1), ',')) {
+    const std::vector<std::string> sides = split(item, '=');
+    if (sides.size() != 2 || std::count(known.begin(), known.end(), sides[0]) == 0) {
+      refuse("--plan {}: '{}' is not SIZE=VALUE with one of the sizes {}", text, item, list_names(known));
+    }
+    step.sizes.emplace_back(sides[0], sides[1]);
+  }
+  return step;
+}
+
+}  // namespace lossland

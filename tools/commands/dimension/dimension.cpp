@@ -1,0 +1,180 @@
+#include "analysis/dimension/dimension.hpp"
+
+#include <algorithm>
+
+#include "io/models/model_file.hpp"
+#include "landscapes/core/error.hpp"
+#include "tools/commands/command.hpp"
+#include "tools/commands/dimension/dimension_outcome.hpp"
+
+namespace lossland {
+namespace {
+
+constexpr double kMostEpochs = 1e9;
+
+Options own_options() {
+  using enum OptionType;
+  return {
+      {.name = "dims",
+       .type = integers,
+       .help = "the dimensions to measure, in place of a search",
+       .least = 0},
+      {.name = "max-dim",
+       .type = integer,
+       .help = "where the search gives up (default: all parameters)",
+       .least = 1},
+      {.name = "seeds",
+       .type = integer,
+       .fallback = "3",
+       .help = "runs at each dimension that matters",
+       .least = 1,
+       .most = 1000},
+      {.name = "projection",
+       .fallback = "fastfood",
+       .help = "the kind of random matrix",
+       .choices = {"fastfood", "dense", "sparse", "structure-aware"}},
+      {.name = "reinitialize", .type = flag, .help = "start from fresh weights, not from the model file's"},
+      {.name = "score",
+       .help = "held-out accuracy, or the share of the baseline's improvement over d = 0 in accuracy (gain) "
+               "or in loss (default: accuracy from fresh weights, gain from a file's, loss for regression)",
+       .choices = {"accuracy", "gain", "loss"}},
+      {.name = "threshold",
+       .type = number,
+       .fallback = "0.9",
+       .help = "the share of the baseline to reach",
+       .most = 1,
+       .positive = true},
+      {.name = "baseline",
+       .type = number,
+       .help = "the accuracy to compare with, or the loss where that is scored (default: train directly)"},
+      {.name = "optimizer",
+       .fallback = "adam",
+       .help = "as for train, such as adam:beta1=0.8",
+       .placeholder = "NAME"},
+      {.name = "lr",
+       .type = number,
+       .help = "learning rate in a subspace (default: by a short trial)",
+       .positive = true},
+      {.name = "baseline-lr",
+       .type = number,
+       .help = "learning rate of direct training (default: by a short trial)",
+       .positive = true},
+      {.name = "epochs",
+       .type = integer,
+       .help = "the most that a run trains (default: 100 checks)",
+       .least = 1,
+       .most = kMostEpochs},
+      {.name = "patience",
+       .type = integer,
+       .help = "checks, about one per epoch, to wait for progress; 0 runs exactly --epochs (default: 2 to 4)",
+       .least = 0},
+      {.name = "batch-size",
+       .type = integer,
+       .fallback = "128",
+       .help = "samples per step; 0 for all",
+       .least = 0},
+      {.name = "save-model", .help = "write the solution at d90 as a model file", .placeholder = "FILE"},
+  };
+}
+
+void check_options(Settings& settings) {
+  if (settings.has("dims") && settings.has("max-dim"))
+    refuse("--max-dim limits a search, which --dims replaces.");
+  if (settings.has("baseline") && settings.has("baseline-lr")) {
+    refuse("With --baseline nothing is trained directly, so leave out --baseline-lr.");
+  }
+  if (!settings.has("function")) return;
+  for (const char* name :
+       {"reinitialize", "optimizer", "lr", "baseline-lr", "patience", "batch-size", "save-model"}) {
+    if (settings.given(name))
+      refuse("--{} is for networks. A formula is minimised by L-BFGS from --at.", name);
+  }
+}
+
+DimensionOptions options_from(const Settings& settings, const Problem& problem) {
+  const OptimizerSettings optimizer =
+      parse_optimizer(settings.text("optimizer"), {.lr = settings.optional_number("lr")});
+  return {.dimensions = settings.integers("dims"),
+          .most = settings.optional_integer("max-dim"),
+          .seeds = settings.integer("seeds"),
+          .seed = problem.seed(),
+          .projection = settings.choice<ProjectionKind>("projection"),
+          .score = settings.has("score") ? std::optional(settings.choice<Score>("score")) : std::nullopt,
+          .threshold = settings.number("threshold"),
+          .baseline = settings.optional_number("baseline"),
+          .lr = optimizer.lr,
+          .baseline_lr = settings.optional_number("baseline-lr"),
+          .training = {.optimizer = optimizer,
+                       .epochs = settings.optional_integer("epochs"),
+                       .patience = settings.optional_integer("patience"),
+                       .batch_size = settings.integer("batch-size")},
+          .memory = problem.memory()};
+}
+
+DimensionTask task_from(const Settings& settings, const Problem& problem) {
+  const auto start_of = [](const Problem& at) { return StartingPoint{at.point(), at.landscape()->state()}; };
+  DimensionTask task{.landscape = problem.landscape()};
+  if (!problem.is_network() || !(problem.is_fresh() || settings.flag("reinitialize")))
+    task.start = start_of(problem);
+  if (!problem.is_network()) return task;
+  task.fresh = [=](std::uint64_t seed) { return start_of(problem.reinitialized(seed)); };
+  if (const std::optional<Problem> test = problem.on_test_data()) task.held_out = test->landscape();
+  return task;
+}
+
+// Some run scores at least the mean, so the best one passes.
+const DimensionRun& best_run_at_d90(const DimensionResult& result) {
+  const auto level = std::find_if(result.levels.begin(), result.levels.end(),
+                                  [&](const DimensionLevel& one) { return one.dimension == result.d90; });
+  const auto rank = [](const DimensionRun& run) {
+    return std::pair(run.result.status != RunStatus::diverged, run.score);
+  };
+  return *std::max_element(level->runs.begin(), level->runs.end(),
+                           [&](const DimensionRun& a, const DimensionRun& b) { return rank(a) < rank(b); });
+}
+
+Outcome run_dimension(const Context& context) {
+  const Settings& settings = context.settings;
+  const Problem& problem = context.problem();
+  if (settings.has("save-model")) context.claim(settings.text("save-model"));
+  const DimensionOptions options = options_from(settings, problem);
+  const DimensionTask task = task_from(settings, problem);
+  const auto outcome_of = [&](const DimensionResult& result) {
+    return dimension_outcome(result, options, settings.text("projection"));
+  };
+  const DimensionResult result =
+      measure_dimension(task, options, context.runner,
+                        [&](const DimensionResult& so_far) { context.publish(outcome_of(so_far)); });
+
+  Outcome outcome = outcome_of(result);
+  if (settings.has("save-model") && result.d90) {
+    const DimensionRun& run = best_run_at_d90(result);
+    const StartingPoint solution = solution_of(task, options, result, run);
+    save_model(settings.text("save-model"), problem.at(solution.point, solution.state).model());
+    outcome.summary += fmt::format("Saved the best run at d90 (score {:.4f}) as {}.\n", run.score,
+                                   settings.text("save-model"));
+  } else if (settings.has("save-model")) {
+    outcome.summary += "Without a d90, no model was saved.\n";
+  }
+  return outcome;
+}
+
+}  // namespace
+
+Command dimension_command() {
+  return {
+      .name = "dimension",
+      .purpose = "measure how many degrees of freedom a task needs",
+      .description =
+          "Trains only z in w = w0 + P z, for a random P with d columns, and finds d90: the smallest d that\n"
+          "reaches 90% of direct training. An architecture starts fresh for each seed. A model file starts\n"
+          "from its weights, which measures fine-tuning.\n\n"
+          "  lossland dimension lenet --data fashion-mnist\n"
+          "  lossland dimension pretrained.onnx --data task.h5 --dims 10,100,1000\n"
+          "  lossland dimension --function group-sums\n",
+      .options = own_options(),
+      .run = run_dimension,
+      .prepare = check_options};
+}
+
+}  // namespace lossland

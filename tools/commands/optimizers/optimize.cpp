@@ -1,0 +1,219 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "analysis/optimizers/methods.hpp"
+#include "analysis/optimizers/race_surface.hpp"
+#include "io/directions/direction_file.hpp"
+#include "tools/commands/optimizers/optimizer_options.hpp"
+#include "tools/commands/spectra/curvature.hpp"
+#include "tools/options/text.hpp"
+
+namespace lossland {
+namespace {
+
+constexpr Index kPrintedCoordinates = 6;
+// Up to this size, a network's whole Hessian costs little more than the race.
+constexpr Index kSmallNetwork = 500;
+
+std::string_view ending_name(Ending ending) {
+  static constexpr std::array kNames{"out-of-steps", "finished", "diverged"};
+  return kNames.at(static_cast<std::size_t>(ending));
+}
+
+Array in_rows(Index rows, const Vector& entries) { return {{rows, std::ssize(entries) / rows}, entries}; }
+Indices whole_numbers(const Vector& numbers) { return {numbers.begin(), numbers.end()}; }
+
+Report run_report(const RaceRun& run) {
+  const ConstSpan end = run.end();
+  Report report;
+  report.set("optimizer", run.optimizer.label)
+      .set("lr", run.optimizer.lr)
+      .set("loss", run.losses.back())
+      .set("gradient_norm", run.gradient_norms.back())
+      .set("steps", run.steps())
+      .set("status", ending_name(run.ending))
+      .set("diverged", run.ending == Ending::diverged)
+      .set("verdict", run.verdict ? std::optional(verdict_name(*run.verdict)) : std::nullopt)
+      .set("top", run.verdict ? std::optional(run.top) : std::nullopt)
+      .set("bottom", run.verdict ? std::optional(run.bottom) : std::nullopt)
+      .set("saddle_steps", run.saddle_steps)
+      .set("saddle_stride", run.saddle_stride)
+      .set("perturbations", whole_numbers(run.perturbations))
+      .set("point", Vector(end.begin(), end.end()),
+           std::ssize(end) <= kSmallRace ? Shown::everywhere : Shown::file_only)
+      .set("losses", run.losses, Shown::file_only)
+      .set("gradient_norms", run.gradient_norms, Shown::file_only)
+      .set("path_steps", whole_numbers(run.path_steps), Shown::file_only)
+      .set("path", in_rows(run.path_length(), run.path), Shown::file_only);
+  if (!run.first_moments.empty())
+    report.set("first_moment", in_rows(run.path_length(), run.first_moments), Shown::file_only);
+  if (!run.second_moments.empty())
+    report.set("second_moment", in_rows(run.path_length(), run.second_moments), Shown::file_only);
+  return report;
+}
+
+Report grid_report(const LossGrid& values) {
+  Report report;
+  report.set("x", values.grid.x).set("y", values.grid.y.empty() ? Vector{0} : values.grid.y);
+  return report.set("loss", in_rows(values.grid.rows(), values.losses));
+}
+
+std::string summary_of(const std::vector<RaceRun>& runs) {
+  const bool with_point = std::ssize(runs.front().end()) <= kPrintedCoordinates;
+  std::vector<std::vector<std::string>> rows{
+      {"optimizer", "lr", "steps", "near a saddle", "loss", "gradient", "ends at"}};
+  if (with_point) rows.front().emplace_back("point");
+  std::string remarks;
+  for (const RaceRun& run : runs) {
+    const std::string& label = run.optimizer.label;
+    const bool diverged = run.ending == Ending::diverged;
+    rows.push_back({label, run.optimizer.lr ? fmt::format("{:.3g}", *run.optimizer.lr) : "auto",
+                    format_count(run.steps()), format_count(run.saddle_steps),
+                    fmt::format("{:.7g}", run.losses.back()),
+                    fmt::format("{:.2g}", run.gradient_norms.back()),
+                    std::string(run.verdict ? verdict_name(*run.verdict)
+                                : diverged  ? "diverged"
+                                            : "no Hessian")});
+    if (with_point) {
+      std::vector<std::string> coordinates;
+      for (const double entry : run.end()) coordinates.push_back(fmt::format("{:.6g}", entry));
+      rows.back().push_back(join(coordinates, ", "));
+    }
+    if (diverged) {
+      remarks += fmt::format("{} diverged after step {}: {}.\n", label, format_count(run.steps()),
+                             run.losses.back() < run.losses.front()
+                                 ? "its loss was falling, so the function may have no lower bound"
+                                 : "try a lower learning rate");
+    }
+    if (run.ending == Ending::finished && run.verdict == Verdict::not_critical)
+      remarks += fmt::format("{} stopped before it reached a critical point.\n", label);
+    if (!run.perturbations.empty()) {
+      remarks +=
+          fmt::format("{} was perturbed {} time{}, first at step {}.\n", label, run.perturbations.size(),
+                      run.perturbations.size() == 1 ? "" : "s", run.perturbations.front());
+    }
+  }
+  return format_table(rows) + remarks;
+}
+
+void add_surface(const Context& context, const std::vector<RaceRun>& runs, Index count, Outcome& outcome) {
+  const Problem& problem = context.problem();
+  const RaceSurface surface =
+      surface_under(runs, problem.landscape(), problem.manifold(), count, context.runner);
+  Report::List reports = outcome.report.list("runs");
+  for (std::size_t i = 0; i < runs.size(); ++i) {
+    reports[i].set("positions", in_rows(runs[i].path_length(), surface.positions[i]), Shown::file_only);
+    reports[i].set("distances", surface.distances[i], Shown::file_only);
+  }
+  Report plane = grid_report(surface);
+  plane.set("plane", surface.explained.empty() ? "axes" : "pca").set("origin", surface.origin);
+  if (!surface.explained.empty()) plane.set("explained", surface.explained);
+  outcome.report.set("runs", reports).set("surface", plane, Shown::file_only);
+  if (surface.sphere) outcome.report.set("sphere", grid_report(*surface.sphere), Shown::file_only);
+
+  std::vector<Direction> directions;
+  for (const Vector& direction : surface.directions) directions.push_back({direction});
+  outcome.root =
+      directions_report(std::move(directions), problem.layout(),
+                        problem.is_network() ? problem.model().tensors : std::vector<ModelTensor>());
+}
+
+void note_truncation(const Context& context, const OptimizerSettings& optimizer) {
+  const Method method = optimizer.method;
+  const bool solves =
+      method == Method::natural_gradient || method == Method::newton || method == Method::saddle_free_newton;
+  const Index size = context.problem().layout().size();
+  const Index products = default_iterations(method, size);
+  if (!solves || optimizer.iterations || products >= size) return;
+  context.note(fmt::format("{} approximates each step from at most {} products; --iterations allows more.",
+                           optimizer.label, products));
+}
+
+Outcome run_optimize(const Context& context) {
+  const Settings& settings = context.settings;
+  const Problem& problem = context.problem();
+  const bool is_large = problem.is_network() && problem.layout().size() > kSmallNetwork;
+  const RaceOptions options{
+      .optimizers = optimizers_of(settings),
+      .manifold = problem.manifold(),
+      .steps = race_steps(settings, problem),
+      .tolerance = settings.number("tolerance"),
+      .gradient_noise = settings.number("gradient-noise"),
+      .seed = problem.seed(),
+      .max_products = settings.optional_integer("max-products").value_or(is_large ? 200 : 4000),
+      .memory = solver_memory(problem)};
+  note_weight_decay(context, options.optimizers);
+  for (const OptimizerSettings& optimizer : options.optimizers) {
+    if (options.gradient_noise > 0 && !is_first_order(optimizer.method))
+      context.note(optimizer.label + " needs exact gradients, and gets no --gradient-noise.");
+    note_truncation(context, optimizer);
+  }
+
+  const std::vector<RaceRun> runs = race(problem.landscape(), problem.point(), options, context.runner);
+  Outcome outcome{.summary = summary_of(runs)};
+  Report::List reports;
+  for (const RaceRun& run : runs) reports.push_back(run_report(run));
+  outcome.report.set("runs", reports)
+      .set("manifold", options.manifold ? options.manifold->name() : "euclidean");
+
+  const Index count = race_grid(settings, problem);
+  if (count > 1) {
+    context.publish(outcome);
+    add_surface(context, runs, count, outcome);
+  }
+  return outcome;
+}
+
+}  // namespace
+
+Command optimize_command() {
+  using enum OptionType;
+  return {
+      .name = "optimize",
+      .purpose = "race optimisers from one start",
+      .description =
+          "Runs each optimiser on all samples, records its path and classifies the point where it ends. A "
+          "coefficient given as an option goes to every optimiser that has it; adam:lr=0.01:beta1=0.8 sets "
+          "one optimiser's own.\n\n"
+          "  lossland optimize --function himmelblau --at 0,0 --optimizer gd,momentum,adam:lr=0.05,newton\n"
+          "  lossland optimize --function 'x1^2 - x2^2 + 4*x3^2' --at 1,0,0 --manifold sphere --optimizer "
+          "gd,perturbed-gd",
+      .on_manifolds = true,
+      .options = with_optimizer_options({
+          {.name = "optimizer",
+           .fallback = "gd,momentum,adam",
+           .help = "any of " + method_names(),
+           .placeholder = "A,B,..."},
+          {.name = "steps",
+           .type = integer,
+           .help = "the most to take; by default 1000, or 100 for a network",
+           .least = 0,
+           .most = 1e7},
+          {.name = "tolerance",
+           .type = number,
+           .fallback = "0",
+           .help = "stop once the gradient's norm is below this",
+           .least = 0},
+          {.name = "gradient-noise",
+           .type = number,
+           .fallback = "0",
+           .help = "standard deviation of the noise added to each entry of the gradient",
+           .least = 0},
+          {.name = "grid",
+           .type = integer,
+           .help = "points on each axis of the surface; by default 81, or 21 for a network; 0 for no surface",
+           .least = 0,
+           .most = 1001},
+          {.name = "max-products",
+           .type = integer,
+           .help = "Hessian products for each verdict; by default 4000, or 200 for a network of over 500 "
+                   "parameters",
+           .least = 32},
+      }),
+      .run = run_optimize,
+      .prepare = [](Settings& settings) { optimizers_of(settings); }};
+}
+
+}  // namespace lossland

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analysis/solvers/eigenpairs.hpp"
+#include "landscapes/wrappers/chart.hpp"
+#include "tools/commands/command.hpp"
+#include "tools/run/memory_plan.hpp"
+
+// What the commands that solve for eigenvalues share.
+namespace lossland {
+
+inline constexpr Index kMaxPairs = 10'000;
+inline constexpr Index kMaxProducts = 1'000'000'000;
+
+Option count_option(const char* name, const char* fallback, const char* help, Index least, Index most);
+Option tolerance_option();
+
+// Longer vectors are in the report file, but not in the JSON.
+constexpr Shown shown_if_short(Index size) { return size <= 100 ? Shown::everywhere : Shown::file_only; }
+
+// What the solvers may hold.
+inline Index solver_memory(const Problem& problem) { return problem.plan().solver; }
+
+// The counts and the tolerance that `spectrum` is asked for.
+EigenOptions wanted_eigenpairs(const Settings& settings, const Problem& problem);
+
+// The problem in coordinates that are free to move: on a manifold its chart, else itself with nothing copied.
+class FreeProblem {
+ public:
+  explicit FreeProblem(Problem problem);
+
+  const Landscape& landscape() const { return *(chart_ ? chart_->landscape() : problem_.landscape()); }
+  ConstSpan point() const { return chart_ ? chart_->origin() : problem_.point(); }
+  const Layout& parameters() const { return problem_.layout(); }
+  // A direction of landscape() as one of the parameters.
+  Vector in_parameters(Vector direction) const {
+    return chart_ ? chart_->vector(direction) : std::move(direction);
+  }
+
+ private:
+  Problem problem_;
+  std::optional<Chart> chart_;
+};
+
+// "top", "bottom", their residuals and vectors, "norm", and "eigenvalues" if all are known. The vectors are
+// taken out of `pairs`.
+Report take_eigenpairs(Eigenpairs& pairs, const FreeProblem& problem);
+
+// A heading and a row for each pair, top first.
+std::vector<std::vector<std::string>> eigenvalue_rows(const Eigenpairs& pairs);
+
+// "(1, 0, -0.5)"
+std::string format_vector(ConstSpan vector);
+
+}  // namespace lossland

@@ -1,0 +1,124 @@
+#include "tools/problem/introduction.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "landscapes/core/error.hpp"
+#include "landscapes/wrappers/manifold.hpp"
+#include "tools/options/text.hpp"
+
+namespace lossland {
+namespace {
+
+constexpr Index kShownCoordinates = 8;
+constexpr std::size_t kShownFormula = 100;
+
+// Within two standard errors of guessing. The bounds keep the test meaningful on few samples and on many.
+bool at_chance(const Value& value, Index classes) {
+  if (!value.accuracy || classes == 0) return false;
+  const double chance = 1.0 / static_cast<double>(std::max<Index>(classes, 2));
+  const double error = std::sqrt(chance * (1 - chance) / std::max(value.counted, 1.0));
+  return *value.accuracy <= chance + std::clamp(2 * error, std::min(0.05, chance), 0.15);
+}
+
+std::string describe_point(const Vector& point) {
+  std::vector<std::string> shown;
+  for (Index i = 0; i < std::min(std::ssize(point), kShownCoordinates); ++i)
+    shown.push_back(fmt::format("{:.6g}", point[i]));
+  return "(" + join(shown, ", ") + (std::ssize(point) > kShownCoordinates ? ", ...)" : ")");
+}
+
+void add_data(const Problem& problem, Introduction& introduction, std::vector<std::string>& facts) {
+  const Index samples = problem.landscape()->samples();
+  const Index available = problem.available_samples();
+  const Task& task = problem.task();
+  const std::string loss = problem.loss_name();
+  const std::string share = samples < available ? " of " + format_count(available) : "";
+  if (samples > 0)
+    facts.push_back(fmt::format("{}{} samples of {}", format_count(samples), share, problem.data().source));
+  facts.push_back(loss);
+  if (task.has_batch_norm) facts.push_back("BatchNorm " + problem.batch_norm_name());
+
+  const bool guessing = !problem.is_fresh() && at_chance(problem.value(), task.classes);
+  introduction.report.set("data", problem.data().source).set("available_samples", available);
+  introduction.report.set("loss_function", loss).set("at_chance", guessing);
+  if (guessing) {
+    // A live model with arrays of its own may have no such options.
+    const std::string suspects =
+        problem.files().empty()
+            ? "how the data was prepared"
+            : fmt::format("--scale (now {:.6g}), --mean and --std", task.preprocessing.scale.value_or(1));
+    introduction.warning = fmt::format(
+        "The accuracy is at chance level. If the model is trained, it may expect its inputs scaled "
+        "otherwise: check {}.",
+        suspects);
+  }
+}
+
+}  // namespace
+
+Report report_of(const Value& value) {
+  Report report;
+  report.set("samples", value.samples).set("loss", value.loss).set("accuracy", value.accuracy);
+  report.set("data_loss", value.data_loss).set("regularisers", value.regularisers);
+  return report.set("weight_decay", value.weight_decay).set("standard_error", value.standard_error);
+}
+
+Introduction introduce(const Problem& problem) {
+  Introduction introduction;
+  const Index size = problem.layout().size();
+  introduction.report.set("name", problem.name())
+      .set("parameters", size)
+      .set("batch_norm", problem.batch_norm_name());
+  std::vector<std::string> facts = {fmt::format(
+      "{} {}{}", format_count(size), problem.is_network() ? "parameter" : "variable", size == 1 ? "" : "s")};
+  if (problem.is_fresh()) facts.push_back(fmt::format("fresh from seed {}", problem.seed()));
+  if (problem.manifold()) {
+    facts.push_back("on " + problem.manifold()->name());
+    introduction.report.set("manifold", problem.manifold()->name());
+  }
+  std::string value_line;
+  if (problem.has_landscape()) {
+    if (problem.is_network()) add_data(problem, introduction, facts);
+    facts.emplace_back(problem.landscape()->precision() == Precision::float32 ? "float32" : "float64");
+    introduction.report.set("precision", facts.back()).merge(report_of(problem.value()));
+    value_line =
+        fmt::format("At {}: {}\n", problem.is_network() ? "the model" : describe_point(problem.point()),
+                    format_value(problem.value()));
+  }
+  const std::string& name = problem.name();
+  introduction.text = fmt::format("{}{}: {}\n{}", name.substr(0, kShownFormula),
+                                  name.size() > kShownFormula ? "..." : "", join(facts, ", "), value_line);
+  return introduction;
+}
+
+Introduction introduce_run(const Command& command, const Settings& settings, const Problem& problem) {
+  Introduction introduction{.report = Report().set("batch_norm", problem.batch_norm_name())};
+  if (!command.introduces_itself) {
+    if (command.takes == Takes::problem && (problem.is_network() || settings.has("at")))
+      require_finite_loss(problem);
+    introduction = introduce(problem);
+  }
+  for (const std::string& note : problem.notes()) introduction.text += "Note: " + note + "\n";
+  return introduction;
+}
+
+void require_finite_loss(const Problem& problem) {
+  if (problem.is_network() && problem.value().counted == 0)
+    refuse("{}: every label of the chosen samples is -100, so there is no loss. Raise --samples",
+           problem.data().source);
+  const double loss = problem.value().loss;
+  if (std::isfinite(loss)) return;
+  const std::string_view fault = std::isnan(loss) ? "NaN" : "infinite";
+  if (!problem.is_network())
+    refuse("the formula is {} at {}. Choose another point with --at", fault, describe_point(problem.point()));
+  for (const ModelTensor& tensor : problem.model().tensors) {
+    if (tensor.kind != TensorKind::frozen && !all_finite(tensor.values.to_doubles()))
+      refuse("{}: the tensor '{}' holds NaN or infinity, so the loss is {}. Use an earlier checkpoint",
+             problem.name(), tensor.name, fault);
+  }
+  refuse("{}: the loss on {} is {}. Check --scale, --mean, --std and --loss, or try --precision float64",
+         problem.name(), problem.data().source, fault);
+}
+
+}  // namespace lossland

@@ -1,0 +1,212 @@
+#include "tools/run/execute.hpp"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <iostream>
+#include <thread>
+
+#include "io/figures/describe/describe.hpp"
+#include "io/models/model_file.hpp"
+#include "landscapes/core/error.hpp"
+#include "landscapes/core/parallel.hpp"
+#include "tools/cli/cli.hpp"
+#include "tools/cli/signals.hpp"
+#include "tools/problem/introduction.hpp"
+#include "tools/run/identity.hpp"
+#include "tools/run/memory_plan.hpp"
+#include "tools/run/output.hpp"
+#include "tools/run/rank_runner.hpp"
+
+namespace lossland {
+namespace {
+
+// 0 unless `stream` is stdout or stderr, and that is a terminal.
+int terminal_columns(const std::ostream& stream) {
+  const int descriptor = &stream == &std::cout ? STDOUT_FILENO : &stream == &std::cerr ? STDERR_FILENO : -1;
+  winsize size{};
+  if (ioctl(descriptor, TIOCGWINSZ, &size) != 0) return 0;
+  return size.ws_col > 0 ? size.ws_col : 80;
+}
+
+class Execution {
+ public:
+  Execution(const Command& command, const Settings& settings, std::ostream& out, std::ostream& err,
+            Ranks* ranks)
+      : command_(command),
+        settings_(settings),
+        out_(out),
+        prose_(settings.flag("json") ? err : out),
+        progress_(err, terminal_columns(err)),
+        ranks_(ranks) {}
+
+  int run() {
+    if (command_.writes == Writes::own_file && !settings_.has("out"))
+      refuse("{} needs -o FILE", command_.name);
+    if (command_.takes != Takes::reports) {
+      if (settings_.has("manifold") && !command_.on_manifolds)
+        refuse("{} does not work with --manifold", command_.name);
+      const bool splits = command_.splits_samples && command_.splits_samples(settings_);
+      problem_ = Problem::load(settings_, command_.takes == Takes::problem, splits ? ranks_ : nullptr);
+      problem_ = problem_->with_plan(plan_memory(command_, settings_, *problem_, ranks_));
+    } else if (!settings_.has("reports")) {
+      refuse("{} needs one or more report files", command_.name);
+    }
+    int status = kDone;
+    const auto work = [&] { status = recall_or_compute(); };
+    problem_ ? within(problem_->plan(), work) : work();
+    return status;
+  }
+
+ private:
+  int recall_or_compute() {
+    open_output();
+    Vector finished = {output_ && output_->is_finished() ? 1.0 : 0.0};
+    if (ranks_ != nullptr) ranks_->broadcast(finished);
+    return finished[0] == 0 ? compute() : leads() ? recall() : kDone;
+  }
+
+  bool leads() const { return ranks_ == nullptr || ranks_->rank() == 0; }
+  const Problem* problem() const { return problem_ ? &*problem_ : nullptr; }
+
+  void open_output() {
+    const std::vector<Path> inputs = inputs_of(settings_, problem());
+    rules_ = {inputs, settings_.flag("force")};
+    // Its settings are part of the run's identity, but its text is not.
+    if (settings_.has("config")) rules_.inputs.emplace_back(settings_.text("config"));
+    if (settings_.has("out")) file_ = settings_.text("out");
+    if (command_.writes == Writes::own_file) return rules_.require_idle(file_);
+    if (command_.writes == Writes::report_if_asked && file_.empty()) return;
+    RunRecord run = describe_run(command_, settings_, *problem_, inputs);
+    if (file_.empty()) file_ = default_output(run, *problem_);
+    if (ranks_ != nullptr) require_agreement(*ranks_, run.id, "the inputs, --memory or the program differ");
+    if (leads()) output_.emplace(file_, command_, std::move(run), rules_);
+  }
+
+  int recall() {
+    const ReportFile report = read_report(file_);
+    progress_.say(file_.string() + " holds this result already. --force computes it again.");
+    out_ << (settings_.flag("json") ? json_of(command_, report.content) + "\n" : report.run.summary);
+    print_sketch(report.content);
+    return conclude(report.run.converged, is_model_file(hdf5::open(file_)));
+  }
+
+  void print_introduction() {
+    const Introduction introduction = introduce_run(command_, settings_, *problem_);
+    if (problem_->is_split()) require_agreement(*ranks_, introduction.text, "the data or the loss differ");
+    prose_ << introduction.text << std::flush;
+    if (!introduction.warning.empty()) progress_.say(introduction.warning);
+    if (!output_) return;
+    output_->model = introduction.report;
+    output_->introduction =
+        introduction.text + (introduction.warning.empty() ? "" : introduction.warning + "\n");
+    if (output_->journal().size() > 0)
+      progress_.say("Continuing the unfinished run of " + file_.string() + ".");
+  }
+
+  Outcome run_command() {
+    Journal* journal = output_ ? &output_->journal() : nullptr;
+    const std::unique_ptr<Runner> runner =
+        ranks_ != nullptr ? std::make_unique<RankRunner>(*ranks_, problem_->is_split(), journal, progress_)
+                          : std::make_unique<ResumableRunner>(journal, progress_);
+    const auto claim = [&](const Path& file) {
+      if (leads()) output_ ? output_->claim(file) : rules_.require_idle(file);
+    };
+    return command_.run(
+        {.settings = settings_,
+         .loaded = problem(),
+         .runner = *runner,
+         .output = file_,
+         .note = [&](const std::string& line) { progress_.say(line); },
+         .publish = [&](const Outcome& so_far) { output_ ? output_->publish(so_far) : void(); },
+         .claim = claim,
+         .seconds_used = seconds_now() - started_,
+         .among_ranks = ranks_ != nullptr});
+  }
+
+  Outcome run_and_write() {
+    const GracefulStop graceful;
+    try {
+      Outcome outcome = run_command();
+      output_->write_finished(outcome);
+      return outcome;
+    } catch (const Interrupted&) {
+      keep_unfinished();
+      throw;
+    } catch (const RankFailure& failure) {
+      if (failure.status == kInterrupted) keep_unfinished();
+      throw;
+    }
+  }
+
+  void keep_unfinished() {
+    if (output_->write_unfinished()) progress_.say(file_.string() + " holds what there is so far.");
+    if (output_->journal().size() > 0) progress_.say("The same command continues from here.");
+  }
+
+  int compute() {
+    if (problem_) print_introduction();
+    Outcome outcome = output_ ? run_and_write() : run_command();
+    progress_.clear();
+    if (problem_) name_batch_norm(outcome, problem_->batch_norm_name());
+    out_ << (settings_.flag("json") ? to_json(outcome.report) + "\n" : outcome.summary) << std::flush;
+    if (output_) {
+      Report content = command_.composite ? outcome.report : Report().set(command_.name, outcome.report);
+      print_sketch(content.set("model", output_->model));
+    }
+    return conclude(outcome.converged, outcome.model && command_.writes == Writes::model);
+  }
+
+  void print_sketch(const Report& content) {
+    const int columns = terminal_columns(out_);
+    // mpirun gives every rank a terminal, also where its own output is a log file.
+    if (columns == 0 || ranks_ != nullptr || settings_.flag("json")) return;
+    const char* no_colour = std::getenv("NO_COLOR");
+    out_ << figures::sketch(content, {columns, no_colour == nullptr || *no_colour == '\0'});
+  }
+
+  int conclude(bool converged, bool wrote_model) {
+    if (output_) {
+      prose_ << (wrote_model ? "Model: " : "Report: ") << file_.string() << "\n";
+      if (command_.after_writing) prose_ << command_.after_writing(file_);
+    }
+    return converged ? kDone : kNotConverged;
+  }
+
+  const Command& command_;
+  const Settings& settings_;
+  std::ostream& out_;
+  // Lines for people, which must stay out of the JSON.
+  std::ostream& prose_;
+  double started_ = seconds_now();
+  Progress progress_;
+  Ranks* ranks_;
+  std::optional<Problem> problem_;
+  WriteRules rules_;
+  Path file_;
+  std::optional<Output> output_;
+};
+
+// By default, the ranks on one machine share its cores and its memory.
+void share_machine(Settings& settings, int ranks) {
+  const int cores =
+      std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / ranks, 1, thread_count());
+  if (!settings.has("threads")) settings.set("threads", std::to_string(cores));
+  if (!settings.has("memory")) settings.set("memory", std::to_string(default_memory() / ranks));
+}
+
+}  // namespace
+
+int execute(const Command& command, Settings settings, std::ostream& out, std::ostream& err, Ranks* ranks) {
+  if (ranks != nullptr && command.writes == Writes::own_file)
+    return ranks->rank() == 0 ? execute(command, settings, out, err, nullptr) : kDone;
+  if (ranks != nullptr) share_machine(settings, ranks->size_on_this_machine());
+  if (command.prepare) command.prepare(settings);
+  int status = kDone;
+  with_threads(static_cast<int>(settings.optional_integer("threads").value_or(0)),
+               [&] { status = Execution(command, settings, out, err, ranks).run(); });
+  return status;
+}
+
+}  // namespace lossland

@@ -1,0 +1,133 @@
+#include "tools/run/rank_runner.hpp"
+
+#include <thread>
+
+#include "landscapes/core/error.hpp"
+#include "landscapes/core/parallel.hpp"
+#include "landscapes/core/spare_memory.hpp"
+#include "tools/cli/cli.hpp"
+#include "tools/cli/signals.hpp"
+
+namespace lossland {
+namespace {
+
+// A message to rank 0 is a result followed by its unit's number, or one of these alone. Except for the last,
+// it is answered with the next unit or kNoUnit.
+constexpr double kNoUnit = -1;
+constexpr double kLeaving = -2;
+
+}  // namespace
+
+std::vector<Vector> RankRunner::run(const Round& round) {
+  if (shared_ != nullptr && !in_step_) return Runner::run(round);
+  require_agreement(ranks_, round.name + " " + std::to_string(round.units),
+                    "the steps of the analysis differ");
+  const Round* outer = shared_.exchange(&round);
+  std::vector<Vector> results;
+  try {
+    results = ResumableRunner::run(round);
+  } catch (...) {
+    shared_ = outer;
+    throw;
+  }
+  shared_ = outer;
+  share(results);
+  return results;
+}
+
+void RankRunner::step(std::string_view name, double done, double total) {
+  if (failed_) std::rethrow_exception(failure_);
+  ResumableRunner::step(name, done, total);
+}
+
+void RankRunner::compute(const Round& round, const Indices& missing, const Deliver& deliver) {
+  if (in_step_) return compute_in_step(round, missing, deliver);
+  ranks_.rank() == 0 ? hand_out(round, missing, deliver) : take_units(round);
+
+  if (failed_) std::rethrow_exception(failure_);
+}
+
+void RankRunner::compute_in_step(const Round& round, const Indices& missing, const Deliver& deliver) {
+  Vector units(missing.begin(), missing.end());
+  ranks_.broadcast(units);
+  for (const double unit : units) {
+    stop_if_requested();
+    deliver(static_cast<Index>(unit), round.compute(static_cast<Index>(unit)));
+  }
+}
+
+void RankRunner::hand_out(const Round& round, const Indices& missing, const Deliver& deliver) {
+  std::atomic<Index> next = 0;
+  const auto next_unit = [&] {
+    stop_if_requested();
+    const Index place = next++;
+    return place < std::ssize(missing) && !failed_ ? static_cast<double>(missing[place]) : kNoUnit;
+  };
+  const auto serve = [&] {
+    for (int present = ranks_.size() - 1; present > 0 && !failed_;) {
+      Ranks::Message message = ranks_.receive();
+      const double unit = message.values.back();
+      message.values.pop_back();
+      if (unit >= 0) deliver(static_cast<Index>(unit), std::move(message.values));
+      unit == kLeaving ? void(--present) : ranks_.send(message.from, Vector{next_unit()});
+    }
+  };
+  const std::jthread server([&] { guarded(serve); });
+  on_threads(round, [&] {
+    for (double unit = next_unit(); unit >= 0; unit = next_unit())
+      deliver(static_cast<Index>(unit), round.compute(static_cast<Index>(unit)));
+  });
+}
+
+void RankRunner::take_units(const Round& round) {
+  std::mutex one_exchange;
+  const auto exchange = [&](Vector result, double unit) {
+    result.push_back(unit);
+    const std::lock_guard lock(one_exchange);
+    ranks_.send(0, result);
+    const double answer = ranks_.receive().values.at(0);
+    return failed_ ? kNoUnit : answer;
+  };
+  on_threads(round, [&] {
+    for (double unit = exchange({}, kNoUnit); unit >= 0;)
+      unit = exchange(round.compute(static_cast<Index>(unit)), unit);
+  });
+  if (!failed_) ranks_.send(0, Vector{kLeaving});
+}
+
+void RankRunner::share(std::vector<Vector>& results) {
+  Vector all;
+  for (std::size_t i = 0; ranks_.rank() == 0 && i < results.size(); ++i) {
+    all.push_back(static_cast<double>(results[i].size()));
+    all.insert(all.end(), results[i].begin(), results[i].end());
+  }
+  ranks_.broadcast(all);
+  auto next = all.begin();
+  for (Vector& result : results) {
+    const auto size = static_cast<Index>(*next++);
+    result.assign(next, next + size);
+    next += size;
+  }
+}
+
+void RankRunner::on_threads(const Round& round, const std::function<void()>& work) {
+  const Index workers = std::min(round.units, round.side_by_side > 0 ? round.side_by_side : thread_count());
+  parallel_tasks(workers, [&](Index /*worker*/) { guarded(work); });
+}
+
+void RankRunner::guarded(const std::function<void()>& work) {
+  const auto keep = [&](const std::exception_ptr& failure) {
+    std::call_once(first_failure_, [&] { failure_ = failure; });
+    failed_ = true;
+  };
+  try {
+    work();
+  } catch (const InputError& error) {
+    // The other ranks are still in the round, so the command must not catch this and go on.
+    keep(std::make_exception_ptr(RankFailure(kBadInput, error.what())));
+  } catch (...) {
+    keep(std::current_exception());
+  }
+}
+
+}  // namespace lossland
