@@ -24,5 +24,5 @@ function(instrument_libraries)
   # With every check and every SIMD target, one kernel takes five minutes to compile.
   set(fewer -march=native -DHWY_COMPILE_ONLY_STATIC -fno-sanitize-address-use-after-scope
             -fno-sanitize=alignment,null,object-size,pointer-overflow)
-  add_source_options("${fewer}" landscapes/cpu/*kernel*.cpp)
+  add_source_options("${fewer}" landscapes/backends/cpu/kernels/*kernel*.cpp)
 endfunction()
