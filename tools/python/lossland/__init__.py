@@ -8,8 +8,9 @@ land.analyze().save("report.h5")
 
 from ._core import InputError
 from ._core import version as __version__
+from ._keras import from_keras
 from ._land import Land, NotConvergedWarning
-from ._open import from_formula, from_functions, from_keras, from_torch, load
+from ._open import from_formula, from_functions, from_torch, load
 from ._result import Group, Result, open_report
 
 __all__ = [

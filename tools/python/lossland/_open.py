@@ -2,9 +2,7 @@
 
 import dataclasses
 import os
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -46,7 +44,7 @@ def _dataset_of(data: Any, name: str, input_names: Sequence[str]) -> _core.Datas
     return dataset(name, inputs, np.concatenate([host_array(y) for _, y in batches]), copy=False)
 
 
-def _with_data(source: Source, data: Any, test_data: Any, input_names: Sequence[str] = ()) -> Land:
+def with_data(source: Source, data: Any, test_data: Any, input_names: Sequence[str] = ()) -> Land:
     for option, given, name, use in (
         ("data", data, "the given data", source.subject.use_data),
         ("test-data", test_data, "the given test data", source.subject.use_test_data),
@@ -66,17 +64,7 @@ def load(model: FilePath, data: Any = None, *, test_data: Any = None, **options:
     go in a dict by name, and targets of None mean an autoencoder. `options` are the common options.
     """
     values = values_of(options, OPENING, "load") | {"model": [os.fspath(model)]}
-    return _with_data(Source(values), data, test_data)
-
-
-def from_keras(model: Any, data: Any, *, test_data: Any = None, **options: Any) -> Land:
-    """A built Keras model with its compiled loss, on data as for load(). uint8 inputs are not scaled."""
-    folder = tempfile.TemporaryDirectory(prefix="lossland-")
-    model.save(file := Path(folder.name, f"{model.name}.keras"))
-    defaults = {} if is_path(data) else {"scale": 1}
-    values = values_of(defaults | options, OPENING, "from_keras") | {"model": [str(file)]}
-    names = [tensor.name for tensor in getattr(model, "inputs", None) or []]
-    return _with_data(Source(values, in_memory=True, folder=folder), data, test_data, names)
+    return with_data(Source(values), data, test_data)
 
 
 def from_formula(formula: str, at: Any = None, **options: Any) -> Land:
