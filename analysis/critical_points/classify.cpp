@@ -13,7 +13,7 @@
 namespace lossland {
 namespace {
 
-// What the Newton step may leave of the gradient: a share of it, or what rounding makes of |H| r.
+// What the Newton step may leave of the gradient: a share of it, or what rounding makes of |H|.
 constexpr double kLeftoverShare = 1e-3;
 constexpr double kGradientRounding = 1e-14;
 constexpr double kLossRounding = 16 * std::numeric_limits<double>::epsilon();
@@ -45,8 +45,8 @@ class Classifier {
         point_(point),
         options_(options),
         runner_(runner),
-        reach_(length_scale(point)),
-        radius_(kCriticalRadius * reach_) {}
+        rounding_(landscape.precision() == Precision::float32 ? std::numeric_limits<float>::epsilon()
+                                                              : 4 * std::numeric_limits<double>::epsilon()) {}
 
   Classification classify() {
     const bool small = landscape_->size() <= kExactSize && 2 * landscape_->size() <= options_.max_products;
@@ -124,28 +124,41 @@ class Classifier {
     result_.eigenpairs.all.clear();
   }
 
-  // Nothing if the point is not critical.
+  // The length of a step, without what each coordinate's rounding accounts for.
+  double length_beyond_rounding(Vector step) const {
+    for (std::size_t i = 0; i < step.size(); ++i)
+      step[i] = std::max(0.0, std::abs(step[i]) - rounding_ * std::abs(point_[i]));
+    return norm(step);
+  }
+
+  // Returns nothing if the point is not critical.
   std::optional<NewtonStep> step_to_critical_point() {
-    // No step within the radius changes the gradient by more than |H| radius. The rest allows for an estimate
-    // of |H| that is too low, and for the rounding of a float32 gradient.
+    // This shortcut never decides a close case. A step changes the gradient by at most |H| times its length,
+    // and the rest allows for an estimate of |H| that is too low and for the rounding of a float32 gradient.
     const double slack = landscape_->precision() == Precision::float32 ? 4 : 2;
-    if (result_.gradient_norm > slack * hessian_norm() * radius_) return std::nullopt;
+    if (result_.gradient_norm > slack * hessian_norm() * kCriticalRadius * length_scale(point_))
+      return std::nullopt;
     if (options_.before_critical_test) options_.before_critical_test();
     if (landscape_->precision() != Precision::float64) {
       landscape_ = landscape_->in_precision(Precision::float64);
       differentiate();
     }
-    // It goes on past the test's tolerance: a small part of the gradient can ask for most of the step.
-    const NewtonStepOptions limits{
-        .tolerance = is_dense() ? 1e-15 : 1e-10,
-        .max_products = std::clamp<Index>(products_left() / 2, 1, 4 * landscape_->size() + 20),
-        .radius = radius_};
-    NewtonStep step =
-        counting("Newton step", [&](const auto& h) { return newton_step(h, gradient_, limits); });
     const double allowed =
-        std::max(kLeftoverShare * result_.gradient_norm, kGradientRounding * hessian_norm() * reach_);
-    if (step.residual <= allowed) return step;
-    if (step.out_of_products && !is_dense()) result_.converged = false;
+        std::max(kLeftoverShare * result_.gradient_norm, kGradientRounding * hessian_norm());
+    for (const double widening : {0.0, rounding_ * norm(point_)}) {
+      // MINRES goes on past the test's tolerance, since a small part of the gradient can ask for most of the
+      // step.
+      const NewtonStepOptions limits{
+          .tolerance = is_dense() ? 1e-15 : 1e-10,
+          .max_products = std::clamp<Index>(products_left() / 2, 1, 4 * landscape_->size() + 20),
+          .radius = kCriticalRadius + widening};
+      NewtonStep step =
+          counting("Newton step", [&](const auto& h) { return newton_step(h, gradient_, limits); });
+      if (step.residual <= allowed && (widening == 0 || length_beyond_rounding(step.step) <= kCriticalRadius))
+        return step;
+      if (step.residual > allowed && step.out_of_products && !is_dense()) result_.converged = false;
+      if (!step.at_radius) break;
+    }
     return std::nullopt;
   }
 
@@ -166,23 +179,28 @@ class Classifier {
   // The exact critical point is a step away, and is itself known only to rounding.
   void measure_uncertainty(const NewtonStep& step) {
     const Vector target = moved(point_, 1, step.step);
-    const Vector nudge = random_unit_vector(landscape_->size(), options_.seed, "nudge");
-    const double nudge_length = 8 * std::numeric_limits<double>::epsilon() * reach_;
+    Vector nudge(target.size());
+    Random random(options_.seed, "nudge");
+    for (std::size_t i = 0; i < nudge.size(); ++i) {
+      nudge[i] = random.sign() * (4 + 4 * random.uniform()) * std::numeric_limits<double>::epsilon() *
+                 std::max(1.0, std::abs(target[i]));
+    }
+    const double farthest = std::max(kCriticalRadius, norm(step.step)) + 2 * norm(nudge);
 
     // On both sides, since the Hessian may jump there, as that of x |x| does.
     const Index steps = std::clamp<Index>(products_left() / 4, 1, std::min(kDriftSteps, landscape_->size()));
     double drift = 0;
-    for (const double side : {-nudge_length, nudge_length}) {
+    for (const double side : {-1.0, 1.0}) {
       const Vector beside = moved(target, side, nudge);
       drift = std::max(drift, change_of_hessian(beside, steps));
       Vector gradient(landscape_->size());
       landscape_->gradient(beside, gradient);
-      const double smooth_at_most = result_.gradient_norm + (hessian_norm() + drift) * radius_;
+      const double smooth_at_most = result_.gradient_norm + (hessian_norm() + drift) * farthest;
       result_.kink = result_.kink || std::isinf(drift) || !(norm(gradient) <= smooth_at_most);
     }
     // Along a curvature below the last term, the gradient that the step left is not removed within the
     // radius.
-    uncertainty_ = 4 * drift + 2 * step.residual / radius_;
+    uncertainty_ = 4 * drift + 2 * step.residual / kCriticalRadius;
     // Where the terms of a constant cancel, as in sin^2 + cos^2, the whole Hessian is their rounding.
     if (hessian_norm() <= kLossRounding * std::abs(result_.loss)) uncertainty_ += 2 * hessian_norm();
     if (!result_.kink) result_.eigenvalue_error += uncertainty_;
@@ -249,7 +267,7 @@ class Classifier {
   void probe(ConstSpan direction) {
     runner_.step("probing", 0, 0);
     auto descent =
-        descend_either_way(*landscape_, point_, direction, {result_.gradient_norm, hessian_norm(), reach_});
+        descend_either_way(*landscape_, point_, direction, {result_.gradient_norm, hessian_norm()});
     if (descent && (!result_.descent || descent->decrease > result_.descent->decrease)) {
       result_.descent = std::move(descent);
     }
@@ -288,7 +306,7 @@ class Classifier {
     result_.gradient_curvature = curvature;
     hessian_.reset();
     // The minimum of the quadratic model, or the distance over which it changes the slope as much.
-    const double distance = std::min(result_.gradient_norm / std::abs(curvature), reach_);
+    const double distance = std::min(result_.gradient_norm / std::abs(curvature), 1.0);
     result_.descent = descend_slope(*landscape_, point_, std::move(downhill), distance);
   }
 
@@ -296,8 +314,8 @@ class Classifier {
   ConstSpan point_;
   const ClassifyOptions& options_;
   Runner& runner_;
-  double reach_;
-  double radius_;
+  // The relative rounding of a coordinate.
+  double rounding_;
   Vector gradient_;
   std::unique_ptr<SymmetricOperator> hessian_;
   double uncertainty_ = 0;

@@ -12,7 +12,8 @@
 
 namespace lossland {
 
-// A point is critical if a Newton step no longer than this share of max(1, |w|) removes its gradient.
+// A point is critical if a Newton step of at most this length removes its gradient. The part of the step that
+// only undoes the rounding of a coordinate does not count.
 inline constexpr double kCriticalRadius = 1e-6;
 // Up to this many parameters the whole Hessian is formed, in float64.
 inline constexpr Index kExactSize = 512;
@@ -73,11 +74,11 @@ struct Classification {
 // -1 or +1, or 0 if the eigenvalue is within its error of zero.
 int sign_of(const Eigenpair& pair, const Classification& result);
 
-// max(1, |w|): the length against which steps are measured.
+// max(1, |w|), the length against which optimisers measure their steps.
 double length_scale(ConstSpan point);
 
-// Decides whether `point` is critical and, if so, of which kind. Scaling the loss changes nothing.
-// Throws NotFinite if the loss or its derivatives are not finite there.
+// Decides whether `point` is critical and, if so, of which kind. Scaling the loss or translating the
+// function changes nothing. Throws NotFinite if the loss or its derivatives are not finite there.
 Classification classify(const Landscape& landscape, ConstSpan point, const ClassifyOptions& options,
                         Runner& runner);
 

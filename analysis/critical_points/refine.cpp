@@ -11,7 +11,7 @@
 namespace lossland {
 namespace {
 
-// Shares of |H| r and of r that are rounding.
+// A gradient below this share of |H|, and a step below this length, are rounding.
 constexpr double kNegligibleGradient = 1e-15;
 constexpr double kNegligibleStep = 1e-15;
 // MINRES stops at this share of the gradient, or at less as the gradient vanishes.
@@ -48,7 +48,6 @@ class Refiner {
         manifold_(std::move(manifold)),
         runner_(runner),
         here_(position_at(landscape_, manifold_, start)),
-        radius_(length_scale(here_.chart.origin())),
         result_{.point = Vector(start.begin(), start.end())} {}
 
   Refinement refine(const RefineOptions& options) {
@@ -59,7 +58,8 @@ class Refiner {
     record();
     while (!stop) {
       const Index products = std::min(options.max_products - result_.products - 1, kMaxSolveProducts);
-      stop = result_.steps() < options.max_steps && products > 0 ? step(products) : RefineStop::out_of_budget;
+      stop = result_.steps() < options.max_steps && products > 0 ? step(products, options)
+                                                                 : RefineStop::out_of_budget;
     }
     result_.stop = *stop;
     return std::move(result_);
@@ -82,25 +82,40 @@ class Refiner {
     return step;
   }
 
-  // Halves the step until the gradient's norm falls by enough. Returns the length moved.
-  double move(const NewtonStep& newton, double reach) {
+  // The step along -Hg, where |g| falls fastest, that minimises |g + Hs|.
+  NewtonStep steepest_step() {
+    const auto hessian = here_.chart.landscape()->curvature(here_.chart.origin(), Matrix::hessian);
+    Vector step = product(*hessian, here_.gradient);
+    const double slope = normalize(step);
+    const Vector change = product(*hessian, step);
+    result_.products += 2;
+    const double gain = norm(change), length = std::min(slope / gain / gain, 1.0);
+    scale(step, -length);
+    return {.step = std::move(step), .residual = norm(moved(here_.gradient, -length, change))};
+  }
+
+  // Halves the step until the gradient's norm falls by enough. Returns whether it moved.
+  bool move(const NewtonStep& newton) {
     const double length = norm(newton.step), predicted = here_.gradient_norm - newton.residual;
     for (int halvings = 0; halvings < kMaxHalvings; ++halvings) {
       const double share = std::ldexp(1, -halvings);
-      if (share * length <= kNegligibleStep * reach) break;
+      if (share * length <= kNegligibleStep) break;
       Vector point = here_.chart.point(moved(here_.chart.origin(), share, newton.step));
       Position there = position_at(landscape_, manifold_, point);
       if (std::isfinite(there.loss) &&
           there.gradient_norm < here_.gradient_norm - kSufficient * share * predicted) {
         const bool as_predicted = here_.gradient_norm - there.gradient_norm > share * predicted / 4;
-        radius_ =
-            std::min(reach, halvings > 0 || !as_predicted ? share * length : std::max(radius_, 2 * length));
+        // The bound does not depend on where the origin is, and keeps a run to infinity from overflowing.
+        radius_ = std::min(std::max(1.0, travelled_),
+                           halvings > 0 || !as_predicted ? share * length : std::max(radius_, 2 * length));
+        travelled_ += share * length;
         here_ = std::move(there);
         result_.point = std::move(point);
-        return share * length;
+        record();
+        return true;
       }
     }
-    return 0;
+    return false;
   }
 
   bool stagnates() const {
@@ -109,15 +124,17 @@ class Refiner {
            here_.gradient_norm > (1 - kStagnation) * result_.gradient_norms[steps - kPatience];
   }
 
-  std::optional<RefineStop> step(Index max_products) {
+  std::optional<RefineStop> step(Index max_products, const RefineOptions& options) {
     if (here_.gradient_norm == 0) return RefineStop::critical;
-    const double reach = length_scale(here_.chart.origin());
     const NewtonStep newton = solve(max_products);
-    if (here_.gradient_norm <= kNegligibleGradient * newton.norm * reach) return RefineStop::critical;
-    const bool flat = newton.gradient_gain <= kFlat * std::max(newton.norm, here_.gradient_norm / reach);
-    const bool has_moved = move(newton, reach) > 0;
-    if (has_moved) record();
-    if (has_moved && !stagnates()) return std::nullopt;
+    if (here_.gradient_norm <= kNegligibleGradient * newton.norm) return RefineStop::critical;
+    const bool flat = newton.gradient_gain <= kFlat * std::max(newton.norm, here_.gradient_norm);
+    if (move(newton) && !stagnates()) return std::nullopt;
+    // Near a flat spot the Newton step points where it gains almost nothing, though other directions still
+    // gain.
+    if (!flat && result_.steps() < options.max_steps && result_.products + 2 <= options.max_products &&
+        move(steepest_step()) && (!stagnates() || ++idle_steepest_steps_ < kPatience))
+      return std::nullopt;
     return flat ? RefineStop::flat_spot : RefineStop::stalled;
   }
 
@@ -125,7 +142,9 @@ class Refiner {
   ManifoldPtr manifold_;
   Runner& runner_;
   Position here_;
-  double radius_;
+  double radius_ = 1;
+  double travelled_ = 0;
+  Index idle_steepest_steps_ = 0;
   Refinement result_;
 };
 

@@ -8,7 +8,7 @@
 namespace lossland {
 namespace {
 
-// As a share of max(1, |w|). Wider than the critical radius, since degenerate points are located less well.
+// This distance is wider than the critical radius, since degenerate points are located less well.
 constexpr double kSamePoint = 1e-4;
 
 // A unit's result; the point follows. It is empty if the start was not finite.
@@ -79,7 +79,7 @@ bool coincide(const Manifold* manifold, const SurveyPoint& a, const SurveyPoint&
   Vector difference = moved(b.point, -1, a.point);
   // Two frames of one subspace differ only in directions that are not tangent to the Grassmannian.
   if (manifold != nullptr && !manifold->equivalent(a.point).empty()) manifold->project(a.point, difference);
-  return norm(difference) <= kSamePoint * length_scale(a.point);
+  return norm(difference) <= kSamePoint;
 }
 
 }  // namespace

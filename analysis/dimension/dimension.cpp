@@ -15,6 +15,10 @@ namespace {
 constexpr Index kDirect = -1;
 constexpr Index kLeastSamples = 10;
 constexpr Index kMostValidationSamples = 5000;
+constexpr Index kScoringGroups = 20;
+// A constant prediction is near the pass mark if passing takes less than this part of the threshold's share
+// of the way from it to the baseline.
+constexpr double kNearConstant = 0.5;
 constexpr std::uint64_t kSeedsPerSeed = 1000;
 constexpr double kDirectRateGuess = 0.002;
 // Weights, gradients, moments, checkpoints and the engine's copies.
@@ -22,9 +26,26 @@ constexpr Index kRunBytesPerParameter = 96;
 
 Index power_of_two_above(Index n) { return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(n))); }
 
-RunLandscapes divide_samples(const DimensionTask& task, std::uint64_t seed) {
+std::vector<LandscapePtr> groups_of(const Landscape& landscape, std::uint64_t seed) {
+  const Indices order = Random(seed, "dimension groups").permutation(landscape.samples());
+  const Index samples = std::ssize(order), count = std::min(kScoringGroups, samples);
+  std::vector<LandscapePtr> groups;
+  for (Index i = 0; i < count; ++i) {
+    Indices group(order.begin() + i * samples / count, order.begin() + (i + 1) * samples / count);
+    std::ranges::sort(group);
+    groups.push_back(landscape.on_samples(group));
+  }
+  return groups;
+}
+
+struct Division {
+  RunLandscapes parts;
+  ConstantScore constant;
+};
+
+Division divide_samples(const DimensionTask& task, std::uint64_t seed) {
   const LandscapePtr& all = task.landscape;
-  if (all->samples() == 0) return {all, all, all};
+  if (all->samples() == 0) return {{all, all, all}};
   if (all->samples() < kLeastSamples) {
     refuse("{} samples are too few to train, validate and score on different ones. Use at least {}.",
            all->samples(), kLeastSamples);
@@ -35,18 +56,22 @@ RunLandscapes divide_samples(const DimensionTask& task, std::uint64_t seed) {
     Indices samples(next, next + count);
     next += count;
     std::sort(samples.begin(), samples.end());
-    return all->on_samples(samples);
+    return samples;
   };
+  const Indices scored = task.held_out ? index_range(task.held_out->samples()) : take(all->samples() / 10);
   RunLandscapes parts;
-  parts.scoring = task.held_out ? task.held_out : take(all->samples() / 10);
-  parts.validation = take(std::min(all->samples() / 10, kMostValidationSamples));
-  parts.training = take(order.end() - next);
-  return parts;
+  parts.scoring = task.held_out ? task.held_out : all->on_samples(scored);
+  parts.validation = all->on_samples(take(std::min(all->samples() / 10, kMostValidationSamples)));
+  parts.training = all->on_samples(take(order.end() - next));
+  parts.groups = groups_of(*parts.scoring, seed);
+  return {parts, task.best_constant ? task.best_constant(scored) : ConstantScore{}};
 }
 
 template <class Change>
 RunLandscapes each(const RunLandscapes& parts, const Change& change) {
-  return {change(parts.training), change(parts.validation), change(parts.scoring)};
+  RunLandscapes changed{change(parts.training), change(parts.validation), change(parts.scoring)};
+  for (const LandscapePtr& group : parts.groups) changed.groups.push_back(change(group));
+  return changed;
 }
 
 StartingPoint start_of(const DimensionTask& task, bool fresh, std::uint64_t seed) {
@@ -56,12 +81,13 @@ StartingPoint start_of(const DimensionTask& task, bool fresh, std::uint64_t seed
 // A measurement from one kind of start.
 class Measurement {
  public:
-  Measurement(const DimensionTask& task, const DimensionOptions& options, Runner& runner, bool fresh)
+  Measurement(const DimensionTask& task, const DimensionOptions& options, const Division& division,
+              Runner& runner, bool fresh)
       : task_(task),
         options_(options),
         runner_(runner),
         fresh_(fresh),
-        parts_(divide_samples(task, options.seed)),
+        parts_(division.parts),
         limits_(subspace_limits(task.landscape->layout(), options.projection)) {}
 
   // Scores dimension 0 and the baseline.
@@ -88,8 +114,27 @@ class Measurement {
     const double error = by_accuracy() ? reference.accuracy_error : reference.loss_error;
     const double start = mean_of_measured(now.runs.at(0));
     const double baseline = mean_of_measured(now.baseline);
-    if (!now.relative || baseline - start > error) return std::nullopt;
+    if (!now.relative || baseline - start > std::fmax(error, 0)) return std::nullopt;
     return by_accuracy() ? std::pair(start, baseline) : std::pair(-start, -baseline);
+  }
+
+  // Scores the gain over a constant prediction, if little more than that would pass.
+  void discount(const ConstantScore& constant) {
+    const double origin = by_accuracy() ? constant.accuracy : -constant.loss;
+    const DimensionCurve now = curve();
+    const double gain = mean_of_measured(now.baseline) - origin;
+    if (options_.score == Score::accuracy || std::isnan(origin) ||
+        (gain > 0 && now.target() - origin >= kNearConstant * options_.threshold * gain))
+      return;
+    if (gain <= 0) {
+      refuse(
+          "The baseline ({:.4g}) is no better than a constant prediction ({:.4g}), so there is no "
+          "improvement to take a share of. Check the inputs and their scale, or give more --epochs or a "
+          "--baseline.",
+          std::abs(origin + gain), std::abs(origin));
+    }
+    origin_ = origin;
+    if (score_ == Score::accuracy) score_ = Score::gain;
   }
 
   void measure(const std::function<void()>& after_round) {
@@ -100,7 +145,7 @@ class Measurement {
     const Index first =
         power_of_two_above(std::max<Index>(limits_.least, std::llround(std::sqrt(size()) / 8)));
     for (;;) {
-      const SearchStep step = next_search_step(curve(), {limits_.least, first, most}, options_.seed);
+      const SearchStep step = next_search_step(curve(), {limits_.least, first, most});
       if (step.dimensions.empty()) return;
       run(step);
       after_round();
@@ -109,7 +154,7 @@ class Measurement {
 
   DimensionResult result() const {
     const DimensionCurve now = curve();
-    const double zero = now.relative ? mean_of_measured(now.runs.at(0)) : 0;
+    const double zero = now.zero();
     const double unit = now.relative ? mean_of_measured(now.baseline) - zero : 1;
     DimensionResult result{.score = score_,
                            .target = now.relative ? now.threshold : now.target(),
@@ -118,7 +163,8 @@ class Measurement {
                            .training_samples = parts_.training->samples(),
                            .validation_samples = parts_.validation->samples(),
                            .scoring_samples = parts_.scoring->samples()};
-    if (result.d90) result.interval = crossing_interval(now, options_.seed);
+    if (result.d90) result.interval = crossing_interval(now);
+    if (origin_) result.constant = std::abs(*origin_);
     const double given = options_.baseline.value_or(1);
     result.baseline = {.dimension = size(),
                        .score = now.relative ? 1 : given,
@@ -127,6 +173,9 @@ class Measurement {
     for (const auto& [dimension, runs] : runs_) {
       (dimension == kDirect ? result.baseline : result.levels.emplace_back()) = level(runs, zero, unit);
     }
+    const auto passing = std::ranges::find(result.levels, result.d90, &DimensionLevel::dimension);
+    result.converged =
+        ended_well(result.baseline) && (passing == result.levels.begin() || ended_well(passing[-1]));
     return result;
   }
 
@@ -141,6 +190,11 @@ class Measurement {
   bool has_samples() const { return task_.landscape->samples() > 0; }
   bool by_accuracy() const { return score_ == Score::accuracy || score_ == Score::gain; }
   std::uint64_t seed_number(Index k) const { return options_.seed * kSeedsPerSeed + k; }
+
+  bool ended_well(const DimensionLevel& level) const {
+    const bool limited = options_.training.epochs || options_.training.patience == 0;
+    return level.count(RunStatus::diverged) == 0 && (limited || level.count(RunStatus::still_improving) == 0);
+  }
 
   void choose_score() {
     if (std::isnan(runs_.at(0).front().result.accuracy)) {
@@ -164,13 +218,31 @@ class Measurement {
     return score_ == Score::loss ? -run.loss : std::exp(-run.loss);
   }
 
+  // The mean achievement of these runs on each group of the scored samples.
+  Vector by_group(const std::vector<DimensionRun>& runs) const {
+    Vector means;
+    for (std::size_t group = 0; group < parts_.groups.size(); ++group) {
+      Vector values;
+      for (const DimensionRun& run : runs) {
+        if (run.result.status == RunStatus::diverged) continue;
+        values.push_back(achievement(
+            {.loss = run.result.group_losses[group], .accuracy = run.result.group_accuracies[group]}));
+      }
+      means.push_back(mean_of_measured(values));
+    }
+    return means;
+  }
+
   DimensionCurve curve() const {
     DimensionCurve curve{.seeds = options_.seeds,
                          .threshold = options_.threshold,
-                         .relative = score_ == Score::gain || score_ == Score::loss};
+                         .relative = score_ == Score::gain || score_ == Score::loss,
+                         .origin = origin_};
     for (const auto& [dimension, runs] : runs_) {
       Vector& values = dimension == kDirect ? curve.baseline : curve.runs[dimension];
       for (const DimensionRun& run : runs) values.push_back(achievement(run.result));
+      if (has_samples())
+        (dimension == kDirect ? curve.baseline_groups : curve.groups[dimension]) = by_group(runs);
     }
     if (curve.baseline.empty())
       curve.baseline = {options_.baseline.value_or(1) * (score_ == Score::loss ? -1 : 1)};
@@ -305,6 +377,8 @@ class Measurement {
   RunLandscapes parts_;
   SubspaceLimits limits_;
   Score score_ = Score::accuracy;
+  // What the best constant prediction achieves, if scores start from it.
+  std::optional<double> origin_;
   Index rounds_ = 0;
   std::map<Index, std::vector<DimensionRun>> runs_;
   std::map<Index, double> rates_;
@@ -333,9 +407,10 @@ void check_dimensions(const Layout& layout, const DimensionOptions& options) {
 DimensionResult measure_dimension(const DimensionTask& task, const DimensionOptions& options, Runner& runner,
                                   const std::function<void(const DimensionResult&)>& so_far) {
   check_dimensions(task.landscape->layout(), options);
+  const Division division = divide_samples(task, options.seed);
   std::optional<std::pair<double, double>> already_solved;
   for (bool fresh = !task.start;; fresh = true) {
-    Measurement measurement(task, options, runner, fresh);
+    Measurement measurement(task, options, division, runner, fresh);
     measurement.prepare();
     if (const auto lack = measurement.lack_of_improvement()) {
       if (fresh || !task.fresh) {
@@ -348,6 +423,7 @@ DimensionResult measure_dimension(const DimensionTask& task, const DimensionOpti
       already_solved = lack;
       continue;
     }
+    measurement.discount(division.constant);
     const auto result = [&] {
       DimensionResult current = measurement.result();
       current.already_solved = already_solved;
@@ -358,6 +434,17 @@ DimensionResult measure_dimension(const DimensionTask& task, const DimensionOpti
     });
     return result();
   }
+}
+
+Index DimensionLevel::count(RunStatus status) const {
+  return std::ranges::count(runs, status, [](const DimensionRun& run) { return run.result.status; });
+}
+
+const DimensionRun& best_run_at_d90(const DimensionResult& result) {
+  const auto level = std::ranges::find(result.levels, result.d90, &DimensionLevel::dimension);
+  return *std::ranges::max_element(level->runs, {}, [](const DimensionRun& run) {
+    return std::pair(run.result.status != RunStatus::diverged, run.score);
+  });
 }
 
 StartingPoint solution_of(const DimensionTask& task, const DimensionOptions& options,

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "analysis/dimension/constant_predictor.hpp"
 #include "analysis/dimension/run.hpp"
 #include "analysis/dimension/search.hpp"
 #include "analysis/runner.hpp"
@@ -28,10 +29,14 @@ struct DimensionTask {
   std::optional<StartingPoint> start;
   // May be empty if there is a start. Called concurrently.
   std::function<StartingPoint(std::uint64_t seed)> fresh;
+  // Optional. Scores the best constant prediction on some samples of `held_out`, or else of `landscape`.
+  std::function<ConstantScore(std::span<const Index> samples)> best_constant;
 };
 
 // accuracy: held-out accuracy. gain: its share of the way from d = 0 to the baseline. loss: the same share of
 // the held-out loss, which is also the gain where there is no accuracy. likelihood: exp(-loss).
+// Where a constant prediction would come near the pass mark, gain and loss start from it instead of from d =
+// 0, and gain replaces accuracy as the default.
 enum class Score { accuracy, gain, loss, likelihood };
 
 struct DimensionOptions {
@@ -69,10 +74,12 @@ struct DimensionRun {
 struct DimensionLevel {
   Index dimension = 0;
   double score = 0;
-  double score_error = 0;
+  double score_error = kNotMeasured;
   double loss = 0;
   double accuracy = 0;
   std::vector<DimensionRun> runs;
+
+  Index count(RunStatus status) const;
 };
 
 struct DimensionResult {
@@ -90,6 +97,11 @@ struct DimensionResult {
   // Set if the baseline improved on the given start by less than a standard error, so that fresh weights were
   // measured instead: the accuracy or loss of that start, and the baseline's.
   std::optional<std::pair<double, double>> already_solved;
+  // The accuracy or loss of the best constant prediction, if scores are the share of the way from there.
+  std::optional<double> constant;
+  // Whether the runs that decide d90 ended well. Reaching a limit on epochs that the caller set is no
+  // failure.
+  bool converged = false;
   Index training_samples = 0;
   Index validation_samples = 0;
   Index scoring_samples = 0;
@@ -99,6 +111,10 @@ struct DimensionResult {
 // weights either, where the score is a share of that improvement.
 DimensionResult measure_dimension(const DimensionTask& task, const DimensionOptions& options, Runner& runner,
                                   const std::function<void(const DimensionResult&)>& so_far = {});
+
+// The run with the highest score at d90, which must exist. It passes, since some run scores at least the
+// mean.
+const DimensionRun& best_run_at_d90(const DimensionResult& result);
 
 // The weights and statistics that a run of `result` was scored at.
 StartingPoint solution_of(const DimensionTask& task, const DimensionOptions& options,

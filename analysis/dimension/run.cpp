@@ -35,11 +35,19 @@ double accuracy_error(const Value& value) {
 RunResult scored(const RunLandscapes& landscapes, Vector point, State state) {
   const Value value = landscapes.scoring->with_state(state)->value(point);
   const double loss = landscapes.scoring->samples() > 0 ? value.data_loss : value.loss;
+  Vector losses, accuracies;
+  for (const LandscapePtr& group : landscapes.groups) {
+    const Value part = group->with_state(state)->value(point);
+    losses.push_back(part.counted > 0 ? part.data_loss : kNotMeasured);
+    accuracies.push_back(part.counted > 0 ? part.accuracy.value_or(kNotMeasured) : kNotMeasured);
+  }
   return {.status = std::isfinite(loss) ? RunStatus::converged : RunStatus::diverged,
           .loss = loss,
           .loss_error = value.standard_error,
           .accuracy = value.accuracy.value_or(kNotMeasured),
           .accuracy_error = accuracy_error(value),
+          .group_losses = std::move(losses),
+          .group_accuracies = std::move(accuracies),
           .point = std::move(point),
           .state = std::move(state)};
 }
@@ -136,10 +144,10 @@ class CheckedTrainer {
   Index total_steps_ = 0;
 };
 
-// With `surely`, by more than a standard error.
+// With `surely`, the lead must exceed the standard error, if that is known.
 bool is_better(const Value& a, const Value& b, bool by_accuracy, bool surely) {
   if (by_accuracy) return a.accuracy.value_or(0) - (surely ? accuracy_error(a) : 0) > b.accuracy.value_or(0);
-  return a.data_loss + (surely ? a.standard_error : 0) < b.data_loss;
+  return a.data_loss + (surely ? std::fmax(a.standard_error, 0) : 0) < b.data_loss;
 }
 
 RunResult minimize_run(const RunLandscapes& landscapes, const RunStart& start, const RunOptions& options) {
@@ -167,13 +175,14 @@ Vector RunResult::packed() const {
                  accuracy,
                  accuracy_error,
                  static_cast<double>(curve.size()),
+                 static_cast<double>(group_losses.size()),
                  static_cast<double>(point.size())};
   for (const RunCheck& check : curve) {
     numbers.insert(numbers.end(), {check.epoch, check.lr, check.training_loss, check.validation_loss,
                                    check.validation_accuracy});
   }
-  numbers.insert(numbers.end(), point.begin(), point.end());
-  numbers.insert(numbers.end(), state.begin(), state.end());
+  for (const Vector* part : {&group_losses, &group_accuracies, &point, &state})
+    numbers.insert(numbers.end(), part->begin(), part->end());
   return numbers;
 }
 
@@ -181,10 +190,14 @@ RunResult RunResult::unpacked(ConstSpan numbers) {
   auto next = numbers.begin();
   RunResult result{static_cast<RunStatus>(static_cast<int>(*next++)), *next++, *next++, *next++, *next++};
   result.curve.resize(static_cast<std::size_t>(*next++));
-  const auto size = static_cast<Index>(*next++);
+  const auto groups = static_cast<Index>(*next++), size = static_cast<Index>(*next++);
   for (RunCheck& check : result.curve) check = {*next++, *next++, *next++, *next++, *next++};
-  result.point.assign(next, next + size);
-  result.state.assign(next + size, numbers.end());
+  for (const auto& [part, count] :
+       {std::pair(&result.group_losses, groups), {&result.group_accuracies, groups}, {&result.point, size}}) {
+    part->assign(next, next + count);
+    next += count;
+  }
+  result.state.assign(next, numbers.end());
   return result;
 }
 

@@ -29,9 +29,12 @@ struct RunResult {
   RunStatus status = RunStatus::converged;
   // On the samples that give the score.
   double loss = kNotMeasured;
-  double loss_error = 0;
+  double loss_error = kNotMeasured;
   double accuracy = kNotMeasured;
-  double accuracy_error = 0;
+  double accuracy_error = kNotMeasured;
+  // The loss and the accuracy on each of RunLandscapes::groups.
+  Vector group_losses;
+  Vector group_accuracies;
   std::vector<RunCheck> curve;
   // What was scored.
   Vector point;
@@ -48,6 +51,8 @@ struct RunLandscapes {
   // Chooses the learning rate and when to stop.
   LandscapePtr validation;
   LandscapePtr scoring;
+  // Random, equal parts of `scoring`. Their spread gives the sampling error of a difference between runs.
+  std::vector<LandscapePtr> groups;
 };
 
 // A run is checked once per epoch, but after no fewer than 100 steps and no more than 500. What is checked is

@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "analysis/statistics.hpp"
-#include "landscapes/core/random.hpp"
 
 namespace lossland {
 namespace {
@@ -17,7 +16,8 @@ constexpr double kWide = 1.4;
 constexpr double kCoarse = 1.25;
 constexpr double kLeastTrim = 1.15;
 constexpr double kFarthestTrim = 4;
-constexpr Index kReplicates = 2000;
+// Dimensions within this factor of each other are taken to be equally noisy.
+constexpr double kNeighbourhood = 2;
 constexpr Index kNever = std::numeric_limits<Index>::max();
 
 Index times_down(Index d, double factor) {
@@ -34,19 +34,8 @@ Vector measured_among(ConstSpan values) {
   return measured;
 }
 
-// The mean over the drawn seeds. With none of them measured, or none drawn, the mean over all.
-double drawn_mean(ConstSpan values, std::span<const Index> drawn) {
-  Vector chosen;
-  for (const Index seed : drawn) {
-    if (seed < std::ssize(values) && !std::isnan(values[seed])) chosen.push_back(values[seed]);
-  }
-  return mean_of_measured(chosen.empty() ? values : chosen);
-}
-
-double drawn_target(const DimensionCurve& curve, std::span<const Index> drawn) {
-  const double zero = curve.relative ? drawn_mean(curve.runs.at(0), drawn) : 0;
-  return zero + curve.threshold * (drawn_mean(curve.baseline, drawn) - zero);
-}
+// An accuracy of exactly 0.9 passes, however its mean was rounded.
+double rounding(const DimensionCurve& curve) { return 1e-12 * std::abs(curve.target()); }
 
 // The first dimension that passes, or kNever, and the one before it, or -1.
 struct Bracket {
@@ -54,16 +43,63 @@ struct Bracket {
   Index passing = kNever;
 };
 
-Bracket drawn_bracket(const DimensionCurve& curve, std::span<const Index> drawn = {}) {
-  // An accuracy of exactly 0.9 passes, however its mean was rounded.
-  const double target = drawn_target(curve, drawn);
-  const double lowered = target - 1e-12 * std::abs(target);
+Bracket bracket_of(const DimensionCurve& curve) {
+  const double target = curve.target() - rounding(curve);
   Bracket bracket;
   for (const auto& [dimension, values] : curve.runs) {
-    if (drawn_mean(values, drawn) >= lowered) return {bracket.failing, dimension};
+    if (mean_of_measured(values) >= target) return {bracket.failing, dimension};
     bracket.failing = dimension;
   }
   return bracket;
+}
+
+// By how much each value exceeds the target of its own seed or group, without the runs that diverged. The
+// pairing cancels the luck that a run shares with its start and its baseline.
+Vector leads(const DimensionCurve& curve, const Vector& values, const Vector& starts,
+             const Vector& baseline) {
+  const auto paired = [](const Vector& others, std::size_t i, double mean) {
+    return i < others.size() && !std::isnan(others[i]) ? others[i] : mean;
+  };
+  Vector differences;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const double zero = curve.relative && !curve.origin ? paired(starts, i, curve.zero()) : curve.zero();
+    const double top = paired(baseline, i, mean_of_measured(curve.baseline));
+    differences.push_back(values[i] - std::lerp(zero, top, curve.threshold));
+  }
+  return measured_among(differences);
+}
+
+Vector leads_by_seed(const DimensionCurve& curve, Index dimension) {
+  return leads(curve, curve.runs.at(dimension), curve.runs.at(0), curve.baseline);
+}
+
+// Half the width of the 95% interval for the mean of these draws; NaN for fewer than two.
+double half_width(const Vector& draws) {
+  const Estimate mean = estimate_mean(draws);
+  return mean.high - mean.value;
+}
+
+// The same for a dimension's lead over the target, from the seeds and from the scored samples. The spread of
+// a few seeds is often small by luck, so it is pooled with the neighbours on this side of the crossing. A
+// dimension with one run and no neighbour takes the spread of the nearest one that has several.
+double doubt(const DimensionCurve& curve, Index dimension, Index crossing) {
+  std::map<double, Vector> squares_by_distance;
+  for (const auto& [other, values] : curve.runs) {
+    const Vector draws = leads_by_seed(curve, other);
+    if (draws.size() < 2 || (other < crossing) != (dimension < crossing) || (other == 0) != (dimension == 0))
+      continue;
+    const double distance =
+        other == dimension ? 1 : std::max(ratio(other, dimension), ratio(dimension, other));
+    squares_by_distance[std::max(distance, kNeighbourhood)].push_back(std::pow(half_width(draws), 2) *
+                                                                      static_cast<double>(draws.size()));
+  }
+  if (squares_by_distance.empty()) return NAN;
+  const double seeds = mean_of_measured(squares_by_distance.begin()->second) /
+                       static_cast<double>(leads_by_seed(curve, dimension).size());
+  if (curve.groups.empty()) return std::sqrt(seeds);
+  const double samples =
+      half_width(leads(curve, curve.groups.at(dimension), curve.groups.at(0), curve.baseline_groups));
+  return std::sqrt(seeds + samples * samples);
 }
 
 // Scores rise about linearly in log d.
@@ -88,8 +124,9 @@ Indices narrower_pair(const DimensionCurve& curve, const Bracket& bracket) {
 }
 
 // Dimensions inside the gaps at the interval's ends, where those make up most of its width.
-Indices trimming(const DimensionCurve& curve, const SearchRange& range, Index crossing, std::uint64_t seed) {
-  const DimensionInterval interval = crossing_interval(curve, seed);
+Indices trimming(const DimensionCurve& curve, const SearchRange& range, Index crossing) {
+  if (curve.seeds < 2) return {};
+  const DimensionInterval interval = crossing_interval(curve);
   Indices dimensions;
   const Index above_low = curve.runs.lower_bound(interval.low)->first;
   const double down = std::max(kLeastTrim, ratio(crossing, above_low));
@@ -114,33 +151,27 @@ double mean_of_measured(ConstSpan values) {
 
 double error_of_measured(ConstSpan values) { return estimate_mean(measured_among(values)).error; }
 
-double DimensionCurve::target() const { return drawn_target(*this, {}); }
+double DimensionCurve::zero() const { return relative ? origin.value_or(mean_of_measured(runs.at(0))) : 0; }
+
+double DimensionCurve::target() const { return zero() + threshold * (mean_of_measured(baseline) - zero()); }
 
 std::optional<Index> DimensionCurve::crossing() const {
-  const Index passing = drawn_bracket(*this).passing;
+  const Index passing = bracket_of(*this).passing;
   return passing == kNever ? std::nullopt : std::optional(passing);
 }
 
-DimensionInterval crossing_interval(const DimensionCurve& curve, std::uint64_t seed) {
-  Random random(seed, "dimension bootstrap");
-  Indices lows;
-  Indices highs;
-  Indices drawn(curve.seeds);
-  for (Index replicate = 0; replicate < kReplicates; ++replicate) {
-    for (Index& one : drawn) one = random.below(curve.seeds);
-    const Bracket bracket = drawn_bracket(curve, drawn);
-    lows.push_back(bracket.failing + 1);
-    highs.push_back(bracket.passing);
+DimensionInterval crossing_interval(const DimensionCurve& curve) {
+  const Index crossing = bracket_of(curve).passing;
+  DimensionInterval interval;
+  for (const auto& [dimension, values] : curve.runs) {
+    const double lead = mean_of_measured(leads_by_seed(curve, dimension)) + rounding(curve);
+    if (dimension < crossing && lead < -doubt(curve, dimension, crossing)) interval.low = dimension + 1;
+    if (dimension >= crossing && lead >= doubt(curve, dimension, crossing)) return {interval.low, dimension};
   }
-  std::sort(lows.begin(), lows.end());
-  std::sort(highs.begin(), highs.end());
-  const Bracket measured = drawn_bracket(curve);
-  const Index tail = kReplicates / 40;
-  const Index high = std::max(highs[kReplicates - 1 - tail], measured.passing);
-  return {std::min(lows[tail], measured.failing + 1), high == kNever ? std::nullopt : std::optional(high)};
+  return interval;
 }
 
-SearchStep next_search_step(const DimensionCurve& curve, const SearchRange& range, std::uint64_t seed) {
+SearchStep next_search_step(const DimensionCurve& curve, const SearchRange& range) {
   const auto step = [&](Indices dimensions, Index seeds) {
     for (Index& dimension : dimensions) dimension = std::clamp(dimension, range.least, range.most);
     dimensions.erase(std::unique(dimensions.begin(), dimensions.end()), dimensions.end());
@@ -150,7 +181,7 @@ SearchStep next_search_step(const DimensionCurve& curve, const SearchRange& rang
     });
     return SearchStep{std::move(dimensions), seeds};
   };
-  const Bracket bracket = drawn_bracket(curve);
+  const Bracket bracket = bracket_of(curve);
   const auto [low, high] = bracket;
   if (high == 0) return {};
   if (high == kNever) {
@@ -163,7 +194,7 @@ SearchStep next_search_step(const DimensionCurve& curve, const SearchRange& rang
     return step(narrower_pair(curve, bracket), curve.seeds);
   }
   const SearchStep completion = step({low, high}, curve.seeds);
-  return completion.dimensions.empty() ? step(trimming(curve, range, high, seed), curve.seeds) : completion;
+  return completion.dimensions.empty() ? step(trimming(curve, range, high), curve.seeds) : completion;
 }
 
 }  // namespace lossland

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <optional>
-#include <span>
 
 #include "landscapes/core/shape.hpp"
 #include "landscapes/core/vectors.hpp"
@@ -21,7 +19,15 @@ struct DimensionCurve {
   double threshold = 0.9;
   // The threshold is a share of the way from dimension 0 to the baseline, not of the baseline itself.
   bool relative = false;
+  // If it is set, that way starts here instead of at dimension 0.
+  std::optional<double> origin;
+  // The same means over seeds, on each of some equal groups of the scored samples. They give the sampling
+  // error, and are empty without samples.
+  std::map<Index, Vector> groups;
+  Vector baseline_groups;
 
+  // Where the way to the baseline starts.
+  double zero() const;
   // What a mean over seeds must reach.
   double target() const;
   // The smallest dimension whose mean does.
@@ -38,9 +44,10 @@ struct DimensionInterval {
   std::optional<Index> high;
 };
 
-// The 95% percentile bootstrap over seeds. It reaches down to just above the last dimension that failed, so
-// it also covers the gaps between the dimensions measured.
-DimensionInterval crossing_interval(const DimensionCurve& curve, std::uint64_t seed);
+// A 95% confidence interval for the dimension at which the mean over all seeds and samples crosses. It runs
+// from just above the last dimension that fails beyond doubt to the first that passes beyond doubt, each by a
+// one-sided t test at 2.5%. One seed leaves every dimension in doubt.
+DimensionInterval crossing_interval(const DimensionCurve& curve);
 
 struct SearchRange {
   Index least = 1;
@@ -57,6 +64,6 @@ struct SearchStep {
 // Doubles or halves with one seed until the crossing is bracketed. Then, with all seeds, closes in until a
 // dimension that fails lies within 5% of one that passes, and trims the ends of the interval.
 // No dimensions means that the search is over; otherwise at least one run is new.
-SearchStep next_search_step(const DimensionCurve& curve, const SearchRange& range, std::uint64_t seed);
+SearchStep next_search_step(const DimensionCurve& curve, const SearchRange& range);
 
 }  // namespace lossland

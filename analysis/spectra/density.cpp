@@ -44,6 +44,14 @@ double resolved_margin(const std::vector<Quadrature>& probes) {
   return std::clamp(widest, kLeastMargin * norm, kMostMargin * norm);
 }
 
+// A margin that reaches most of the way to the lowest node would hide the negative eigenvalues altogether.
+// All of them are then counted, and the error says how well.
+double default_margin(const std::vector<Quadrature>& probes) {
+  const Range range = range_of(probes);
+  const double margin = resolved_margin(probes);
+  return margin < -range.low / 2 ? margin : kRoundingMargin * range.norm();
+}
+
 // The mean over the probes of the integral of a function that is never negative.
 template <class Function>
 Estimate integrate(const std::vector<Quadrature>& probes, bool exact, Function function) {
@@ -58,14 +66,21 @@ Estimate integrate(const std::vector<Quadrature>& probes, bool exact, Function f
   return estimate;
 }
 
-// A count up to -margin is known only to about the weight of the last node that it includes, unless that
-// node's eigenvalues keep clear of -margin. Every probe errs alike, so their spread does not show this.
+// By the Chebyshev-Markov-Stieltjes inequalities, a count up to -margin is known only to the weight of the
+// nodes on either side of it, unless their eigenvalues keep clear of it. Every probe errs alike, so their
+// spread does not show this. The node above stands for the zeros, and matters only inside the resolved
+// margin.
 double unresolved_share(const std::vector<Quadrature>& probes, double margin) {
+  const bool among_zeros = margin < resolved_margin(probes) || -margin <= range_of(probes).low;
   double sum = 0;
   for (const Quadrature& probe : probes) {
-    const Index last =
-        std::lower_bound(probe.nodes.begin(), probe.nodes.end(), -margin) - probe.nodes.begin() - 1;
-    if (last >= 0 && probe.nodes[last] + probe.residuals[last] >= -margin) sum += probe.weights[last];
+    const Index above = std::ranges::lower_bound(probe.nodes, -margin) - probe.nodes.begin();
+    const auto doubt = [&](Index i) {
+      const bool reaches =
+          i >= 0 && i < std::ssize(probe.nodes) && std::abs(probe.nodes[i] + margin) < probe.residuals[i];
+      return reaches ? probe.weights[i] : 0;
+    };
+    sum += std::max(doubt(above - 1), among_zeros ? doubt(above) : 0);
   }
   return sum / static_cast<double>(probes.size());
 }
@@ -80,6 +95,8 @@ Estimate share_below(const std::vector<Quadrature>& probes, double margin, bool 
 Density summarize(std::vector<Quadrature> probes, double margin, bool exact) {
   Density density{.probes = std::move(probes), .margin = margin};
   density.negative_share = share_below(density.probes, margin, exact);
+  density.near_zero_share =
+      integrate(density.probes, exact, [&](double node) { return std::abs(node) <= margin ? 1 : 0; }).value;
 
   const Range range = range_of(density.probes);
   // A spectrum of one point still gets a visible peak.
@@ -128,8 +145,9 @@ Density estimate_density(const SymmetricOperator& matrix, const DensityOptions& 
     for (Index step = 0; step < options.steps && !lanczos.all_ended(); ++step) lanczos.step();
     for (const Tridiagonal& t : lanczos.tridiagonals()) probes.push_back(quadrature_of(t));
   }
-  const double margin = options.margin.value_or(resolved_margin(probes));
+  const double margin = options.margin.value_or(default_margin(probes));
   Density density = summarize(std::move(probes), margin, false);
+  if (options.semidefinite) density.negative_share = exactly(0);
   density.products = counted.products();
   return density;
 }

@@ -13,10 +13,13 @@ namespace lossland {
 struct DensityOptions {
   Index steps = 80;
   Index probes = 10;
-  // Eigenvalues count as negative below -margin. By default, as near to zero as the steps can resolve.
+  // Eigenvalues count as negative below -margin. The default is as near to zero as the steps can resolve,
+  // unless that would leave out the negative end of the spectrum.
   std::optional<double> margin;
   Index memory = Index{2} << 30;
   std::uint64_t seed = 0;
+  // The matrix is known to have no negative eigenvalue.
+  bool semidefinite = false;
 };
 
 // Weights that sum to 1 on ascending nodes.
@@ -36,6 +39,8 @@ struct Density {
   double margin = 0;
   // Its error covers the probes and the spacing of the nodes.
   Estimate negative_share;
+  // The share within the margin on either side of zero, whose sign is left open.
+  double near_zero_share = 0;
   Index products = 0;
 };
 

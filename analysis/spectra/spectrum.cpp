@@ -72,12 +72,34 @@ class Measurement {
   void eigenpairs(const SymmetricOperator& matrix) {
     const Eigenpairs& pairs = result_.eigenpairs =
         extreme_eigenpairs(matrix, eigen_options(options_.eigen.max_products), runner_);
-    account("eigenvalues", pairs.products, pairs.converged);
-    const double rounding = rounding_error(landscape_.precision(), pairs.norm);
-    if (!pairs.top.empty() && pairs.top.front().value > pairs.top.front().residual + rounding) {
-      result_.stable_step = 2 / pairs.top.front().value;
-    }
-    result_.condition_number = condition_number(pairs, rounding);
+    result_.products += pairs.products;
+    if (pairs.bottom.empty() && !pairs.top.empty()) negative_end(matrix);
+    account("eigenvalues", 0, pairs.converged);
+    if (options_.matrix == Matrix::hessian && options_.is_training_loss)
+      result_.stable_step = stable_step(pairs, landscape_.precision());
+    result_.condition_number = condition_number(pairs, rounding_error(landscape_.precision(), pairs.norm));
+  }
+
+  // The norm is the size of the largest Ritz value, so one above the top eigenvalue belongs to a negative
+  // one.
+  void negative_end(const SymmetricOperator& matrix) {
+    Eigenpairs& pairs = result_.eigenpairs;
+    const Eigenpair& top = pairs.top.front();
+    if (pairs.norm <= top.value + top.residual + options_.eigen.tolerance * pairs.norm) return;
+    result_.bottom_bound = -pairs.norm;
+    EigenOptions options = eigen_options(options_.eigen.max_products);
+    options.top = 0;
+    options.bottom = 1;
+    options.memory = spare_memory();
+    if (!options_.follows_negative_end || options.max_products < 2 ||
+        eigen_memory(matrix.size(), options, false).least > static_cast<double>(options.memory))
+      return;
+    Eigenpairs low = extreme_eigenpairs(matrix, options, runner_);
+    result_.products += low.products;
+    if (!low.converged) return;
+    pairs.bottom = std::move(low.bottom);
+    pairs.norm = std::max(pairs.norm, low.norm);
+    result_.bottom_bound.reset();
   }
 
   void gradient_curvature(const SymmetricOperator& matrix) {
@@ -117,6 +139,7 @@ class Measurement {
     }
     options.memory = spare_memory();
     options.seed = options_.eigen.seed;
+    options.semidefinite = options_.matrix != Matrix::hessian;
     result_.density = estimate_density(matrix, options, runner_);
     account("density", result_.density->products, whole);
   }
@@ -160,6 +183,13 @@ class Measurement {
 Spectrum measure_spectrum(const Landscape& landscape, ConstSpan point, const SpectrumOptions& options,
                           Runner& runner) {
   return Measurement(landscape, point, options, runner).take();
+}
+
+std::optional<double> stable_step(const Eigenpairs& pairs, Precision precision) {
+  if (pairs.top.empty()) return std::nullopt;
+  const Eigenpair& top = pairs.top.front();
+  if (top.value <= top.residual + rounding_error(precision, pairs.norm)) return std::nullopt;
+  return 2 / top.value;
 }
 
 double rounding_error(Precision precision, double norm) {

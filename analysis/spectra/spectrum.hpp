@@ -25,11 +25,20 @@ struct SpectrumOptions {
   std::optional<Index> layer_products;
   // Whether the samples are a subset of the data, so that the eigenvalues have a sampling error.
   bool is_subset = false;
+  // Whether training descends this very loss. It does not if it uses dropout or other BatchNorm statistics,
+  // or if it moves more parameters.
+  bool is_training_loss = true;
+  // With no bottom pair asked for, one is still computed if it dominates the top and memory allows.
+  bool follows_negative_end = true;
 };
 
 struct Spectrum {
   Eigenpairs eigenpairs;
-  // 2 / lambda_max: gradient descent with a longer step diverges along the top eigenvector.
+  // Where no bottom pair was computed, but the search for the top saw a negative eigenvalue of larger size:
+  // the lowest eigenvalue is at most this.
+  std::optional<double> bottom_bound;
+  // Gradient descent with a step above 2 / lambda_max diverges along the top eigenvector. This is set only
+  // for the Hessian of the training loss.
   std::optional<double> stable_step;
   // g'Ag / g'g
   std::optional<double> gradient_curvature;
@@ -47,6 +56,9 @@ struct Spectrum {
 // Everything that is asked of one curvature matrix. Throws NotFinite.
 Spectrum measure_spectrum(const Landscape& landscape, ConstSpan point, const SpectrumOptions& options,
                           Runner& runner);
+
+// 2 / lambda_max for these pairs of a Hessian, if lambda_max is positive beyond its error.
+std::optional<double> stable_step(const Eigenpairs& pairs, Precision precision);
 
 // How far rounding in the products may move an eigenvalue of a matrix of this norm.
 double rounding_error(Precision precision, double norm);

@@ -18,7 +18,8 @@ struct NetworkOptions {
   // Adds weight_decay / 2 |w|^2 over all of the model's parameters.
   double weight_decay = 0;
   BatchNormMode batch_norm = BatchNormMode::stored;
-  // Of the fixed batches.
+  // The fixed batches are runs of this many consecutive samples. Pass a random permutation to on_samples()
+  // if the data may be sorted, as the commands do.
   Index batch_norm_samples = 128;
   Precision precision = Precision::float32;
   // Bytes that may be kept between Hessian products or between the points of a slice.
@@ -33,6 +34,7 @@ struct Task {
   // The model's, with the scale filled in.
   Preprocessing preprocessing;
   bool has_batch_norm = false;
+  bool has_dropout = false;
 };
 
 class NetworkLandscape : public Landscape {

@@ -128,10 +128,10 @@ class SplitLandscape : public Landscape, public Accountable {
     // The squared deviations within each share, plus those of its mean. Exact if samples count equally.
     const auto n = static_cast<double>(own.samples);
     const auto total = static_cast<double>(samples_);
-    std::array squares = {(n - 1) * std::pow(own.standard_error, 2) +
+    std::array squares = {(n > 1 ? (n - 1) * std::pow(own.standard_error, 2) : 0) +
                           std::pow(own.data_loss - all.data_loss, 2)};
     average(squares, n > 0 ? own.counted * own.counted / n : 0, sum_);
-    if (samples_ > 1) all.standard_error = std::sqrt(squares[0] * total / (total - 1)) / all.counted;
+    all.standard_error = samples_ > 1 ? std::sqrt(squares[0] * total / (total - 1)) / all.counted : NAN;
     return all;
   }
 

@@ -102,7 +102,7 @@ Tensor swish(C c) { return c[0] * sigmoid(c[0] * c.real("alpha", 1)); }
 
 Tensor celu(C c) {
   const double alpha = c.real("alpha", 1);
-  return relu(c[0]) + alpha * expm1(minimum(c[0], c.number(0)) / alpha);
+  return alpha * expm1(minimum(c.number(0), c[0]) / alpha) + maximum(c[0], c.number(0));
 }
 
 Values where(C c) {

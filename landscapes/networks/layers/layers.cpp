@@ -62,8 +62,12 @@ Tensor silu(Tensor x) { return x * sigmoid(x); }
 
 Tensor mish(Tensor x) { return x * tanh(apply(Op::softplus, {x})); }
 
+// At 0 the slope is alpha and the second derivative is 0, as in PyTorch. A tie goes to the first operand of
+// maximum() and minimum(), so 0 belongs to the linear term.
 Tensor elu(Tensor x, double alpha) {
-  return relu(x) + alpha * apply(Op::expm1, {minimum(x, scalar_like(x, 0))});
+  const Tensor zero = scalar_like(x, 0), linear = maximum(x, zero);
+  return (alpha == 1 ? linear : leaky_relu(linear, scalar_like(x, alpha))) +
+         alpha * apply(Op::expm1, {minimum(zero, x)});
 }
 
 Tensor selu(Tensor x) { return 1.0507009873554805 * elu(x, 1.6732632423543772); }

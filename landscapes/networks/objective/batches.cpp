@@ -84,7 +84,7 @@ Value Batches::Scores::value(double weight_decay) const {
         losses_[i] - value.data_loss * batches_.objective_->count((*batches_.samples_)[i]);
     squares += residual * residual;
   }
-  if (samples > 1) value.standard_error = std::sqrt(squares * samples / (samples - 1)) / counted;
+  value.standard_error = samples > 1 ? std::sqrt(squares * samples / (samples - 1)) / counted : NAN;
   return value;
 }
 

@@ -91,6 +91,7 @@ Objective::Objective(Model model, const Dataset& data, std::optional<LossKind> l
       refuse("the model mixes samples, which only BatchNorm may do");
     task_.has_batch_norm =
         task_.has_batch_norm || (needed[id] && has_statistics && graph_[id].op == Op::batch_norm);
+    task_.has_dropout = task_.has_dropout || (needed[id] && graph_[id].op == Op::dropout);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "analysis/dimension/search.hpp"
 
+#include <algorithm>
 #include <catch2/catch.hpp>
 #include <cmath>
 
@@ -13,7 +14,7 @@ template <class Score>
 DimensionCurve searched(const Score& score, const SearchRange& range, Index seeds = 3) {
   DimensionCurve curve{.runs = {{0, Vector(seeds, 0)}}, .baseline = {1}, .seeds = seeds};
   for (int round = 0; round < 60; ++round) {
-    const SearchStep step = next_search_step(curve, range, 0);
+    const SearchStep step = next_search_step(curve, range);
     if (step.dimensions.empty()) return curve;
     for (const Index d : step.dimensions) {
       REQUIRE((d >= range.least && d <= range.most));
@@ -43,8 +44,8 @@ TEST_CASE("The search finds a step exactly, or within 5% where that is coarser")
   const Index expected = std::max(step, least);
   CHECK(curve.crossing().value() >= expected);
   CHECK(curve.crossing().value() <= expected * 105 / 100);
-  CHECK(crossing_interval(curve, 0).low <= expected);
-  CHECK(crossing_interval(curve, 0).high == curve.crossing());
+  CHECK(crossing_interval(curve).low <= expected);
+  CHECK(crossing_interval(curve).high == curve.crossing());
 }
 
 TEST_CASE(
@@ -65,12 +66,11 @@ TEST_CASE(
     CHECK(passing->second.size() == 3);
     CHECK(std::prev(passing)->second.size() == 3);
     CHECK(passing->first * 100 <= std::prev(passing)->first * 105);
-    const DimensionInterval interval = crossing_interval(curve, 0);
+    const DimensionInterval interval = crossing_interval(curve);
     covered += interval.low <= truth && truth <= interval.high.value() ? 1 : 0;
     runs += run_count(curve);
   }
-  // The range of three seeds holds their mean three times in four.
-  CHECK(covered >= kTrials * 3 / 4);
+  CHECK(covered >= kTrials * 9 / 10);
   CHECK(runs <= 24 * kTrials);
 }
 
@@ -81,17 +81,55 @@ TEST_CASE("A search that never passes ends at its limit") {
   CHECK(curve.runs.at(1000).size() == 3);
 }
 
-TEST_CASE("The interval spans the seeds' crossings and the gaps around them") {
+TEST_CASE("The interval reaches to the dimensions that Student's test decides") {
+  // Two seeds that differ by 0.01 leave their mean in doubt by 12.7 * 0.005 = 0.064.
   DimensionCurve curve{
-      .runs = {{0, {0, 0}}, {10, {0.1, 0.1}}, {20, {0.95, 0.5}}, {30, {1, 0.8}}, {40, {1, 1}}},
+      .runs = {{0, {0, 0}}, {10, {0.82, 0.83}}, {20, {0.84, 0.85}}, {30, {0.95, 0.96}}, {40, {0.97, 0.98}}},
       .baseline = {1},
       .seeds = 2};
   CHECK(curve.crossing() == 30);
-  CHECK(crossing_interval(curve, 0).low == 11);
-  CHECK(crossing_interval(curve, 0).high == 40);
+  CHECK(crossing_interval(curve).low == 11);
+  CHECK(crossing_interval(curve).high == 40);
   curve.runs.erase(40);
-  CHECK_FALSE(crossing_interval(curve, 0).high);
+  CHECK_FALSE(crossing_interval(curve).high);
   curve.runs[0] = {0.5, 0.7};
   curve.relative = true;
   CHECK(curve.target() == Approx(0.96));
+}
+
+TEST_CASE("One seed gives no bounds") {
+  const DimensionCurve curve = searched([](Index d, Index) { return d >= 50 ? 1.0 : 0.0; }, {1, 4, 1000}, 1);
+  CHECK(crossing_interval(curve).low == 0);
+  CHECK_FALSE(crossing_interval(curve).high);
+}
+
+TEST_CASE("The 95% interval covers the true crossing in 95% of simulated searches") {
+  constexpr int kTrials = 300;
+  const Index seeds = GENERATE(2, 3, 8);
+  // The noise of a seed at all dimensions, and that of a single run.
+  const auto [shared, own] =
+      GENERATE(std::pair(0.004, 0.0005), std::pair(0.0, 0.004), std::pair(0.008, 0.008));
+  int covered = 0;
+  Vector widths;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const Index truth = 100 + 7 * trial;
+    const DimensionCurve curve = searched(
+        [&, shared = shared, own = own](Index d, Index seed) {
+          const double noise = shared * Random(trial, "seed", seed).normal() +
+                               own * Random(trial, "run", d * 8 + seed).normal();
+          return 1 - 0.1 * std::sqrt(static_cast<double>(truth) / static_cast<double>(d)) + noise;
+        },
+        {1, 64, 200'000}, seeds);
+    const auto [low, high] = crossing_interval(curve);
+    covered += low <= truth && truth <= high.value_or(truth) ? 1 : 0;
+    widths.push_back(high ? std::log(static_cast<double>(*high) / static_cast<double>(low)) : INFINITY);
+  }
+  std::ranges::sort(widths);
+  CAPTURE(seeds, shared, own);
+  CHECK(covered >= 0.95 * kTrials);
+  // An endless interval would cover too. The curve rises by 0.05 for each unit of log d, and the search
+  // leaves gaps at both ends.
+  const double student = seeds == 2 ? 12.71 : seeds == 3 ? 4.30 : 2.36;
+  const double ideal = 2 * student * std::hypot(shared, own) / std::sqrt(seeds) / 0.05;
+  if (seeds > 2) CHECK(widths[kTrials / 2] < 2 * ideal + 0.2);
 }

@@ -122,17 +122,6 @@ DimensionTask task_from(const Settings& settings, const Problem& problem) {
   return task;
 }
 
-// Some run scores at least the mean, so the best one passes.
-const DimensionRun& best_run_at_d90(const DimensionResult& result) {
-  const auto level = std::find_if(result.levels.begin(), result.levels.end(),
-                                  [&](const DimensionLevel& one) { return one.dimension == result.d90; });
-  const auto rank = [](const DimensionRun& run) {
-    return std::pair(run.result.status != RunStatus::diverged, run.score);
-  };
-  return *std::max_element(level->runs.begin(), level->runs.end(),
-                           [&](const DimensionRun& a, const DimensionRun& b) { return rank(a) < rank(b); });
-}
-
 Outcome run_dimension(const Context& context) {
   const Settings& settings = context.settings;
   const Problem& problem = context.problem();

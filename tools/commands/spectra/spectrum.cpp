@@ -14,7 +14,8 @@ SpectrumOptions options_of(const Settings& settings, const Problem& problem) {
   SpectrumOptions options{.matrix = settings.choice<Matrix>("matrix"),
                           .max_products = settings.optional_integer("max-products"),
                           .is_subset = problem.landscape()->samples() < problem.available_samples() &&
-                                       !settings.flag("no-sampling-error")};
+                                       !settings.flag("no-sampling-error"),
+                          .follows_negative_end = !settings.has("bottom")};
   EigenOptions& eigen = options.eigen = wanted_eigenpairs(settings, problem);
   eigen.max_products = options.max_products.value_or(eigen.max_products + 20 * (eigen.top + eigen.bottom));
   eigen.memory = solver_memory(problem);
