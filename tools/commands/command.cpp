@@ -104,6 +104,7 @@ Outcome run_part(const Command& command, const Context& outer, const Problem& pr
     Context context{settings,      &problem,    scoped.runner,
                     scoped.output, scoped.note, publish ? publish : scoped.publish,
                     scoped.claim};
+    context.plan = scoped.plan;
     context.among_ranks = scoped.among_ranks;
     return command.run(context);
   };
@@ -119,6 +120,7 @@ Outcome run_part(const std::function<Outcome(const Context&)>& run, const Contex
                          .output = outer.output,
                          .note = outer.note,
                          .claim = outer.claim,
+                         .plan = outer.plan,
                          .among_ranks = outer.among_ranks});
   name_batch_norm(outcome, problem.batch_norm_name());
   return outcome;

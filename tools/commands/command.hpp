@@ -11,6 +11,7 @@
 #include "io/reports/report.hpp"
 #include "tools/options/options.hpp"
 #include "tools/problem/problem.hpp"
+#include "tools/run/resources.hpp"
 
 namespace lossland {
 
@@ -49,6 +50,7 @@ struct Context {
   // that is unwritable, is an input, or exists without --force (unless this run made it before it stopped).
   std::function<void(const Path& file)> claim = [](const Path&) {};
 
+  MemoryPlan plan;
   // What loading the problem took, before the command was called.
   double seconds_used = 0;
   // Other ranks run the command too, and would not follow a decision that is made outside a unit.

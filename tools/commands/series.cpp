@@ -19,7 +19,7 @@ Report row_at(const Run& run, const Context& context, const std::string& file) {
   InnerRunner runner(context.runner);
   Outcome outcome;
   try {
-    outcome = run({.settings = context.settings, .loaded = &problem, .runner = runner});
+    outcome = run({.settings = context.settings, .loaded = &problem, .runner = runner, .plan = context.plan});
   } catch (const NotFinite& error) {
     // A run that diverged is worth a table up to that step.
     context.note(fmt::format("{} gets no result: {}", file, error.what()));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,6 +11,8 @@
 #include "landscapes/core/vectors.hpp"
 
 namespace lossland {
+
+class Report;
 
 enum class OptionType {
   flag,
@@ -89,6 +92,11 @@ class Settings {
   std::vector<std::string> texts(std::string_view name) const;
   std::optional<Index> optional_integer(std::string_view name) const;
   std::optional<double> optional_number(std::string_view name) const;
+
+  // Inputs that a program holds in memory. Where an option's value is one of these names, no file is read:
+  // the function gives a checkpoint's tensors by name, or a report with directions. It may be called
+  // more than once, from any thread.
+  std::map<std::string, std::function<Report()>> held;
 
  private:
   Index choice_index(std::string_view name) const;

@@ -30,22 +30,23 @@ std::string describe_point(const Vector& point) {
 
 void add_data(const Problem& problem, Introduction& introduction, std::vector<std::string>& facts) {
   const Index samples = problem.landscape()->samples();
-  const Index available = problem.available_samples();
-  const Task& task = problem.task();
-  const std::string loss = problem.loss_name();
+  const Index available = problem.data().available();
+  const Task& task = problem.objective().task();
+  const std::string loss = problem.objective().loss_name();
   const std::string share = samples < available ? " of " + format_count(available) : "";
   if (samples > 0)
-    facts.push_back(fmt::format("{}{} samples of {}", format_count(samples), share, problem.data().source));
+    facts.push_back(
+        fmt::format("{}{} samples of {}", format_count(samples), share, problem.data().all().source));
   facts.push_back(loss);
   if (task.has_batch_norm) facts.push_back("BatchNorm " + problem.batch_norm_name());
 
-  const bool guessing = !problem.is_fresh() && at_chance(problem.value(), task.classes);
-  introduction.report.set("data", problem.data().source).set("available_samples", available);
+  const bool guessing = !problem.origin().is_fresh && at_chance(problem.value(), task.classes);
+  introduction.report.set("data", problem.data().all().source).set("available_samples", available);
   introduction.report.set("loss_function", loss).set("at_chance", guessing);
   if (guessing) {
     // A live model with arrays of its own may have no such options.
     const std::string suspects =
-        problem.files().empty()
+        problem.origin().files.empty()
             ? "how the data was prepared"
             : fmt::format("--scale (now {:.6g}), --mean and --std", task.preprocessing.scale.value_or(1));
     introduction.warning = fmt::format(
@@ -67,18 +68,18 @@ Report report_of(const Value& value) {
 Introduction introduce(const Problem& problem) {
   Introduction introduction;
   const Index size = problem.layout().size();
-  introduction.report.set("name", problem.name())
+  introduction.report.set("name", problem.origin().name)
       .set("parameters", size)
       .set("batch_norm", problem.batch_norm_name());
   std::vector<std::string> facts = {fmt::format(
       "{} {}{}", format_count(size), problem.is_network() ? "parameter" : "variable", size == 1 ? "" : "s")};
-  if (problem.is_fresh()) facts.push_back(fmt::format("fresh from seed {}", problem.seed()));
+  if (problem.origin().is_fresh) facts.push_back(fmt::format("fresh from seed {}", problem.origin().seed));
   if (problem.manifold()) {
     facts.push_back("on " + problem.manifold()->name());
     introduction.report.set("manifold", problem.manifold()->name());
   }
   std::string value_line;
-  if (problem.has_landscape()) {
+  if (problem.landscape()) {
     if (problem.is_network()) add_data(problem, introduction, facts);
     facts.emplace_back(problem.landscape()->precision() == Precision::float32 ? "float32" : "float64");
     introduction.report.set("precision", facts.back()).merge(report_of(problem.value()));
@@ -86,7 +87,7 @@ Introduction introduce(const Problem& problem) {
         fmt::format("At {}: {}\n", problem.is_network() ? "the model" : describe_point(problem.point()),
                     format_value(problem.value()));
   }
-  const std::string& name = problem.name();
+  const std::string& name = problem.origin().name;
   introduction.text = fmt::format("{}{}: {}\n{}", name.substr(0, kShownFormula),
                                   name.size() > kShownFormula ? "..." : "", join(facts, ", "), value_line);
   return introduction;
@@ -99,14 +100,14 @@ Introduction introduce_run(const Command& command, const Settings& settings, con
       require_finite_loss(problem);
     introduction = introduce(problem);
   }
-  for (const std::string& note : problem.notes()) introduction.text += "Note: " + note + "\n";
+  for (const std::string& note : problem.origin().notes) introduction.text += "Note: " + note + "\n";
   return introduction;
 }
 
 void require_finite_loss(const Problem& problem) {
   if (problem.is_network() && problem.value().counted == 0)
     refuse("{}: every label of the chosen samples is -100, so there is no loss. Raise --samples",
-           problem.data().source);
+           problem.data().all().source);
   const double loss = problem.value().loss;
   if (std::isfinite(loss)) return;
   const std::string_view fault = std::isnan(loss) ? "NaN" : "infinite";
@@ -115,10 +116,10 @@ void require_finite_loss(const Problem& problem) {
   for (const ModelTensor& tensor : problem.model().tensors) {
     if (tensor.kind != TensorKind::frozen && !all_finite(tensor.values.to_doubles()))
       refuse("{}: the tensor '{}' holds NaN or infinity, so the loss is {}. Use an earlier checkpoint",
-             problem.name(), tensor.name, fault);
+             problem.origin().name, tensor.name, fault);
   }
   refuse("{}: the loss on {} is {}. Check --scale, --mean, --std and --loss, or try --precision float64",
-         problem.name(), problem.data().source, fault);
+         problem.origin().name, problem.data().all().source, fault);
 }
 
 }  // namespace lossland

@@ -2,20 +2,19 @@
 
 #include <set>
 
+#include "io/datasets/load_dataset.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/random.hpp"
 #include "landscapes/functions/formula.hpp"
 #include "landscapes/networks/model/architectures.hpp"
 #include "landscapes/networks/objective/data_fitting.hpp"
 #include "landscapes/wrappers/manifold.hpp"
-#include "tools/problem/problem_parts.hpp"
-#include "tools/run/memory_plan.hpp"
+#include "tools/problem/problem.hpp"
 #include "tools/run/process_memory.hpp"
+#include "tools/run/resources.hpp"
 
 namespace lossland {
 namespace {
-
-using Parts = Problem::Parts;
 
 std::string text_or_empty(const Settings& settings, std::string_view name) {
   return settings.has(name) ? settings.text(name) : "";
@@ -30,108 +29,6 @@ void refuse_given(const Settings& settings, std::initializer_list<std::string_vi
 
 Precision precision_of(const Settings& settings, Precision usual) {
   return settings.has("precision") ? settings.choice<Precision>("precision") : usual;
-}
-
-void load_function(const Settings& settings, const Subject& subject, Parts& parts) {
-  if (settings.has("model"))
-    refuse("give a model or --function, not both ('{}' was taken for a model)", settings.text("model"));
-  refuse_given(settings,
-               {"data", "test-data", "weights", "output", "normalization", "activation", "split", "target",
-                "resize", "samples", "scale", "mean", "std", "loss", "weight-decay", "only"},
-               "applies to networks, not to --function");
-  parts.name = settings.text("function");
-  if (subject.function) {
-    refuse_given(settings, {"at", "coordinates"}, "applies to a formula");
-    parts.landscape = subject.function->in_precision(precision_of(settings, subject.function->precision()));
-    if (std::ssize(subject.point) != parts.landscape->size())
-      refuse("{} has {} variables, not {}", parts.name, parts.landscape->size(), subject.point.size());
-    parts.point = std::make_shared<const Vector>(subject.point);
-    return;
-  }
-  const Function function = make_function(parts.name, text_or_empty(settings, "coordinates"));
-  parts.landscape = make_function_landscape(function, precision_of(settings, Precision::float64));
-  parts.point = std::make_shared<const Vector>(
-      function_point(function, settings.has("at") ? settings.numbers("at") : Vector{0}));
-}
-
-void load_data(const Settings& settings, const Subject& subject, Parts& parts) {
-  const auto list_files = [&](const std::string& source, const std::string& split) {
-    for (const Path& file : io::dataset_files(source, split)) note_input(file);
-  };
-  const std::string source = settings.text("data");
-  io::DataOptions& reading = parts.reading;
-  reading.split = settings.text("split");
-  reading.target = text_or_empty(settings, "target");
-  reading.resize = settings.integers("resize");
-  // A rank reads only its share, where the format allows that.
-  reading.memory = parts.ranks != nullptr && parts.network.batch_norm == BatchNormMode::stored
-                       ? 0
-                       : std::max<Index>(parts.memory - kProgramBytes, 0) / 4;
-  if (subject.data) {
-    refuse_given(settings, {"split", "target", "resize"}, "applies to data in files");
-    parts.data = *subject.data;
-  } else {
-    parts.data = io::load_dataset(source, reading);
-    list_files(source, reading.split);
-  }
-  reading.class_names = parts.data.class_names;
-  if (reading.headings.empty()) reading.headings = parts.data.headings;
-
-  if (subject.test_data) {
-    parts.test_data = subject.test_data;
-  } else if (settings.has("test-data")) {
-    const std::string test_source = settings.text("test-data");
-    io::DataOptions test = reading;
-    test.split = io::has_split(test_source, "test") ? "test" : "train";
-    parts.test_data = io::load_dataset(test_source, test);
-    list_files(test_source, test.split);
-  } else if (!subject.data && reading.split != "test" && io::has_split(source, "test")) {
-    parts.split_source = source;
-    list_files(source, "test");
-  }
-}
-
-Model load_model_and_data(const Settings& settings, const Subject& subject, Parts& parts) {
-  const std::string name = settings.text("model");
-  const bool has_data = settings.has("data");
-  if (subject.model) {
-    refuse_given(settings, {"output", "normalization", "activation"}, "does not apply to a model in memory");
-    parts.reading.class_names = subject.model->class_names;
-    parts.reading.headings = subject.model->headings;
-    if (has_data) load_data(settings, subject, parts);
-    parts.name = name;
-    return *subject.model;
-  }
-  if (is_architecture(name) && !std::filesystem::is_regular_file(name)) {
-    refuse_given(settings, {"output"}, "applies to model files, not to an architecture");
-    if (has_data) load_data(settings, subject, parts);
-    parts.name = name;
-    parts.fresh = !settings.has("weights");
-    const ArchitectureOptions options{text_or_empty(settings, "normalization"),
-                                      text_or_empty(settings, "activation"), parts.network.loss};
-    parts.draw_architecture = [=, data = parts.data](std::uint64_t seed) {
-      ArchitectureOptions seeded = options;
-      seeded.seed = seed;
-      return make_architecture(name, has_data ? &data : nullptr, seeded);
-    };
-    return parts.draw_architecture(parts.seed);
-  }
-  if (!std::filesystem::exists(name))
-    refuse("cannot read {}: there is no such file, and the architectures are {}", name, kArchitectureNames);
-  refuse_given(settings, {"normalization", "activation"}, "applies to an architecture, not to a model file");
-  parts.name = Path(name).filename().string();
-  parts.import = {text_or_empty(settings, "output"), settings.has("loss")};
-  // Only a lossland model knows its classes and columns, and only the others may need the data's shapes.
-  std::optional<Model> model;
-  if (model_format(name) == ModelFormat::lossland) {
-    model = load_model(name, parts.import);
-    parts.reading.class_names = model->class_names;
-    parts.reading.headings = model->headings;
-  }
-  if (has_data) load_data(settings, subject, parts);
-  for (const DataInput& input : parts.data.inputs)
-    parts.import.sample_shapes[input.name] = input.column->sample_shape();
-  return model ? *model : load_model(name, parts.import, &parts.notes);
 }
 
 Indices matching_tensors(const Layout& layout, const std::vector<std::string>& patterns) {
@@ -155,89 +52,204 @@ Indices matching_tensors(const Layout& layout, const std::vector<std::string>& p
 
 // Classes that are stored as floating-point numbers get mse. A model that was trained with it is nearer to
 // targets of 0 and 1 than a constant is, whose error is at most 1/4, and one that gives logits is far off.
-void refuse_mse_of_logits(const Parts& parts) {
+void refuse_mse_of_logits(const Problem& problem) {
   constexpr Index kSamples = 256;
   constexpr double kFarOff = 0.5;
-  if (parts.whole->task().loss != LossKind::mse || !parts.data.targets || !holds_flags(*parts.data.targets))
-    return;
-  const LandscapePtr few = parts.whole->on_samples(index_range(std::min(kSamples, parts.whole->samples())));
-  if (const double error = few->value(*parts.all_parameters).data_loss; error > kFarOff) {
+  const NetworkLandscape& whole = *problem.objective().whole();
+  const Dataset& data = problem.data().all();
+  if (whole.task().loss != LossKind::mse || !data.targets || !holds_flags(*data.targets)) return;
+  const LandscapePtr few = whole.on_samples(index_range(std::min(kSamples, whole.samples())));
+  if (const double error = few->value(*problem.weights().parameters).data_loss; error > kFarOff) {
     refuse(
         "{}: the targets are 0 and 1 as floating-point numbers, which get mse by default, but the outputs of "
-        "{} "
-        "are far from them (mse {:.3g}), as logits are. Give --loss cross-entropy for one class in each row, "
-        "--loss binary-cross-entropy for yes or no, or --loss mse",
-        parts.data.source, parts.name, error);
+        "{} are far from them (mse {:.3g}), as logits are. Give --loss cross-entropy for one class in each "
+        "row, --loss binary-cross-entropy for yes or no, or --loss mse",
+        data.source, problem.origin().name, error);
   }
-}
-
-void load_network(const Settings& settings, bool needs_data, const Subject& subject, Parts& parts) {
-  if (!settings.has("model")) refuse("give a MODEL with --data, or --function");
-  refuse_given(settings, {"at", "coordinates"}, "applies to --function, not to a network");
-  if (!settings.has("data")) {
-    if (needs_data)
-      refuse("{} needs --data: a file, a folder, fashion-mnist or spirals", settings.text("model"));
-    refuse_given(settings, {"test-data", "split", "target", "resize", "samples", "only"}, "needs --data");
-  }
-  if (settings.has("loss")) parts.network.loss = settings.choice<LossKind>("loss");
-  parts.network.weight_decay = settings.number("weight-decay");
-  parts.network.batch_norm = settings.choice<BatchNormMode>("batch-norm");
-  parts.network.batch_norm_samples = settings.integer("batch-norm-size");
-  parts.network.precision = precision_of(settings, Precision::float32);
-  parts.network.memory = parts.memory / 2;
-  parts.sample_limit = settings.optional_integer("samples");
-
-  if (subject.engine) {
-    refuse_given(settings, {"scale", "mean", "std", "loss"}, "is fixed by the engine of this model");
-    parts.engine = subject.engine;
-    parts.loss_name = subject.loss_name;
-    parts.draw_architecture = subject.draw_fresh;
-  }
-  Model model = load_model_and_data(settings, subject, parts);
-  if (!subject.model && !is_architecture(settings.text("model")))
-    parts.import.model_file = settings.text("model");
-  if (settings.has("weights"))
-    model = with_tensors_from(std::move(model), settings.text("weights"), parts.import);
-  if (parts.network.loss) model.loss = parts.network.loss;
-  if (settings.has("scale")) model.preprocessing.scale = settings.number("scale");
-  if (settings.has("mean")) model.preprocessing.mean = settings.numbers("mean");
-  if (settings.has("std")) model.preprocessing.std = settings.numbers("std");
-  if (model.class_names.empty()) model.class_names = parts.data.class_names;
-  if (model.headings.empty()) model.headings = parts.data.headings;
-  parts.layout = subject.engine ? subject.layout : parameter_layout(model);
-  if (needs_data && parts.layout.size() == 0)
-    refuse("{} has no trainable parameters", settings.text("model"));
-  parts.only = matching_tensors(parts.layout, settings.texts("only"));
-  const bool guesses_loss = !model.loss && !parts.fresh && !subject.engine;
-  parts.take_tensors(std::move(model));
-  if (guesses_loss && parts.whole) refuse_mse_of_logits(parts);
 }
 
 }  // namespace
 
+// Fills in the parts of a problem from the settings, and from the subject where that has them.
+class Problem::Loader {
+ public:
+  Loader(const Settings& settings, const Subject& subject, Ranks* ranks, Problem& problem)
+      : settings_(settings), subject_(subject), ranks_(ranks), problem_(problem) {}
+
+  void load_function() {
+    if (settings_.has("model"))
+      refuse("give a model or --function, not both ('{}' was taken for a model)", settings_.text("model"));
+    refuse_given(settings_,
+                 {"data", "test-data", "weights", "output", "normalization", "activation", "split", "target",
+                  "resize", "samples", "scale", "mean", "std", "loss", "weight-decay", "only"},
+                 "applies to networks, not to --function");
+    origin_.name = settings_.text("function");
+    LandscapePtr& landscape = problem_.landscape_;
+    if (subject_.function) {
+      refuse_given(settings_, {"at", "coordinates"}, "applies to a formula");
+      landscape = subject_.function->in_precision(precision_of(settings_, subject_.function->precision()));
+      if (std::ssize(subject_.point) != landscape->size())
+        refuse("{} has {} variables, not {}", origin_.name, landscape->size(), subject_.point.size());
+      weights_.parameters = std::make_shared<const Vector>(subject_.point);
+    } else {
+      const Function function = make_function(origin_.name, text_or_empty(settings_, "coordinates"));
+      landscape = make_function_landscape(function, precision_of(settings_, Precision::float64));
+      weights_.parameters = std::make_shared<const Vector>(
+          function_point(function, settings_.has("at") ? settings_.numbers("at") : Vector{0}));
+    }
+    weights_.layout = landscape->layout();
+    problem_.select();
+  }
+
+  void load_network(bool needs_data) {
+    if (!settings_.has("model")) refuse("give a MODEL with --data, or --function");
+    const std::string name = settings_.text("model");
+    refuse_given(settings_, {"at", "coordinates"}, "applies to --function, not to a network");
+    if (!settings_.has("data")) {
+      if (needs_data) refuse("{} needs --data: a file, a folder, fashion-mnist or spirals", name);
+      refuse_given(settings_, {"test-data", "split", "target", "resize", "samples", "only"}, "needs --data");
+    }
+    choose_objective();
+    Model model = load_model_and_data(name);
+    if (!subject_.model && !is_architecture(name)) weights_.import.model_file = name;
+    if (settings_.has("weights"))
+      model = with_tensors_from(std::move(model), settings_.text("weights"), weights_.import);
+    if (network_.loss) model.loss = network_.loss;
+    if (settings_.has("scale")) model.preprocessing.scale = settings_.number("scale");
+    if (settings_.has("mean")) model.preprocessing.mean = settings_.numbers("mean");
+    if (settings_.has("std")) model.preprocessing.std = settings_.numbers("std");
+    if (model.class_names.empty()) model.class_names = data().class_names;
+    if (model.headings.empty()) model.headings = data().headings;
+    weights_.layout = subject_.engine ? subject_.layout : parameter_layout(model);
+    if (needs_data && weights_.layout.size() == 0) refuse("{} has no trainable parameters", name);
+    weights_.only = matching_tensors(weights_.layout, settings_.texts("only"));
+    const bool guesses_loss = !model.loss && !origin_.is_fresh && !subject_.engine;
+    problem_.take_tensors(std::move(model));
+    if (guesses_loss && problem_.landscape_) refuse_mse_of_logits(problem_);
+  }
+
+ private:
+  const Dataset& data() const { return problem_.data_.all(); }
+
+  void choose_objective() {
+    if (settings_.has("loss")) network_.loss = settings_.choice<LossKind>("loss");
+    network_.weight_decay = settings_.number("weight-decay");
+    network_.batch_norm = settings_.choice<BatchNormMode>("batch-norm");
+    network_.batch_norm_samples = settings_.integer("batch-norm-size");
+    network_.precision = precision_of(settings_, Precision::float32);
+    network_.memory = memory_limit(settings_) / 2;
+    if (!subject_.engine) return;
+    refuse_given(settings_, {"scale", "mean", "std", "loss"}, "is fixed by the engine of this model");
+    problem_.objective_.engine = subject_.engine;
+    problem_.objective_.own_loss = subject_.loss_name;
+    weights_.draw_fresh = subject_.draw_fresh;
+  }
+
+  Model load_model_and_data(const std::string& name) {
+    origin_.name = name;
+    if (subject_.model) {
+      refuse_given(settings_, {"output", "normalization", "activation"},
+                   "does not apply to a model in memory");
+      load_data(*subject_.model);
+      return *subject_.model;
+    }
+    if (is_architecture(name) && !std::filesystem::is_regular_file(name)) {
+      refuse_given(settings_, {"output"}, "applies to model files, not to an architecture");
+      load_data({});
+      origin_.is_fresh = !settings_.has("weights");
+      const ArchitectureOptions options{text_or_empty(settings_, "normalization"),
+                                        text_or_empty(settings_, "activation"), network_.loss};
+      weights_.draw_fresh = [name, options, data = data()](std::uint64_t seed) {
+        ArchitectureOptions seeded = options;
+        seeded.seed = seed;
+        return make_architecture(name, data.inputs.empty() ? nullptr : &data, seeded);
+      };
+      return weights_.draw_fresh(origin_.seed);
+    }
+    if (!std::filesystem::exists(name))
+      refuse("cannot read {}: there is no such file, and the architectures are {}", name, kArchitectureNames);
+    refuse_given(settings_, {"normalization", "activation"},
+                 "applies to an architecture, not to a model file");
+    origin_.name = Path(name).filename().string();
+    weights_.import = {text_or_empty(settings_, "output"), settings_.has("loss")};
+    // Only a lossland model knows its classes and columns, and only the others may need the data's shapes.
+    const bool is_ours = model_format(name) == ModelFormat::lossland;
+    const Model ours = is_ours ? load_model(name, weights_.import) : Model();
+    load_data(ours);
+    for (const DataInput& input : data().inputs)
+      weights_.import.sample_shapes[input.name] = input.column->sample_shape();
+    return is_ours ? ours : load_model(name, weights_.import, &origin_.notes);
+  }
+
+  // The model says in which order to read classes and columns, if it knows them.
+  void load_data(const Model& model) {
+    if (!settings_.has("data")) return;
+    const std::string source = settings_.text("data");
+    const Index read_ahead = std::max<Index>(memory_limit(settings_) - kProgramBytes, 0) / 4;
+    // A rank reads only its share, where the format allows that.
+    const bool reads_share = ranks_ != nullptr && network_.batch_norm == BatchNormMode::stored;
+    io::DataOptions reading{.split = settings_.text("split"),
+                            .target = text_or_empty(settings_, "target"),
+                            .class_names = model.class_names,
+                            .headings = model.headings,
+                            .memory = reads_share ? 0 : read_ahead,
+                            .resize = settings_.integers("resize")};
+    if (subject_.data) refuse_given(settings_, {"split", "target", "resize"}, "applies to data in files");
+    const Dataset all = subject_.data ? *subject_.data : io::load_dataset(source, reading);
+    if (!subject_.data) note_files(source, reading.split);
+    reading.class_names = all.class_names;
+    if (reading.headings.empty()) reading.headings = all.headings;
+    problem_.data_ = Samples(all, {settings_.optional_integer("samples"), origin_.seed, ranks_, read_ahead},
+                             test_loader(reading));
+    // Test data that was asked for is read now, so that a fault in it costs no work.
+    if (settings_.has("test-data")) problem_.data_.test();
+  }
+
+  std::function<Dataset()> test_loader(io::DataOptions reading) const {
+    if (subject_.test_data) return [test = *subject_.test_data] { return test; };
+    const bool is_given = settings_.has("test-data");
+    if (!is_given && (subject_.data || reading.split == "test")) return {};
+    const std::string source = settings_.text(is_given ? "test-data" : "data");
+    reading.split = io::has_split(source, "test") ? "test" : "train";
+    if (!is_given && reading.split != "test") return {};
+    note_files(source, reading.split);
+    return [=] { return io::load_dataset(source, reading); };
+  }
+
+  static void note_files(const std::string& source, const std::string& split) {
+    for (const Path& file : io::dataset_files(source, split)) note_input(file);
+  }
+
+  const Settings& settings_;
+  const Subject& subject_;
+  Ranks* ranks_;
+  Problem& problem_;
+  Origin& origin_ = problem_.origin_;
+  Weights& weights_ = problem_.weights_;
+  NetworkOptions& network_ = problem_.objective_.options;
+};
+
 Problem Problem::load(const Settings& settings, bool needs_data, Ranks* ranks, const Subject& subject) {
-  const auto parts = std::make_shared<Parts>();
-  parts->ranks = ranks;
-  parts->seed = settings.integer("seed");
-  parts->memory = settings.has("memory") ? settings.integer("memory") : default_memory();
-  parts->plan = std::make_shared<const MemoryPlan>(MemoryPlan{.solver = parts->memory / 2});
+  Problem problem;
+  Origin& origin = problem.origin_;
+  origin.seed = settings.integer("seed");
   const Index before = process_is_claimed() ? 0 : resident_memory(), peak_before = peak_memory();
   const InputLog log;
-  settings.has("function") ? load_function(settings, subject, *parts)
-                           : load_network(settings, needs_data, subject, *parts);
-  parts->files = log.files;
-  const Index others = before + Problem(parts).releasable_bytes(), peak = peak_memory();
+  Loader loader(settings, subject, ranks, problem);
+  settings.has("function") ? loader.load_function() : loader.load_network(needs_data);
+  origin.files = log.files;
+  const Index others = before + problem.data_.releasable_bytes(), peak = peak_memory();
   // A host's earlier peak says nothing of this one.
-  parts->cost = {std::max<Index>(resident_memory() - others, 0), peak > peak_before ? peak - others : 0};
-  if (!settings.has("manifold")) return Problem(parts);
+  origin.cost = {std::max<Index>(resident_memory() - others, 0), peak > peak_before ? peak - others : 0};
+  if (!settings.has("manifold")) return problem;
 
-  parts->manifold = make_manifold(settings.text("manifold"), std::ssize(*parts->point));
-  Vector point = *parts->point;
-  if (!parts->model && !subject.function && !settings.has("at") && !parts->manifold->is_euclidean()) {
-    Random(parts->seed, "point").fill_normal(point);
-    point = parts->manifold->nearest(point);
+  const auto manifold = problem.manifold_ = make_manifold(settings.text("manifold"), problem.layout().size());
+  Vector point = problem.point();
+  if (!problem.is_network() && !subject.function && !settings.has("at") && !manifold->is_euclidean()) {
+    Random(origin.seed, "point").fill_normal(point);
+    point = manifold->nearest(point);
   }
-  return Problem(parts).at(require_on_manifold(*parts->manifold, point));
+  return problem.at(require_on_manifold(*manifold, point));
 }
 
 }  // namespace lossland

@@ -2,9 +2,15 @@
 #include "io/models/model_file.hpp"
 #include "landscapes/networks/model/architectures.hpp"
 #include "tools/problem/problem.hpp"
+#include "tools/run/resources.hpp"
 
 namespace lossland {
+
 Index default_memory() { return memory_allowed() / 2; }
+
+Index memory_limit(const Settings& settings) {
+  return settings.has("memory") ? settings.integer("memory") : default_memory();
+}
 
 const Options& problem_options() {
   using enum OptionType;

@@ -124,7 +124,9 @@ void bind_problem(nb::module_& module) {
       .def("point", [](const Problem& problem) { return to_numpy(problem.point()); })
       .def("is_network", &Problem::is_network)
       .def("model", &Problem::model, ReleasingGil())
-      .def("at_model", &Problem::at_model, ReleasingGil())
+      .def(
+          "at_model", [](const Problem& problem, const Model& model) { return problem.at_model(model); },
+          ReleasingGil())
       .def(
           "at_file", [](const Problem& problem, const std::string& file) { return problem.at_file(file); },
           ReleasingGil())

@@ -49,13 +49,13 @@ class Execution {
         refuse("{} does not work with --manifold", command_.name);
       const bool splits = command_.splits_samples && command_.splits_samples(settings_);
       problem_ = Problem::load(settings_, command_.takes == Takes::problem, splits ? ranks_ : nullptr);
-      problem_ = problem_->with_plan(plan_memory(command_, settings_, *problem_, ranks_));
+      plan_ = plan_memory(command_, settings_, *problem_, ranks_);
     } else if (!settings_.has("reports")) {
       refuse("{} needs one or more report files", command_.name);
     }
     int status = kDone;
     const auto work = [&] { status = recall_or_compute(); };
-    problem_ ? within(problem_->plan(), work) : work();
+    problem_ ? within(plan_, work) : work();
     return status;
   }
 
@@ -78,7 +78,7 @@ class Execution {
     if (settings_.has("out")) file_ = settings_.text("out");
     if (command_.writes == Writes::own_file) return rules_.require_idle(file_);
     if (command_.writes == Writes::report_if_asked && file_.empty()) return;
-    RunRecord run = describe_run(command_, settings_, *problem_, inputs);
+    RunRecord run = describe_run(command_, settings_, *problem_, plan_, inputs);
     if (file_.empty()) file_ = default_output(run, *problem_);
     if (ranks_ != nullptr) require_agreement(*ranks_, run.id, "the inputs, --memory or the program differ");
     if (leads()) output_.emplace(file_, command_, std::move(run), rules_);
@@ -94,7 +94,8 @@ class Execution {
 
   void print_introduction() {
     const Introduction introduction = introduce_run(command_, settings_, *problem_);
-    if (problem_->is_split()) require_agreement(*ranks_, introduction.text, "the data or the loss differ");
+    if (problem_->data().is_split())
+      require_agreement(*ranks_, introduction.text, "the data or the loss differ");
     prose_ << introduction.text << std::flush;
     if (!introduction.warning.empty()) progress_.say(introduction.warning);
     if (!output_) return;
@@ -108,8 +109,9 @@ class Execution {
   Outcome run_command() {
     Journal* journal = output_ ? &output_->journal() : nullptr;
     const std::unique_ptr<Runner> runner =
-        ranks_ != nullptr ? std::make_unique<RankRunner>(*ranks_, problem_->is_split(), journal, progress_)
-                          : std::make_unique<ResumableRunner>(journal, progress_);
+        ranks_ != nullptr
+            ? std::make_unique<RankRunner>(*ranks_, problem_->data().is_split(), journal, progress_)
+            : std::make_unique<ResumableRunner>(journal, progress_);
     const auto claim = [&](const Path& file) {
       if (leads()) output_ ? output_->claim(file) : rules_.require_idle(file);
     };
@@ -121,6 +123,7 @@ class Execution {
          .note = [&](const std::string& line) { progress_.say(line); },
          .publish = [&](const Outcome& so_far) { output_ ? output_->publish(so_far) : void(); },
          .claim = claim,
+         .plan = plan_,
          .seconds_used = seconds_now() - started_,
          .among_ranks = ranks_ != nullptr});
   }
@@ -183,6 +186,7 @@ class Execution {
   Progress progress_;
   Ranks* ranks_;
   std::optional<Problem> problem_;
+  MemoryPlan plan_;
   WriteRules rules_;
   Path file_;
   std::optional<Output> output_;

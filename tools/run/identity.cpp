@@ -11,7 +11,6 @@
 #include "io/models/load_model.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "tools/cli/arguments.hpp"
-#include "tools/run/memory_plan.hpp"
 
 namespace lossland {
 namespace {
@@ -98,7 +97,7 @@ std::vector<Path> inputs_of(const Settings& settings, const Problem* problem) {
       if (seen.insert(fs::absolute(file).lexically_normal()).second) inputs.push_back(file);
     }
   };
-  if (problem != nullptr) add(problem->files());
+  if (problem != nullptr) add(problem->origin().files);
   const Settings of_problem(problem_options());
   for (const Option& option : settings.options()) {
     if (!names_files(option) || of_problem.declares(option.name)) continue;
@@ -113,12 +112,12 @@ std::vector<Path> inputs_of(const Settings& settings, const Problem* problem) {
 }
 
 RunRecord describe_run(const Command& command, const Settings& settings, const Problem& problem,
-                       const std::vector<Path>& inputs) {
+                       const MemoryPlan& plan, const std::vector<Path>& inputs) {
   RunRecord run{.command = command.name,
-                .subject = problem.name(),
+                .subject = problem.origin().name,
                 .command_line = command_line_of(command, settings),
                 .program_version = program_version(),
-                .seed = problem.seed(),
+                .seed = problem.origin().seed,
                 .inputs = hash_inputs(settings, inputs)};
   std::string identity = command.name + build_hash();
   for (const Report::Entry& input : run.inputs.entries()) identity += run.inputs.text(input.key);
@@ -131,9 +130,9 @@ RunRecord describe_run(const Command& command, const Settings& settings, const P
     for (const std::string& value : values)
       identity += '\0' + (names_files(option) ? Path(value).filename().string() : value);
   }
-  if (problem.plan().limits_solver) {
-    run.settings.set("memory", std::to_string(problem.memory()));
-    identity += fmt::format("\nmemory {}", problem.memory());
+  if (plan.limits_solver) {
+    run.settings.set("memory", std::to_string(plan.limit));
+    identity += fmt::format("\nmemory {}", plan.limit);
   }
   run.id = hash_of(identity);
   return run;

@@ -13,7 +13,7 @@ std::vector<Path> inputs_of(const Settings& settings, const Problem* problem);
 // What a report says of its run. The id changes with the content of an input, a setting that can change the
 // result, and the program's build.
 RunRecord describe_run(const Command& command, const Settings& settings, const Problem& problem,
-                       const std::vector<Path>& inputs);
+                       const MemoryPlan& plan, const std::vector<Path>& inputs);
 
 // "lenet-slice-3f9c01ab.h5"
 Path default_output(const RunRecord& run, const Problem& problem);

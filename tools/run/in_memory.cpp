@@ -49,12 +49,12 @@ Settings settings_of(const Command& command, const std::map<std::string, std::ve
   return settings;
 }
 
-Finding run_in_memory(const Command& command, const Settings& settings, const Problem& loaded,
+Finding run_in_memory(const Command& command, const Settings& settings, const Problem& problem,
                       Progress& progress, const std::atomic<bool>& stop) {
-  Finding finding{.inputs = inputs_of(settings, &loaded)};
+  Finding finding{.inputs = inputs_of(settings, &problem)};
   const WriteRules rules{finding.inputs, settings.flag("force")};
-  const auto compute = [&](const Problem& problem) {
-    RunRecord run = describe_run(command, settings, problem, finding.inputs);
+  const auto compute = [&](const MemoryPlan& plan) {
+    RunRecord run = describe_run(command, settings, problem, plan, finding.inputs);
     // Nothing says that the problem is the one in those files, so no command line may take this for its own.
     run.id = hash_of(run.id + " in memory");
     Introduction introduction = introduce_run(command, settings, problem);
@@ -64,14 +64,15 @@ Finding run_in_memory(const Command& command, const Settings& settings, const Pr
                                    .loaded = &problem,
                                    .runner = runner,
                                    .note = [&](const std::string& line) { progress.say(line); },
-                                   .claim = [&](const Path& file) { rules.require_free(file); }});
+                                   .claim = [&](const Path& file) { rules.require_free(file); },
+                                   .plan = plan});
     finding.model = std::exchange(outcome.model, std::nullopt);
     finding.report = assemble_report(command, std::move(run), introduction.report, introduction.text,
                                      std::move(outcome), true);
   };
   with_threads(static_cast<int>(settings.optional_integer("threads").value_or(0)), [&] {
-    const Problem problem = loaded.with_plan(plan_memory(command, settings, loaded));
-    within(problem.plan(), [&] { compute(problem); });
+    const MemoryPlan plan = plan_memory(command, settings, problem);
+    within(plan, [&] { compute(plan); });
   });
   return finding;
 }

@@ -50,7 +50,7 @@ class Count : private Tally {
         {"slice", &Count::slice},        {"spectrum", &Count::spectrum}, {"sharpness", &Count::sharpness},
         {"classify", &Count::classify},  {"train", &Count::train},       {"optimize", &Count::optimize},
         {"dimension", &Count::dimension}};
-    if (problem_.has_landscape()) runs({value, kAtModel});
+    if (problem_.landscape()) runs({value, kAtModel});
     // Of a command that a program brings along, nothing more is known.
     if (kCommands.contains(command)) (this->*kCommands.at(command))();
   }
@@ -67,7 +67,8 @@ class Count : private Tally {
   }
 
   void info() {
-    for (const ModelTensor& tensor : tensors_of(problem_)) holds(real(tensor.values.size()) * sizeof(double));
+    for (const ModelTensor& tensor : problem_.weights().tensors())
+      holds(real(tensor.values.size()) * sizeof(double));
   }
 
   void convert() {
@@ -104,9 +105,9 @@ class Count : private Tally {
     const Work on_plane{plane, kAtModel, {}, rank};
     runs_beside(has_test ? footprint(on_plane, problem_).held : 0, on_plane, problem_);
     // Where BatchNorm's statistics may move too, and off a flat space, each point is a vector of its own.
-    const bool moves_statistics =
-        problem_.batch_norm_name() != "none" &&
-        (has_models || is_file || has_test || problem_.batch_norm() == BatchNormMode::recompute);
+    const bool moves_statistics = problem_.batch_norm_name() != "none" &&
+                                  (has_models || is_file || has_test ||
+                                   problem_.objective().options.batch_norm == BatchNormMode::recompute);
     if (moves_statistics || is_curved() || !problem_.is_network()) {
       has_tasks(vectors(1) + runs({value}));
       holds(directions + grid + vectors(1));
@@ -154,7 +155,7 @@ class Count : private Tally {
       holds(number("density-steps") * (2 * number("density-steps") + 8 * number("density-probes")) *
             sizeof(double));
     }
-    if (problem_.landscape()->samples() < problem_.available_samples() &&
+    if (problem_.landscape()->samples() < problem_.data().available() &&
         !settings_.flag("no-sampling-error")) {
       shuffles();
       // The sum of several pairs is the warm start.
@@ -388,7 +389,8 @@ std::vector<Part> affordable_parts(const Settings& settings, const Problem& prob
   std::vector<Part> poorest = parts;
   std::ranges::find(poorest, "spectrum", &Part::name)->efforts = {efforts.back()};
   // A third of the memory is left to the solvers and the engine, unless going without would save nothing.
-  const Index most = std::max(problem.memory() / 3 * 2 - counted_bytes(problem), least(poorest) + (1 << 20));
+  const Index most =
+      std::max(memory_limit(settings) / 3 * 2 - counted_bytes(problem), least(poorest) + (1 << 20));
   while (least(parts) > most) efforts.erase(efforts.begin());
   return parts;
 }
@@ -400,15 +402,15 @@ Needs needs_of(const Command& command, const Settings& settings, const Problem& 
   // With fewer eigenvalues than usual, the result depends on --memory as it does with a smaller basis.
   const auto same = [](const Part& a, const Part& b) { return a.efforts.size() == b.efforts.size(); };
   if (!std::ranges::equal(parts, parts_of_analysis(problem, settings.flag("dimension")), same))
-    needs.solver_wish = problem.memory();
+    needs.solver_wish = memory_limit(settings);
   return needs;
 }
 
 Index counted_bytes(const Problem& problem) {
-  Index bytes = kProgramBytes + problem.all_parameters() * Index{sizeof(double)};
-  for (const ModelTensor& tensor : tensors_of(problem)) bytes += std::ssize(tensor.values.bytes());
+  Index bytes = kProgramBytes + problem.weights().layout.size() * Index{sizeof(double)};
+  for (const ModelTensor& tensor : problem.weights().tensors()) bytes += std::ssize(tensor.values.bytes());
   if (!problem.is_network()) return bytes;
-  for (const ColumnPtr& column : problem.data().columns()) bytes += column->held().fixed;
+  for (const ColumnPtr& column : problem.data().all().columns()) bytes += column->held().fixed;
   return bytes;
 }
 

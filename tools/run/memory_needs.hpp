@@ -33,7 +33,7 @@ struct Needs {
 // Compiles the programs that the command will run.
 Needs needs_of(const Command& command, const Settings& settings, const Problem& problem);
 
-// The program and the loaded problem: in place of Problem::cost(), where no measurement may enter.
+// The program and the loaded problem: in place of Origin::cost, where no measurement may enter.
 Index counted_bytes(const Problem& problem);
 
 // parts_of_analysis() without the efforts that are too rich for --memory.

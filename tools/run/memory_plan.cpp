@@ -32,25 +32,26 @@ class Planner {
   Planner(const Command& command, const Settings& settings, const Problem& problem)
       : command_(command), settings_(settings), problem_(problem) {
     cpu::release_idle_blocks();
-    const auto held = [&] { return resident_memory() - problem.releasable_bytes(); };
+    const auto held = [&] { return resident_memory() - problem.data().releasable_bytes(); };
     const Index before = held();
     needs_ = needs_of(command, settings, problem);
-    loaded_ = problem.cost().held + std::max<Index>(held() - before, 0);
+    loaded_ = problem.origin().cost.held + std::max<Index>(held() - before, 0);
     need_ = loaded_ + kLaterBytes + kThreadBytes + needs_.least();
     counted_ = needs_.solver_wish == 0 ? need_ : counted_bytes(problem) + needs_.least();
   }
 
   MemoryPlan plan(Ranks* ranks) const {
-    const Index memory = problem_.memory();
+    const Index memory = memory_limit(settings_);
     Vector extra = {static_cast<double>(
         std::clamp<Index>((memory - counted_ - needs_.critical_test) / 2, 0, needs_.solver_wish))};
     // Their shares of the samples differ, but all must take the same steps.
     if (ranks != nullptr) ranks->broadcast(extra);
     const auto solver_extra = static_cast<Index>(extra[0]);
     Index left = memory - need_ - solver_extra;
-    if (left < 0 || problem_.cost().peak > memory) throw InputError(refusal());
+    if (left < 0 || problem_.origin().cost.peak > memory) throw InputError(refusal());
 
-    MemoryPlan plan{.solver = needs_.solver + solver_extra,
+    MemoryPlan plan{.limit = memory,
+                    .solver = needs_.solver + solver_extra,
                     .limits_solver = solver_extra < needs_.solver_wish,
                     .task = needs_.task};
     if (left < needs_.critical_test) plan.no_critical_test = refusal();
@@ -58,8 +59,8 @@ class Planner {
 
     plan.threads = static_cast<int>(std::min<Index>(thread_count(), 1 + left / kThreadBytes));
     left -= (plan.threads - 1) * kThreadBytes;
-    if (problem_.releasable_bytes() > left) problem_.release_data();
-    left -= problem_.releasable_bytes();
+    if (problem_.data().releasable_bytes() > left) problem_.data().release();
+    left -= problem_.data().releasable_bytes();
     plan.slack = std::min(left / 4 / plan.threads, AllocatorSlack::kUsual);
     plan.spare = left - plan.threads * plan.slack;
     return plan;
@@ -69,11 +70,11 @@ class Planner {
   // From here on, the solvers' half of the counted rest leaves room for what was measured but not counted.
   Index enough() const {
     const Index uncounted = std::clamp<Index>(need_ - counted_, 0, needs_.solver_wish);
-    return std::max(need_ + needs_.critical_test + uncounted, problem_.cost().peak);
+    return std::max(need_ + needs_.critical_test + uncounted, problem_.origin().cost.peak);
   }
 
   std::string refusal() const {
-    const Index loading = problem_.cost().peak;
+    const Index loading = problem_.origin().cost.peak;
     std::vector<std::string> parts = {format_bytes(need_ - needs_.least()) + " for the program" +
                                       (problem_.is_network() ? ", the model and the data" : "")};
     const auto add = [&](Index bytes, const char* what) {
@@ -90,7 +91,7 @@ class Planner {
     return fmt::format("{} needs {} of memory ({}), and {} {}. Give --memory {}{}{}", command_.name,
                        format_bytes(enough()), join(parts, "; "),
                        settings_.has("memory") ? "--memory is" : "the default, half of what is available, is",
-                       format_bytes(problem_.memory()), option_value(enough()),
+                       format_bytes(memory_limit(settings_)), option_value(enough()),
                        remedies.empty() ? "" : ". Less is needed with ", join(remedies, ", or "));
   }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "landscapes/wrappers/manifold.hpp"
-#include "tools/commands/slices/slice_frame.hpp"
 
 namespace lossland {
 namespace {
@@ -29,14 +28,14 @@ double Tally::eigenvectors(const EigenOptions& pairs) const {
 
 double Tally::model_bytes() const {
   double bytes = 0;
-  for (const ModelTensor& tensor : tensors_of(problem_))
+  for (const ModelTensor& tensor : problem_.weights().tensors())
     bytes += static_cast<double>(tensor.values.bytes().size());
   return bytes;
 }
 
 // Under --only, a problem also holds the parameters that stay fixed.
 double Tally::other_point() const {
-  const Index all = problem_.all_parameters();
+  const Index all = problem_.weights().layout.size();
   return vectors(1) + (all > size_ ? static_cast<double>(all) * sizeof(double) : 0);
 }
 
@@ -99,13 +98,13 @@ void Tally::has_tasks(double bytes, bool solves) {
 Needs Tally::total() const {
   Needs needs = needs_;
   needs.solver_wish = ample_solver_ - needs.solver;
-  if (!problem_.has_landscape()) return needs;
+  if (!problem_.landscape()) return needs;
 
   const Index chart = is_curved() ? whole(vectors(kCurvedChart)) : 0;
   const Index samples = problem_.landscape()->samples();
   // Another problem draws its --samples from an order of all.
   const Index order =
-      samples < problem_.available_samples() ? problem_.available_samples() * Index{sizeof(Index)} : 0;
+      samples < problem_.data().available() ? problem_.data().available() * Index{sizeof(Index)} : 0;
   const Index per_sample = (shuffles_ ? samples * kBytesPerSample : 0) + order;
   needs.analysis += chart + per_sample + (is_series_ ? whole(other_model()) : 0);
   if (needs.task > 0)
@@ -119,7 +118,7 @@ Needs Tally::total() const {
     if (bytes > static_cast<double>(std::max(needs.least() / 8, Index{4} << 20)))
       needs.remedies.emplace_back(option);
   };
-  if (problem_.batch_norm() != BatchNormMode::stored)
+  if (problem_.objective().options.batch_norm != BatchNormMode::stored)
     offer(static_cast<double>(needs.engine), "a lower --batch-norm-size");
   if (problem_.landscape()->precision() == Precision::float64)
     offer(static_cast<double>(needs.engine), "--precision float32");

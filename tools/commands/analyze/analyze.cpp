@@ -139,6 +139,7 @@ class Analysis {
                           .loaded = &problem,
                           .runner = runner,
                           .output = context_.output,
+                          .plan = context_.plan,
                           .among_ranks = context_.among_ranks};
     const auto publish = [&](const Outcome& partial) {
       Outcome outcome = so_far();

@@ -17,9 +17,9 @@ ClassifyOptions classify_options(const Context& context) {
           .bottom = context.settings.integer("bottom"),
           .tolerance = context.settings.optional_number("tolerance"),
           .max_products = context.settings.integer("max-products"),
-          .memory = solver_memory(context.problem()),
-          .seed = context.problem().seed(),
-          .before_critical_test = [refusal = context.problem().plan().no_critical_test] {
+          .memory = context.plan.solver,
+          .seed = context.problem().origin().seed,
+          .before_critical_test = [refusal = context.plan.no_critical_test] {
             if (!refusal.empty()) throw InputError(refusal);
           }};
 }
@@ -42,35 +42,12 @@ Array eigenvector_rows(const DenseMatrix& vectors, const FreeProblem& problem) {
   return {{vectors.rows(), problem.parameters().size()}, std::move(rows)};
 }
 
-Outcome outcome_of(Classification result, const FreeProblem& problem) {
-  const std::string explanation = explain(result, problem);
-  Outcome outcome{.summary = explanation + curvature_table(result, problem), .converged = result.converged};
-  if (!result.converged) outcome.summary += "Not converged. Raise --max-products, or change --tolerance.\n";
-
-  const Shown shown = shown_if_short(problem.parameters().size());
-  Report& report = outcome.report;
-  report.set("verdict", verdict_name(result.verdict))
-      .set("loss", result.loss)
-      .set("gradient_norm", result.gradient_norm);
-  set_counts(report, result.inertia);
-  report.merge(take_eigenpairs(result.eigenpairs, problem)).set("eigenvalue_error", result.eigenvalue_error);
-  if (result.inertia) report.set("eigenvectors", eigenvector_rows(result.eigenvectors, problem), shown);
-  report.set("miss_chance", result.miss_chance).set("kink", result.kink);
-  report.set("gradient_curvature", result.gradient_curvature);
-  if (auto& descent = result.descent) {
-    Report move;
-    move.set("distance", descent->distance).set("decrease", descent->decrease);
-    report.set("descent", move.set("direction", problem.in_parameters(std::move(descent->direction)), shown));
-  }
-  report.set("products", result.products).set("converged", result.converged).set("explanation", explanation);
-  return outcome;
-}
-
 Outcome classify_here(const Context& context) {
   const FreeProblem problem(context.problem());
   ClassifyOptions options = classify_options(context);
   options.known = context.known_pairs;
-  return outcome_of(classify(problem.landscape(), problem.point(), options, context.runner), problem);
+  return classification_outcome(classify(problem.landscape(), problem.point(), options, context.runner),
+                                problem);
 }
 
 Outcome refine_and_classify(const Context& context) {
@@ -83,7 +60,7 @@ Outcome refine_and_classify(const Context& context) {
 
   const Problem end = start.at(refinement.point);
   const double distance = norm(moved(refinement.point, -1, start.point()));
-  Outcome outcome = outcome_of(std::move(result), FreeProblem(end));
+  Outcome outcome = classification_outcome(std::move(result), FreeProblem(end));
   outcome.summary = describe(refinement, distance) + outcome.summary;
 
   Report path;
@@ -95,7 +72,7 @@ Outcome refine_and_classify(const Context& context) {
   outcome.converged = outcome.converged && refinement.stop == RefineStop::critical;
   outcome.report.set("converged", outcome.converged);
   // Rounding to float32 would move the point off the one that was classified.
-  if (start.is_network()) outcome.model = end.precise_model();
+  if (start.is_network()) outcome.model = end.weights().as_model(Precision::float64);
   return outcome;
 }
 
@@ -113,7 +90,7 @@ Box parse_box(const std::string& text) {
 
 Vector survey_start(const Context& context, Index number) {
   const Problem& problem = context.problem();
-  Random random(problem.seed(), "survey", number);
+  Random random(problem.origin().seed, "survey", number);
   Vector start(problem.layout().size());
   if (problem.is_network() && !context.settings.given("box")) {
     start = problem.reinitialized(random.bits()).point();
@@ -180,6 +157,30 @@ void prepare(Settings& settings) {
 }
 
 }  // namespace
+
+Outcome classification_outcome(Classification result, const FreeProblem& problem) {
+  const std::string explanation = explain(result, problem);
+  Outcome outcome{.summary = explanation + curvature_table(result, problem), .converged = result.converged};
+  if (!result.converged) outcome.summary += "Not converged. Raise --max-products, or change --tolerance.\n";
+
+  const Shown shown = shown_if_short(problem.parameters().size());
+  Report& report = outcome.report;
+  report.set("verdict", verdict_name(result.verdict))
+      .set("loss", result.loss)
+      .set("gradient_norm", result.gradient_norm);
+  set_counts(report, result.inertia);
+  report.merge(take_eigenpairs(result.eigenpairs, problem)).set("eigenvalue_error", result.eigenvalue_error);
+  if (result.inertia) report.set("eigenvectors", eigenvector_rows(result.eigenvectors, problem), shown);
+  report.set("miss_chance", result.miss_chance).set("kink", result.kink);
+  report.set("gradient_curvature", result.gradient_curvature);
+  if (auto& descent = result.descent) {
+    Report move;
+    move.set("distance", descent->distance).set("decrease", descent->decrease);
+    report.set("descent", move.set("direction", problem.in_parameters(std::move(descent->direction)), shown));
+  }
+  report.set("products", result.products).set("converged", result.converged).set("explanation", explanation);
+  return outcome;
+}
 
 Command classify_command() {
   return {

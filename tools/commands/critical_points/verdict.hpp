@@ -8,6 +8,9 @@
 // The results of `classify` in plain words, as whole lines.
 namespace lossland {
 
+// The report and the summary of a verdict.
+Outcome classification_outcome(Classification result, const FreeProblem& problem);
+
 // The verdict and its reasons.
 std::string explain(const Classification& result, const FreeProblem& problem);
 // The eigenvalues; for a few variables, all of them with their eigenvectors.

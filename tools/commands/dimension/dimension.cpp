@@ -91,13 +91,14 @@ void check_options(Settings& settings) {
   }
 }
 
-DimensionOptions options_from(const Settings& settings, const Problem& problem) {
+DimensionOptions options_from(const Context& context) {
+  const Settings& settings = context.settings;
   const OptimizerSettings optimizer =
       parse_optimizer(settings.text("optimizer"), {.lr = settings.optional_number("lr")});
   return {.dimensions = settings.integers("dims"),
           .most = settings.optional_integer("max-dim"),
           .seeds = settings.integer("seeds"),
-          .seed = problem.seed(),
+          .seed = context.problem().origin().seed,
           .projection = settings.choice<ProjectionKind>("projection"),
           .score = settings.has("score") ? std::optional(settings.choice<Score>("score")) : std::nullopt,
           .threshold = settings.number("threshold"),
@@ -108,26 +109,15 @@ DimensionOptions options_from(const Settings& settings, const Problem& problem) 
                        .epochs = settings.optional_integer("epochs"),
                        .patience = settings.optional_integer("patience"),
                        .batch_size = settings.integer("batch-size")},
-          .memory = problem.memory()};
-}
-
-DimensionTask task_from(const Settings& settings, const Problem& problem) {
-  const auto start_of = [](const Problem& at) { return StartingPoint{at.point(), at.landscape()->state()}; };
-  DimensionTask task{.landscape = problem.landscape()};
-  if (!problem.is_network() || !(problem.is_fresh() || settings.flag("reinitialize")))
-    task.start = start_of(problem);
-  if (!problem.is_network()) return task;
-  task.fresh = [=](std::uint64_t seed) { return start_of(problem.reinitialized(seed)); };
-  if (const std::optional<Problem> test = problem.on_test_data()) task.held_out = test->landscape();
-  return task;
+          .memory = context.plan.limit};
 }
 
 Outcome run_dimension(const Context& context) {
   const Settings& settings = context.settings;
   const Problem& problem = context.problem();
   if (settings.has("save-model")) context.claim(settings.text("save-model"));
-  const DimensionOptions options = options_from(settings, problem);
-  const DimensionTask task = task_from(settings, problem);
+  const DimensionOptions options = options_from(context);
+  const DimensionTask task = dimension_task(problem, settings.flag("reinitialize"));
   const auto outcome_of = [&](const DimensionResult& result) {
     return dimension_outcome(result, options, settings.text("projection"));
   };
@@ -149,6 +139,16 @@ Outcome run_dimension(const Context& context) {
 }
 
 }  // namespace
+
+DimensionTask dimension_task(const Problem& problem, bool reinitialize) {
+  const auto start_of = [](const Problem& at) { return StartingPoint{at.point(), at.landscape()->state()}; };
+  DimensionTask task{.landscape = problem.landscape()};
+  if (!problem.is_network() || !(problem.origin().is_fresh || reinitialize)) task.start = start_of(problem);
+  if (!problem.is_network()) return task;
+  task.fresh = [=](std::uint64_t seed) { return start_of(problem.reinitialized(seed)); };
+  if (const std::optional<Problem> test = problem.on_test_data()) task.held_out = test->landscape();
+  return task;
+}
 
 Command dimension_command() {
   return {

@@ -1,15 +1,14 @@
+#include "tools/commands/models/evaluate.hpp"
+
 #include <fmt/core.h>
 
 #include "landscapes/wrappers/manifold.hpp"
-#include "tools/commands/command.hpp"
 #include "tools/options/text.hpp"
 #include "tools/problem/introduction.hpp"
 
 namespace lossland {
-namespace {
 
-Outcome evaluate(const Context& context) {
-  const Problem& problem = context.problem();
+Outcome evaluation_outcome(const Problem& problem, bool with_test_data) {
   if (!problem.is_network()) require_finite_loss(problem);
   Vector gradient(problem.point().size());
   const Value value = problem.landscape()->gradient(problem.point(), gradient);
@@ -25,16 +24,17 @@ Outcome evaluate(const Context& context) {
         fmt::format("Terms of the loss: data {:.6g}, regularisers {:.6g}, weight decay {:.6g}\n",
                     value.data_loss, value.regularisers, value.weight_decay);
   }
-  if (value.samples < problem.available_samples())
+  if (value.samples < problem.data().available())
     outcome.summary +=
         fmt::format("Standard error of the loss on this subset: {:.2g}\n", value.standard_error);
   outcome.summary +=
       fmt::format("Gradient norm {:.6g}, parameter norm {:.6g}\n", gradient_norm, parameter_norm);
 
-  if (context.settings.has("test-data")) {
+  if (with_test_data) {
     // Held-out samples must not shape the statistics that they are scored with.
-    const State state =
-        problem.batch_norm() == BatchNormMode::stored ? State{} : problem.estimate_state(problem.point());
+    const State state = problem.objective().options.batch_norm == BatchNormMode::stored
+                            ? State{}
+                            : problem.estimate_state(problem.point());
     const Value test =
         problem.with_batch_norm(BatchNormMode::stored).at(problem.point(), state).on_test_data()->value();
     outcome.report.set("test_samples", test.samples)
@@ -46,8 +46,6 @@ Outcome evaluate(const Context& context) {
   return outcome;
 }
 
-}  // namespace
-
 Command evaluate_command() {
   return {.name = "evaluate",
           .purpose = "loss, accuracy and gradient norm",
@@ -56,7 +54,10 @@ Command evaluate_command() {
               "  lossland evaluate model.onnx --data data.h5 --mean 0.5 --std 0.5",
           .writes = Writes::report_if_asked,
           .on_manifolds = true,
-          .run = evaluate,
+          .run =
+              [](const Context& context) {
+                return evaluation_outcome(context.problem(), context.settings.has("test-data"));
+              },
           .splits_samples = [](const Settings&) { return true; }};
 }
 

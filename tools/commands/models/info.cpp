@@ -95,7 +95,7 @@ Outcome info(const Context& context) {
     }
     add_tensors(problem, variables, outcome);
   }
-  outcome.report.set("notes", problem.notes());
+  outcome.report.set("notes", problem.origin().notes);
   return outcome;
 }
 

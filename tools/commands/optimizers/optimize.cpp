@@ -115,9 +115,7 @@ void add_surface(const Context& context, const std::vector<RaceRun>& runs, Index
 
   std::vector<Direction> directions;
   for (const Vector& direction : surface.directions) directions.push_back({direction});
-  outcome.root =
-      directions_report(std::move(directions), problem.layout(),
-                        problem.is_network() ? problem.model().tensors : std::vector<ModelTensor>());
+  outcome.root = directions_report(std::move(directions), problem.layout(), problem.weights().tensors());
 }
 
 void note_truncation(const Context& context, const OptimizerSettings& optimizer) {
@@ -141,9 +139,9 @@ Outcome run_optimize(const Context& context) {
       .steps = race_steps(settings, problem),
       .tolerance = settings.number("tolerance"),
       .gradient_noise = settings.number("gradient-noise"),
-      .seed = problem.seed(),
+      .seed = problem.origin().seed,
       .max_products = settings.optional_integer("max-products").value_or(is_large ? 200 : 4000),
-      .memory = solver_memory(problem)};
+      .memory = context.plan.solver};
   note_weight_decay(context, options.optimizers);
   for (const OptimizerSettings& optimizer : options.optimizers) {
     if (options.gradient_noise > 0 && !is_first_order(optimizer.method))

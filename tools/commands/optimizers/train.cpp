@@ -11,7 +11,6 @@
 #include "tools/commands/optimizers/optimizer_options.hpp"
 #include "tools/options/text.hpp"
 #include "tools/problem/introduction.hpp"
-#include "tools/run/memory_plan.hpp"
 
 namespace lossland {
 namespace {
@@ -125,7 +124,7 @@ Outcome outcome_of(const TrainingRun& run, const TrainingOptions& options, const
                                  format_value(trained.value()));
   if (test) {
     // Held-out samples must not shape the statistics that they are scored with.
-    const bool stored = problem.batch_norm() == BatchNormMode::stored;
+    const bool stored = problem.objective().options.batch_norm == BatchNormMode::stored;
     const Value value = test->at(run.point, stored ? run.state : trained.estimate_state(run.point)).value();
     outcome.report.set("test_samples", value.samples)
         .set("test_loss", value.loss)
@@ -148,9 +147,9 @@ LandscapePtr watched_landscape(const Problem& problem, const Settings& settings,
   const Index samples = problem.landscape()->samples();
   const Index count = track_samples(settings, problem);
   if (count < samples) return problem.with_samples(count).landscape();
-  if (samples < problem.available_samples() || !on_minibatches) return problem.landscape();
+  if (samples < problem.data().available() || !on_minibatches) return problem.landscape();
   // A subset is mixed already. BatchNorm's fixed batches must be so too where the file is sorted.
-  return problem.landscape()->on_samples(Random(problem.seed(), "track").permutation(samples));
+  return problem.landscape()->on_samples(Random(problem.origin().seed, "track").permutation(samples));
 }
 
 Outcome run_train(const Context& context) {
@@ -158,9 +157,9 @@ Outcome run_train(const Context& context) {
   const Problem& problem = context.problem();
   const Problem batched = problem.with_batch_norm(BatchNormMode::batch);
   TrainingRunOptions options{.training = {optimizers_of(settings).front(), settings.integer("epochs"),
-                                          settings.integer("batch-size"), problem.seed()},
+                                          settings.integer("batch-size"), problem.origin().seed},
                              .track_every = settings.optional_integer("track").value_or(0),
-                             .track_memory = problem.plan().solver};
+                             .track_memory = context.plan.solver};
   note_weight_decay(context, {options.training.optimizer});
   // Loaded first, so that a fault in it costs no training.
   const std::optional<Problem> test = problem.with_batch_norm(BatchNormMode::stored).on_test_data();

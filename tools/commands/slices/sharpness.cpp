@@ -20,7 +20,7 @@ void check_problem(const Problem& problem, const SharpnessOptions& options) {
   }
   if (options.batch_size > problem.landscape()->samples()) {
     refuse("--batch-size {} is more than the {} samples of {}. Lower it, or leave it out", options.batch_size,
-           problem.landscape()->samples(), problem.name());
+           problem.landscape()->samples(), problem.origin().name);
   }
 }
 
@@ -57,7 +57,7 @@ Outcome run_sharpness(const Context& context) {
                                  .batch_size = settings.optional_integer("batch-size").value_or(0),
                                  .draws = settings.integer("draws"),
                                  .noise = settings.optional_number("noise"),
-                                 .seed = problem.seed()};
+                                 .seed = problem.origin().seed};
   check_problem(problem, options);
   const Chart chart = problem.chart(problem.landscape());
   const Sharpness result = sharpness(chart.landscape(), chart.origin(), options, context.runner);

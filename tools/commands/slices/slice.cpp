@@ -39,7 +39,8 @@ class SliceRun {
     Outcome outcome = outcome_of(surface_);
     for (Direction& direction : frame_.directions)
       direction.parameters = frame_.chart.vector(std::move(direction.parameters));
-    outcome.root = directions_report(std::move(frame_.directions), problem_.layout(), tensors_of(problem_));
+    outcome.root =
+        directions_report(std::move(frame_.directions), problem_.layout(), problem_.weights().tensors());
     return outcome;
   }
 

@@ -62,7 +62,7 @@ class FrameBuilder {
   Index rank(Index available) const {
     if (settings_.has("y") && available < 2) {
       refuse("--y needs a second direction, and {} has only one. Give --x alone",
-             frame_.kind == "file" ? settings_.text("directions") : problem_.name());
+             frame_.kind == "file" ? settings_.text("directions") : problem_.origin().name);
     }
     return settings_.has("y") ? 2 : settings_.has("x") ? 1 : std::min<Index>(2, available);
   }
@@ -77,7 +77,7 @@ class FrameBuilder {
     if (is_curved() && (settings_.has("to") || settings_.has("trajectory"))) {
       refuse("--to and --trajectory follow straight lines, which leave the manifold. Leave out --manifold");
     }
-    if (dimension() == 0) refuse("{} has no direction to move in here", problem_.name());
+    if (dimension() == 0) refuse("{} has no direction to move in here", problem_.origin().name);
     const bool has_own_axes = !problem_.is_network() && !is_curved() && dimension() <= 2 &&
                               !settings_.has("norm") && settings_.integer("repeats") == 1;
     const std::string kind = settings_.has("directions") ? settings_.text("directions")
@@ -114,12 +114,12 @@ class FrameBuilder {
   void random(Index first, Index end) {
     std::vector<Vector> directions;
     for (Index axis = first; axis < end; ++axis) {
-      directions.push_back(scaled(random_direction(problem_.layout(), problem_.seed(), axis, draw_)));
+      directions.push_back(scaled(random_direction(problem_.layout(), problem_.origin().seed, axis, draw_)));
       if (norm(directions.back()) == 0) {
         refuse(
             "Nothing would move: every parameter of {} is zero, or is held by --ignore biasbn. Use --norm "
             "dfilter or --ignore none",
-            problem_.name());
+            problem_.origin().name);
       }
     }
     // A formula has no filters, and in few dimensions random directions are far from orthogonal.
@@ -148,10 +148,11 @@ class FrameBuilder {
   }
 
   void from_file(const std::string& file) {
-    DirectionFile read = read_directions(file, problem_.layout(), tensors_of(problem_));
+    DirectionFile read = read_directions(file, problem_.layout(), problem_.weights().tensors());
     read.directions.resize(rank(std::ssize(read.directions)));
     for (Direction& direction : read.directions) {
-      if (!direction.state.empty() && problem_.batch_norm() != BatchNormMode::stored) direction.state.clear();
+      if (!direction.state.empty() && problem_.objective().options.batch_norm != BatchNormMode::stored)
+        direction.state.clear();
       direction.parameters = scaled(std::move(direction.parameters));
       add(std::move(direction), fmt::format("{}direction of {}", kAxisNames[frame_.directions.size()],
                                             Path(file).filename().string()));
@@ -248,7 +249,7 @@ class FrameBuilder {
     const Problem other = problem_.at_file(file);
     Direction direction{moved(other.point(), -1, problem_.point())};
     if (norm(direction.parameters) == 0) {
-      refuse("{} has the same parameters as {}. Give --to another model", file, problem_.name());
+      refuse("{} has the same parameters as {}. Give --to another model", file, problem_.origin().name);
     }
     if (problem_.batch_norm_name() == "stored") {
       direction.state = moved(other.landscape()->state(), -1, problem_.landscape()->state());
@@ -260,9 +261,9 @@ class FrameBuilder {
   void through_models() {
     const std::vector<std::string> files = settings_.texts("to");
     const std::size_t count = files.size() == 2 || settings_.has("y") ? 2 : 1;
-    frame_.models.push_back({problem_.name(), Vector(count), problem_.value().loss});
+    frame_.models.push_back({problem_.origin().name, Vector(count), problem_.value().loss});
     Direction x = towards(files[0], count == 1 ? Vector{1} : Vector{1, 0});
-    const std::string x_label = fmt::format("from {} (0) to {} (1)", problem_.name(), files[0]);
+    const std::string x_label = fmt::format("from {} (0) to {} (1)", problem_.origin().name, files[0]);
     if (files.size() == 1) {
       add(std::move(x), x_label, between(-0.5, 1.5));
       if (count == 2) random(1, 2);
@@ -277,7 +278,7 @@ class FrameBuilder {
     const double across = norm(y.parameters) / length;
     if (across <= 1e-6 * std::abs(along)) {
       refuse("{} lies on the line from {} to {}, so the three span no plane. Give one --to", files[1],
-             problem_.name(), files[0]);
+             problem_.origin().name, files[0]);
     }
     scale(y.parameters, 1 / across);
     scale(y.state, 1 / across);
@@ -330,12 +331,8 @@ EigenOptions eigen_options(const Context& context) {
   const Problem& problem = context.problem();
   return {.tolerance = default_eigen_tolerance(problem.landscape()->precision()),
           .max_products = context.settings.integer("max-products"),
-          .memory = solver_memory(problem),
-          .seed = problem.seed()};
-}
-
-std::vector<ModelTensor> tensors_of(const Problem& problem) {
-  return problem.is_network() ? problem.model().tensors : std::vector<ModelTensor>();
+          .memory = context.plan.solver,
+          .seed = problem.origin().seed};
 }
 
 }  // namespace lossland

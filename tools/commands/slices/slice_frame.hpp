@@ -50,7 +50,5 @@ AxisRequest axis_request(const Settings& settings, const std::string& option);
 Frame choose_frame(const Context& context, Index draw);
 
 EigenOptions eigen_options(const Context& context);
-// The model's tensors; none for a formula.
-std::vector<ModelTensor> tensors_of(const Problem& problem);
 
 }  // namespace lossland

@@ -146,7 +146,7 @@ void add_surface(Outcome& outcome, const Context& context, const Frame& frame, c
   Report& report = outcome.report;
   report.set("x", grid.x).set("y", grid.y.empty() ? Vector{0} : grid.y);
   const bool is_subset =
-      context.settings.has("samples") || problem.landscape()->samples() < problem.available_samples();
+      context.settings.has("samples") || problem.landscape()->samples() < problem.data().available();
   set_scores(report, "", grid, surface.train, is_subset);
   if (!surface.test.empty()) set_scores(report, "test_", grid, surface.test, is_subset);
   set_computed(report, grid, surface.computed);

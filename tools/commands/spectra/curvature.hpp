@@ -7,7 +7,6 @@
 #include "analysis/solvers/eigenpairs.hpp"
 #include "landscapes/wrappers/chart.hpp"
 #include "tools/commands/command.hpp"
-#include "tools/run/memory_plan.hpp"
 
 // What the commands that solve for eigenvalues share.
 namespace lossland {
@@ -20,9 +19,6 @@ Option tolerance_option();
 
 // Longer vectors are in the report file, but not in the JSON.
 constexpr Shown shown_if_short(Index size) { return size <= 100 ? Shown::everywhere : Shown::file_only; }
-
-// What the solvers may hold.
-inline Index solver_memory(const Problem& problem) { return problem.plan().solver; }
 
 // The counts and the tolerance that `spectrum` is asked for.
 EigenOptions wanted_eigenpairs(const Settings& settings, const Problem& problem);

@@ -1,25 +1,28 @@
-#include "analysis/spectra/spectrum.hpp"
+#include "tools/commands/spectra/spectrum.hpp"
 
 #include <array>
 #include <cmath>
 
-#include "tools/commands/command.hpp"
-#include "tools/commands/spectra/curvature.hpp"
 #include "tools/options/text.hpp"
 
 namespace lossland {
 namespace {
 
-SpectrumOptions options_of(const Settings& settings, const Problem& problem) {
+// In the order of Matrix.
+const std::vector<std::string> kMatrices{"hessian", "gauss-newton", "empirical-fisher"};
+
+SpectrumOptions options_of(const Context& context) {
+  const Settings& settings = context.settings;
+  const Problem& problem = context.problem();
   SpectrumOptions options{.matrix = settings.choice<Matrix>("matrix"),
                           .max_products = settings.optional_integer("max-products"),
-                          .is_subset = problem.landscape()->samples() < problem.available_samples() &&
+                          .is_subset = problem.landscape()->samples() < problem.data().available() &&
                                        !settings.flag("no-sampling-error"),
                           .follows_negative_end = !settings.has("bottom")};
   EigenOptions& eigen = options.eigen = wanted_eigenpairs(settings, problem);
   eigen.max_products = options.max_products.value_or(eigen.max_products + 20 * (eigen.top + eigen.bottom));
-  eigen.memory = solver_memory(problem);
-  eigen.seed = problem.seed();
+  eigen.memory = context.plan.solver;
+  eigen.seed = problem.origin().seed;
   if (settings.flag("trace")) options.trace_products = settings.integer("trace-products");
   if (settings.flag("density")) {
     options.density = {settings.integer("density-steps"), settings.integer("density-probes"),
@@ -149,24 +152,14 @@ std::string advice(const std::string& part, const Spectrum& spectrum, const Spec
 
 Outcome spectrum(const Context& context) {
   const Problem& problem = context.problem();
-  const SpectrumOptions options = options_of(context.settings, problem);
+  const SpectrumOptions options = options_of(context);
   if (options.matrix != Matrix::hessian && !problem.is_network()) {
     refuse("--matrix {} needs a model and data; a formula has only its Hessian",
            context.settings.text("matrix"));
   }
   const FreeProblem free(problem);
-  Spectrum spectrum = measure_spectrum(free.landscape(), free.point(), options, context.runner);
-
-  constexpr std::array kNames{"Hessian", "Gauss-Newton", "empirical Fisher"};
-  Outcome outcome{.summary = summary_of(spectrum, kNames.at(static_cast<std::size_t>(options.matrix))),
-                  .converged = spectrum.unfinished.empty()};
-  for (const std::string& part : spectrum.unfinished) {
-    outcome.summary += fmt::format("Not converged: {}. {}.\n", part, advice(part, spectrum, options));
-  }
-  outcome.report.set("matrix", context.settings.text("matrix")).set("tolerance", options.eigen.tolerance);
-  outcome.report.merge(take_eigenpairs(spectrum.eigenpairs, free));
-  add_parts(outcome.report, spectrum);
-  return outcome;
+  return spectrum_outcome(measure_spectrum(free.landscape(), free.point(), options, context.runner), options,
+                          free);
 }
 
 // An option of a part asks for that part.
@@ -191,6 +184,20 @@ void prepare(Settings& settings) {
 
 }  // namespace
 
+Outcome spectrum_outcome(Spectrum spectrum, const SpectrumOptions& options, const FreeProblem& free) {
+  constexpr std::array kNames{"Hessian", "Gauss-Newton", "empirical Fisher"};
+  Outcome outcome{.summary = summary_of(spectrum, kNames.at(static_cast<std::size_t>(options.matrix))),
+                  .converged = spectrum.unfinished.empty()};
+  for (const std::string& part : spectrum.unfinished) {
+    outcome.summary += fmt::format("Not converged: {}. {}.\n", part, advice(part, spectrum, options));
+  }
+  outcome.report.set("matrix", kMatrices.at(static_cast<std::size_t>(options.matrix)))
+      .set("tolerance", options.eigen.tolerance);
+  outcome.report.merge(take_eigenpairs(spectrum.eigenpairs, free));
+  add_parts(outcome.report, spectrum);
+  return outcome;
+}
+
 Command spectrum_command() {
   return {
       .name = "spectrum",
@@ -208,10 +215,7 @@ Command spectrum_command() {
                "bottom", "",
                "smallest eigenvalues (default 2; 0 above 10 million parameters or for another --matrix)", 0,
                kMaxPairs),
-           {.name = "matrix",
-            .fallback = "hessian",
-            .help = "the curvature matrix",
-            .choices = {"hessian", "gauss-newton", "empirical-fisher"}},
+           {.name = "matrix", .fallback = "hessian", .help = "the curvature matrix", .choices = kMatrices},
            tolerance_option(),
            count_option("max-products", "", "most matrix-vector products, for all parts together", 2,
                         kMaxProducts),
