@@ -85,6 +85,22 @@ std::size_t text_width(std::string_view text) {
   return std::count_if(text.begin(), text.end(), starts_character);
 }
 
+std::string format_table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<std::size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], text_width(row[i]));
+  }
+  std::string table;
+  for (const auto& row : rows) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i)
+      line += "  " + row[i] + std::string(widths[i] - text_width(row[i]), ' ');
+    table += line.erase(line.find_last_not_of(' ') + 1) + "\n";
+  }
+  return table;
+}
+
 std::string shortened(std::string_view text, std::size_t width) {
   const std::size_t length = text_width(text);
   if (length <= width) return std::string(text);

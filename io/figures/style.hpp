@@ -35,6 +35,8 @@ std::string shortened(std::string_view text, std::size_t width);
 std::string printable(std::string_view text);
 // Broken at spaces into lines of about `width` characters.
 std::vector<std::string> wrapped(std::string_view text, std::size_t width);
+// Aligned columns, with each row indented and ending in a newline.
+std::string format_table(const std::vector<std::vector<std::string>>& rows);
 std::string replaced(std::string_view text, std::string_view from, std::string_view to);
 // For HTML and XML, in text and in double-quoted attributes.
 std::string markup_escaped(std::string_view text);

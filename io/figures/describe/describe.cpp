@@ -11,8 +11,6 @@
 namespace lossland::figures {
 namespace {
 
-using Texts = std::vector<std::string>;
-
 constexpr std::size_t kLongestTitle = 120;
 constexpr std::size_t kLongestName = 40;
 

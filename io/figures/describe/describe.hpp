@@ -19,6 +19,10 @@ struct NamedReport {
 // Refuses a report whose arrays do not fit together.
 Document describe(const std::vector<NamedReport>& reports);
 
+// What the terminal says of one command's result, as whole lines. `model` is the report's group of that name.
+// It is empty for a command that has nothing to tell.
+std::string summary(std::string_view command, const Report& group, const Report& model);
+
 // A small picture of the slice or spectrum in a report's content; empty if it has neither.
 std::string sketch(const Report& content, const Terminal& terminal);
 

@@ -1,9 +1,8 @@
-#include <fmt/core.h>
-
 #include <cmath>
 
 #include "io/figures/describe/story.hpp"
 #include "io/figures/style.hpp"
+#include "io/names.hpp"
 
 // The model itself, its sharpness, and series of its checkpoints.
 namespace lossland::figures {
@@ -34,64 +33,123 @@ constexpr Quantity kQuantities[] = {{"loss", "loss", "", Spacing::automatic},
                                     {"worst", "worst rise in loss", "worst_error", Spacing::automatic},
                                     {"average", "average rise in loss", "average_error", Spacing::automatic}};
 
+std::string shape_of(const Report& group, std::string_view key) {
+  const Vector extents = column(group, key);
+  return to_string(Shape(extents.begin(), extents.end()));
+}
+
+void add_interface(Story& story, const Report& info) {
+  for (const Report& input : info.list("inputs")) {
+    story.detail("Input{}: {}{}", input.text("name").empty() ? "" : " " + input.text("name"),
+                 shape_of(input, "shape"), is(input, "integer") ? ", integers" : "");
+  }
+  story.detail("Output: {}", shape_of(info, "output_shape"));
+  story.detail("Loss: {}{}", info.has("loss_function") ? info.text("loss_function") : "chosen by the targets",
+               number_or_nan(info, "regularisers") > 0
+                   ? ", with " + counted(info.number("regularisers"), "regulariser")
+                   : "");
+  std::string steps = info.has("scale") ? shown(info, "scale", 6) : "1/255 for uint8 data, else 1";
+  for (const std::string key : {"mean", "std"}) {
+    if (!column(info, key).empty()) steps += ", " + key + " " + join(cells(info.vector(key), 6), ",");
+  }
+  story.detail("Preprocessing: scale {}", steps);
+  if (!texts(info, "headings").empty()) story.detail("Columns: {}", list_names(info.texts("headings")));
+  if (!texts(info, "class_names").empty()) story.detail("Classes: {}", join(info.texts("class_names"), ", "));
+}
+
 }  // namespace
+
+Story tell_info(const Report& group, const Report& /*model*/) {
+  Story story;
+  if (group.has("inputs")) add_interface(story, group);
+  Report::List tensors;
+  for (const auto& [key, kind] : {std::pair{"tensors", "role"}, {"fixed_tensors", "kind"}}) {
+    for (const Report& tensor : group.list(key))
+      tensors.push_back(
+          Report(tensor).set("kind", tensor.text(kind)).set("shape", shape_of(tensor, "shape")));
+  }
+  story.table({{"tensor", cells(tensors, "name")},
+               {"shape", cells(tensors, "shape")},
+               {"size", cells(tensors, "size")},
+               {"kind", cells(tensors, "kind")},
+               {"filters", cells(tensors, "filters")},
+               {"norm", cells(tensors, "norm")}});
+  return story;
+}
 
 Story tell_model(const Report& model) {
   Story story;
   story.tabulate("parameters", model, "parameters");
   if (!model.has("loss")) return story;
   if (!model.has("data")) {
-    story.findings.push_back(
-        fmt::format("The function's value at the given point is {}.", number(model.number("loss"), 6)));
+    story.find("The function's value at the given point is {}.", number(model.number("loss"), 6));
     story.tabulate("loss", model, "loss");
     return story;
   }
   const std::string subset = on_subset(model, model);
-  std::string text = fmt::format(
-      "The loss{} is {}.", subset.empty() ? " on all " + counted(model.number("samples"), "sample") : subset,
-      loss_and_accuracy(model, "", subset.empty() ? 0 : number_or_nan(model, "standard_error")));
-  if (model.has("at_chance") && model.flag("at_chance")) {
-    text += " That is chance level: if the model is trained, check how its inputs are scaled.";
-  }
-  story.findings.push_back(std::move(text));
+  story.find("The loss{} is {}.",
+             subset.empty() ? " on all " + counted(model.number("samples"), "sample") : subset,
+             loss_and_accuracy(model, "", subset.empty() ? 0 : number_or_nan(model, "standard_error")));
+  if (is(model, "at_chance"))
+    story.go_on("That is chance level: if the model is trained, check how its inputs are scaled.");
   for (const char* key : {"samples", "loss", "accuracy"}) story.tabulate(key, model, key);
   return story;
 }
 
-Story tell_evaluate(const Report& group, const Report& /*model*/) {
+Story tell_evaluate(const Report& group, const Report& model) {
   Story story;
-  if (group.has("test_loss")) {
-    story.findings.push_back(fmt::format("On {} it is {}.",
-                                         counted(group.number("test_samples"), "test sample"),
-                                         loss_and_accuracy(group, "test_")));
+  if (std::abs(number_or_nan(group, "regularisers")) + number_or_nan(group, "weight_decay") > 0) {
+    story.detail("Terms of the loss: data {}, regularisers {}, weight decay {}", shown(group, "data_loss", 6),
+                 shown(group, "regularisers", 6), shown(group, "weight_decay", 6));
   }
+  if (!on_subset(group, model).empty()) {
+    const double error = number_or_nan(group, "standard_error");
+    story.detail("Standard error of the loss on this subset: {}",
+                 std::isnan(error) ? "unknown" : number(error, 2));
+  }
+  story.detail("Gradient norm {}, parameter norm {}", shown(group, "gradient_norm", 6),
+               shown(group, "parameter_norm", 6));
   story.tabulate("gradient norm", group, "gradient_norm");
-  story.tabulate("test loss", group, "test_loss");
-  story.tabulate("test accuracy", group, "test_accuracy");
+  tell_test_score(story, group);
   return story;
 }
 
 Story tell_sharpness(const Report& group, const Report& model) {
   if (!group.has("worst")) return {};
-  const std::string worst = with_error(group.number("worst"), number_or_nan(group, "worst_error"));
+  const bool in_batches = number_or_nan(group, "batches") > 1;
+  const std::string worst =
+      with_error(group.number("worst"), in_batches ? number_or_nan(group, "worst_error") : 0);
   const std::string average = with_error(group.number("average"), number_or_nan(group, "average_error"));
   const std::string radius =
       (group.flag("adaptive") ? "relative radius " : "radius ") + number(group.number("rho"));
+  Story story{.numbers = {{"worst rise, " + radius, worst}, {"average rise, " + radius, average}}};
+  story.find("Within a ball of {}, the loss{} can rise by at least {}. Under random noise it rises by {}.",
+             radius, on_subset(group, model), worst, average);
+  if (is(group, "settled", false))
+    story.go_on("An ascent was still gaining, so more --steps may find a worse point.");
+  if (number_or_nan(group, "undefined") > 0)
+    story.go_on("The loss was NaN at {} of the points tried, and they do not count.",
+                shown(group, "undefined"));
+  story.detail("The worst rise is the best of {} ascents{}.", shown(group, "restarts"),
+               in_batches ? fmt::format(", averaged over {} batches of {}", shown(group, "batches"),
+                                        shown(group, "batch_size"))
+                          : "");
+  story.detail("The average is over {} opposite pairs of {}.", shown(group, "draws"),
+               group.has("noise") ? "Gaussian noise with deviation " + shown(group, "noise")
+                                  : "random points on the ball's surface");
   const auto bar = [&](double row, const std::string& key) {
     return with_errors({.mark = Mark::bars, .x = {group.number(key)}, .y = {row}},
                        {number_or_nan(group, key + "_error")});
   };
-  return {{fmt::format(
-              "Within a ball of {}, the loss{} can rise by at least {}. Under random noise it rises by {}.",
-              radius, on_subset(group, model), worst, average)},
-          {{"worst rise, " + radius, worst}, {"average rise, " + radius, average}},
-          {{"sharpness",
-            "Sharpness",
-            "The worst rise that was found is a lower bound. The average is over random moves.",
-            {},
-            {{.x = {"rise in loss"},
-              .y = {.categories = {"worst", "average"}},
-              .series = {bar(0, "worst"), bar(1, "average")}}}}}};
+  story.figures.push_back(
+      {"sharpness",
+       "Sharpness",
+       "The worst rise that was found is a lower bound. The average is over random moves.",
+       {},
+       {{.x = {"rise in loss"},
+         .y = {.categories = {"worst", "average"}},
+         .series = {bar(0, "worst"), bar(1, "average")}}}});
+  return story;
 }
 
 Story tell_series(const Report& group) {
@@ -99,12 +157,20 @@ Story tell_series(const Report& group) {
   if (steps.empty()) return {};
   Story story;
   Figure figure{"series", "Along the checkpoints", "Every checkpoint is measured on the same samples."};
+  Texts files = group.texts("files");
+  const Vector converged = column(group, "converged");
+  for (std::size_t i = 0; i < converged.size(); ++i)
+    files.at(i) += converged[i] == 0 ? " (not converged)" : "";
+  std::vector<std::pair<std::string, Texts>> columns{{"step", count_cells(steps)}, {"file", files}};
   std::string changes;
   for (const Quantity& quantity : kQuantities) {
     const Vector values = series_column(group, quantity.key);
     if (values.empty() || (std::isnan(values.front()) && std::isnan(values.back()))) continue;
     Panel panel{.x = {.label = "step", .whole = true}, .y = {quantity.label, quantity.spacing}};
     const Vector test = series_column(group, std::string("test_") + quantity.key);
+    columns.insert(columns.end(), {{quantity.key, cells(values, 6)},
+                                   {"±", cells(series_column(group, quantity.error), 2)},
+                                   {std::string("test_") + quantity.key, cells(test, 6)}});
     const auto curve = [&](std::string name, Vector y, int colour) {
       return Series{.mark = Mark::joined_points,
                     .name = std::move(name),
@@ -123,8 +189,9 @@ Story tell_series(const Report& group) {
                            changes.empty() ? "goes " : "", number(values.front()), number(values.back()));
     story.numbers.emplace_back(fmt::format("last {}", quantity.label), number(values.back(), 4));
   }
-  if (figure.panels.empty()) return {};
-  story.findings.push_back(fmt::format("Over {}{}.", counted(steps.size(), "checkpoint"), changes));
+  story.table(columns);
+  if (figure.panels.empty()) return story;
+  story.find("Over {}{}.", counted(steps.size(), "checkpoint"), changes);
   story.figures.push_back(std::move(figure));
   return story;
 }

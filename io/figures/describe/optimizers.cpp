@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -10,6 +8,9 @@
 
 namespace lossland::figures {
 namespace {
+
+constexpr Index kShownCoordinates = 6;
+constexpr std::size_t kTrackLines = 10;
 
 // Column `place` of an array with one row per point.
 Vector coordinate(const Report& run, std::string_view key, Index place) {
@@ -136,17 +137,48 @@ Panel progress_panel(const Report::List& runs, std::string_view key, Axis y) {
   return panel;
 }
 
-std::string outcome_of(const Report& run) {
-  const std::string steps = counted(run.number("steps"), "step");
-  if (run.flag("diverged")) return fmt::format("{} diverged after {}.", run.text("optimizer"), steps);
-  const std::string verdict = run.has("verdict") ? run.text("verdict") : "";
-  std::string text = fmt::format("{} reached a loss of {} in {}", run.text("optimizer"),
-                                 number(run.number("loss"), 5), steps);
-  if (number_or_nan(run, "saddle_steps") > 0)
-    text += fmt::format(", {} of them near a saddle", format_count(run.integer("saddle_steps")));
-  if (verdict == "not-critical") return text + ", and is not at a critical point.";
-  if (verdict == "inconclusive") return text + ", at a critical point of uncertain kind.";
-  return text + (verdict.empty() ? "." : fmt::format(", and ended at a {}.", verdict));
+void add_outcome(Story& story, const Report& run) {
+  const std::string name = run.text("optimizer"), steps = counted(run.number("steps"), "step"),
+                    verdict = shown(run, "verdict");
+  if (run.flag("diverged")) {
+    const Vector losses = run.vector("losses");
+    story.find("{} diverged after {}. {}", name, steps,
+               losses.at(0) > losses.back() ? "Its loss was falling, so the function may have no lower bound."
+                                            : "Try a lower learning rate.");
+  } else {
+    story.find("{} reached a loss of {} in {}{}{}.", name, number(run.number("loss"), 5), steps,
+               number_or_nan(run, "saddle_steps") > 0
+                   ? ", " + shown(run, "saddle_steps") + " of them near a saddle"
+                   : "",
+               !run.has("verdict")                  ? ""
+               : verdict == "inconclusive"          ? ", at a critical point of uncertain kind"
+               : verdict != "not-critical"          ? ", and ended at a " + verdict
+               : shown(run, "status") == "finished" ? ", and stopped short of a critical point"
+                                                    : ", and is not at a critical point");
+  }
+  if (const Vector kicks = column(run, "perturbations"); !kicks.empty())
+    story.go_on("It was perturbed {}, first at step {}.", counted(kicks.size(), "time"), kicks[0]);
+}
+
+void add_track_table(Story& story, const Report& track) {
+  const std::size_t count = track.vector("step").size(), lines = std::min(count, kTrackLines);
+  Vector places;
+  for (std::size_t line = 0; line < lines; ++line) {
+    const std::size_t place = line * (count - 1) / std::max<std::size_t>(lines - 1, 1);
+    places.push_back(static_cast<double>(place));
+  }
+  const auto rows = [&](std::string_view key) {
+    return track.has(key) ? cells(entries(track.vector(key), places)) : Texts{};
+  };
+  story.detail("Track, on {} samples:", shown(track, "samples"));
+  story.table({{"step", count_cells(entries(track.vector("step"), places))},
+               {"loss", rows("loss")},
+               {"g'g", rows("gradient_squared")},
+               {"g'Hg", rows("gradient_curvature")},
+               {"variance", rows("gradient_variance")},
+               {"λmax", rows("top")},
+               {"preconditioned", rows("preconditioned_top")},
+               {"stable below", rows("stability_limit")}});
 }
 
 bool has_numbers(const Vector& values) {
@@ -156,6 +188,7 @@ bool has_numbers(const Vector& values) {
 void add_track(Story& story, const Report& track) {
   const Vector steps = track.vector("step");
   if (steps.empty()) return;
+  add_track_table(story, track);
   const Axis step_axis{.label = "step", .whole = true};
   const auto curve = [&](std::string name, std::string_view key, int colour) {
     return Series{.name = std::move(name), .x = steps, .y = track.vector(key), .colour = colour};
@@ -166,8 +199,8 @@ void add_track(Story& story, const Report& track) {
   Panel stability{
       .x = step_axis, .y = {"curvature", Spacing::automatic}, .series = {curve("λmax", "top", 0)}};
   if (adaptive) stability.series.push_back(curve(watched, "preconditioned_top", 2));
-  std::string finding = fmt::format("Over the run, λmax went from {} to {}.",
-                                    number(track.vector("top").at(0)), number(track.vector("top").back()));
+  story.find("Over the run, λmax went from {} to {}.", number(track.vector("top").at(0)),
+             number(track.vector("top").back()));
   if (const Vector limit = column(track, "stability_limit"); has_numbers(limit)) {
     stability.series.push_back(
         {.name = "stability limit", .x = steps, .y = limit, .colour = 1, .dashed = true});
@@ -181,10 +214,9 @@ void add_track(Story& story, const Report& track) {
     }
     // The limit grows without bound as a schedule lowers the rate.
     stability.y.ceiling = 10 * highest;
-    finding += fmt::format(" The {} reached the optimiser's stability limit at {} of {}.", watched, above,
-                           counted(measured, "measurement"));
+    story.go_on("The {} reached the optimiser's stability limit at {} of {}.", watched, above,
+                counted(measured, "measurement"));
   }
-  story.findings.push_back(std::move(finding));
   story.numbers.emplace_back("last λmax", number(track.vector("top").back(), 4));
   story.figures.push_back(
       {"track",
@@ -209,10 +241,21 @@ Story tell_optimize(const Report& group, const Report& /*model*/) {
   if (!group.has("runs") || group.list("runs").empty()) return {};
   const Report::List& runs = group.list("runs");
   Story story;
+  Texts points;
   for (const Report& run : runs) {
-    story.findings.push_back(outcome_of(run));
+    add_outcome(story, run);
     story.tabulate("loss of " + run.text("optimizer"), run, "loss");
+    if (run.has("point") && run.array("point").size() <= kShownCoordinates)
+      points.push_back(tuple_of(run.vector("point")));
   }
+  story.table({{"optimizer", cells(runs, "optimizer")},
+               {"lr", cells(runs, "lr", 3)},
+               {"steps", cells(runs, "steps")},
+               {"near a saddle", cells(runs, "saddle_steps")},
+               {"loss", cells(runs, "loss", 7)},
+               {"gradient", cells(runs, "gradient_norm", 2)},
+               {"ends at", cells(runs, "verdict")},
+               {"point", points}});
   if (group.has("sphere")) {
     story.figures.push_back(sphere_figure(group.group("sphere"), runs));
   } else if (group.has("surface")) {
@@ -231,16 +274,13 @@ Story tell_optimize(const Report& group, const Report& /*model*/) {
 Story tell_train(const Report& group, const Report& /*model*/) {
   if (!group.has("steps")) return {};
   Story story;
-  std::string text = fmt::format("After {} of {}, the loss is {}.", counted(group.number("steps"), "step"),
-                                 group.text("optimizer"), loss_and_accuracy(group, ""));
-  if (group.has("test_loss"))
-    text += fmt::format(" On the test data it is {}.", loss_and_accuracy(group, "test_"));
   if (group.has("diverged_at"))
-    text += fmt::format(" Training diverged at step {}.", group.integer("diverged_at"));
-  story.findings.push_back(std::move(text));
-  for (const char* key : {"steps", "loss", "accuracy", "test_loss", "test_accuracy"}) {
-    story.tabulate(replaced(key, "_", " "), group, key);
-  }
+    story.find("Training diverged at step {}. Try a lower --lr.", shown(group, "diverged_at"));
+  story.find("After {} of {}, the loss is {}.", counted(group.number("steps"), "step"),
+             group.text("optimizer"), loss_and_accuracy(group, ""));
+  for (const char* key : {"steps", "loss", "accuracy"}) story.tabulate(key, group, key);
+  tell_test_score(story, group);
+  if (group.has("checkpoints")) story.detail("Checkpoints: {}", group.text("checkpoints"));
   Figure figure{"training", "Training", "Means over each epoch's minibatches, with dropout on."};
   for (const auto& [key, axis] :
        {std::pair{"epoch_loss", Axis{"loss", Spacing::automatic}}, {"epoch_accuracy", Axis{"accuracy"}}}) {

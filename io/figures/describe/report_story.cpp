@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "io/figures/describe/describe.hpp"
 #include "io/names.hpp"
 #include "landscapes/core/error.hpp"
 
@@ -14,12 +15,17 @@ struct Teller {
   Story (*tell)(const Report& group, const Report& model);
   // Goes before the names of its figures.
   const char* prefix = "";
+
+  Story story_of(const Report& result, const Report& model) const {
+    return result.has("files") ? tell_series(result) : tell(result, model);
+  }
 };
 
 constexpr Teller kTellers[] = {
-    {"evaluate", tell_evaluate},           {"train", tell_train},       {"slice", tell_slice},
-    {"eigen_slice", tell_slice, "eigen-"}, {"spectrum", tell_spectrum}, {"classify", tell_classify},
-    {"sharpness", tell_sharpness},         {"optimize", tell_optimize}, {"dimension", tell_dimension}};
+    {"info", tell_info},          {"evaluate", tell_evaluate},           {"train", tell_train},
+    {"slice", tell_slice},        {"eigen_slice", tell_slice, "eigen-"}, {"spectrum", tell_spectrum},
+    {"classify", tell_classify},  {"sharpness", tell_sharpness},         {"optimize", tell_optimize},
+    {"dimension", tell_dimension}};
 
 // Each is looked up in the group, then in "model", then in the settings.
 constexpr std::pair<const char*, const char*> kConditions[] = {{"data", "data"},
@@ -102,6 +108,13 @@ std::string setting_text(const Report& settings, std::string_view key) {
   return several ? join(*several, " ") : settings.text(key);
 }
 
+std::string summary(std::string_view command, const Report& group, const Report& model) {
+  const Teller* teller = std::ranges::find(kTellers, command, &Teller::group);
+  if (teller == std::end(kTellers)) return "";
+  const Story story = teller->story_of(group, model);
+  return story.details + join(story.findings, "\n") + (story.findings.empty() ? "" : "\n");
+}
+
 ReportStory tell_report(const ReportFile& report) {
   const Report& content = report.content;
   const Report model = content.has("model") ? content.group("model") : Report();
@@ -115,7 +128,7 @@ ReportStory tell_report(const ReportFile& report) {
     if (!content.has(teller.group)) continue;
     const Report& group = content.group(teller.group);
     try {
-      add(story, group.has("files") ? tell_series(group) : teller.tell(group, model), teller.prefix,
+      add(story, teller.story_of(group, model), teller.prefix,
           conditions_of(group, model, report.run.settings));
     } catch (const std::out_of_range&) {
       refuse("the arrays in /{} differ in length", teller.group);

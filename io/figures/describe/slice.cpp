@@ -1,8 +1,8 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/slices/curvature.hpp"
+#include "analysis/statistics.hpp"
 #include "io/figures/describe/grid.hpp"
 #include "io/figures/describe/story.hpp"
 #include "io/figures/style.hpp"
@@ -47,6 +47,7 @@ class SliceStory {
 
   Story tell() {
     if (grid_.x().empty()) return {};
+    findings();
     if (grid_.is_plane()) {
       planes();
     } else {
@@ -55,7 +56,6 @@ class SliceStory {
     accuracy();
     if (slice_.has("curvature")) curvature(slice_.group("curvature"));
     if (slice_.has("trajectory")) checkpoints(slice_.group("trajectory"));
-    findings();
     return std::move(story_);
   }
 
@@ -241,6 +241,13 @@ class SliceStory {
       figure.notes.push_back(
           fmt::format("Not converged at {}.", counted(group.number("unconverged"), "point")));
     }
+    story_.detail("The Hessian's λmin runs {}, and its λmax {}, from {} products.",
+                  range_of(column(group, "lambda_min")), range_of(group.vector("lambda_max")),
+                  shown(group, "products"));
+    story_.find("Negative curvature is within {} of λmax at {} of the points.",
+                percent(CurvatureMap::kNegligibleRatio), percent(number_or_nan(group, "convex_share")));
+    if (number_or_nan(group, "unconverged") > 0)
+      story_.go_on("{} Raise --max-products.", figure.notes.back());
     story_.tabulate("share that is convex in all directions", group, "convex_share");
   }
 
@@ -256,42 +263,111 @@ class SliceStory {
         "says of it.",
         {against_step("loss", {"loss", Spacing::automatic}),
          against_step("distance", {"distance from the slice"})});
+    const Texts files = texts(path, "files");
+    if (files.empty()) return;
+    const auto checkpoint = [&](std::size_t i) {
+      return fmt::format("{} at {} (loss {})", files[i],
+                         position(path.vector("x").at(i), path.vector("y").at(i)),
+                         number(path.vector("loss").at(i), 4));
+    };
+    story_.detail("The {} lead from {} to {}. Their distance from the slice runs {}.",
+                  counted(files.size(), "checkpoint"), checkpoint(0), checkpoint(files.size() - 1),
+                  range_of(path.vector("distance")));
+  }
+
+  std::string position(double x, double y) const {
+    return grid_.is_plane() ? tuple_of(Vector{x, y}, 4) : "x = " + number(x, 4);
+  }
+
+  std::string widths() const {
+    Texts found, sentences;
+    for (const auto& [axis, other] : {std::pair<std::string, std::string>{"x", "y"}, {"y", "x"}}) {
+      const Vector along = slice_.vector(axis);
+      if (along.size() < 2 || !slice_.has("rise")) continue;
+      const double width = number_or_nan(slice_, "width_" + axis);
+      if (std::isfinite(width)) found.push_back(number(width, 4) + " along " + axis);
+      if (width < 2 * (along[1] - along[0]))
+        sentences.push_back(
+            fmt::format("The width along {} is a guess, since it is under two steps of the grid.", axis));
+      if (std::isfinite(width)) continue;
+      sentences.push_back(fmt::format("The basin's width along {} is unknown, since {}.", axis,
+                                      std::ranges::count(slice_.vector(other), 0) == 0
+                                          ? "no grid line passes through the model"
+                                          : "it does not end within the grid"));
+    }
+    if (!found.empty()) {
+      sentences.insert(sentences.begin(), fmt::format("The loss rises by less than {} over a width of {}.",
+                                                      shown(slice_, "rise"), join(found, " and ")));
+    }
+    return join(sentences, " ");
+  }
+
+  void models(const Report& group) {
+    const Texts& names = group.texts("names");
+    const Vector loss = column(group, "loss"), own = column(group, "own_loss");
+    story_.table({{"model", names},
+                  {"x", cells(group.vector("x"))},
+                  {"y", grid_.is_plane() ? cells(group.vector("y")) : Texts{}},
+                  {"loss", cells(loss, 6)},
+                  {"accuracy", cells(column(group, "accuracy"))}});
+    if (slice_.has("barrier")) {
+      story_.find("The barrier between the {}two models is {} above the higher end, at {} of the way.",
+                  grid_.is_plane() ? "first " : "", shown(slice_, "barrier"),
+                  percent(number_or_nan(slice_, "barrier_at")));
+      story_.go_on("Their units were not aligned, so permuting one model's units may lower it.");
+      story_.detail("The loss exceeds the chord between the ends by up to {}, and any chord by up to {}.",
+                    shown(slice_, "chord_violation"), shown(slice_, "convexity_violation"));
+    } else if (slice_.find("barrier") != nullptr) {
+      story_.find("No barrier is measured: it needs finite ends and grid points between them, at y = 0.");
+    }
+    for (std::size_t i = 0; i < own.size(); ++i) {
+      if (!(std::abs(loss.at(i) - own[i]) > 1e-3 * std::abs(own[i]) + 1e-6)) continue;
+      story_.find(
+          "{} itself has the loss {}, since it also differs in tensors that are frozen or outside --only.",
+          names.at(i), number(own[i], 4));
+    }
+  }
+
+  void details(const Vector& loss) {
+    for (const std::string axis : {"x", "y"}) {
+      const Vector along = slice_.vector(axis);
+      if (slice_.has(axis + "_label") && (axis == "x" || along.size() > 1))
+        story_.detail("{}: {}; {} {}", axis, slice_.text(axis + "_label"), counted(along.size(), "point"),
+                      range_of(along));
+    }
+    const auto lowest = std::ranges::min_element(
+        loss, {}, [](double value) { return std::isfinite(value) ? value : INFINITY; });
+    if (const std::size_t i = lowest - loss.begin(); i < loss.size() && std::isfinite(*lowest))
+      story_.detail("The lowest point is at {}.",
+                    position(grid_.x()[i % grid_.x().size()], grid_.y().at(i / grid_.x().size())));
+    if (slice_.has("convex_share"))
+      story_.detail("The slice is locally convex at {} of its interior points.",
+                    percent(slice_.number("convex_share")));
+    for (const std::string key : {"width_x", "width_y", "convex_share"}) {
+      const Vector drawn = draws() > 1 ? column(slice_.group("repeats"), key) : Vector{};
+      // A mean of only the narrower basins would mislead.
+      if (drawn.empty() || !all_finite(drawn)) continue;
+      const Estimate mean = estimate_mean(drawn);
+      story_.detail("Over {} draws, the mean {} is {}.", drawn.size(), key,
+                    with_error(mean.value, mean.error));
+    }
   }
 
   void findings() {
     const Vector loss = values("loss");
-    Range seen{INFINITY, -INFINITY};
-    for (const double value : loss) {
-      if (std::isfinite(value)) seen = {std::min(seen.low, value), std::max(seen.high, value)};
-    }
-    std::string text = fmt::format("{}{}{}, the loss ", static_cast<char>(std::toupper(place_[0])),
-                                   place_.substr(1), on_subset(slice_, model_));
-    text += seen.low > seen.high ? "is nowhere finite."
-            : seen.low == seen.high
-                ? fmt::format("is {} wherever it is finite.", number(seen.low, 4))
-                : fmt::format("runs from {} to {}.", number(seen.low, 4), number(seen.high, 4));
-    std::vector<std::string> widths;
-    for (const std::string axis : {"x", "y"}) {
-      const double width = number_or_nan(slice_, "width_" + axis);
-      if (std::isfinite(width)) widths.push_back(number(width) + (grid_.is_plane() ? " along " + axis : ""));
-    }
-    if (kind_.directions == "random" && !widths.empty()) {
-      text += fmt::format(" It rises by less than {} over a width of {}.", number(slice_.number("rise")),
-                          join(widths, " and "));
-    }
-    if (slice_.has("barrier")) {
-      text += fmt::format(" The barrier between the {}two models is {}, at {} of the way.",
-                          grid_.is_plane() ? "first " : "", number(slice_.number("barrier")),
-                          percent(number_or_nan(slice_, "barrier_at")));
-    }
-    if (const Vector explained = column(slice_, "explained"); !explained.empty()) {
-      text += fmt::format(" It holds {} of the run's variance.",
-                          percent(explained[0] + (grid_.is_plane() ? explained.at(1) : 0)));
-    }
-    if (number_or_nan(slice_, "not_finite") > 0) {
-      text += fmt::format(" It is not finite at {}.", counted(slice_.number("not_finite"), "point"));
-    }
-    story_.findings.push_back(std::move(text));
+    details(loss);
+    story_.find("{}{}{}, the loss runs {}.", static_cast<char>(std::toupper(place_[0])), place_.substr(1),
+                on_subset(slice_, model_), range_of(loss));
+    if (slice_.has("test_loss")) story_.go_on("On the test data it runs {}.", range_of(values("test_loss")));
+    if (number_or_nan(slice_, "not_finite") > 0)
+      story_.go_on("It is infinite or NaN at {}.", counted(slice_.number("not_finite"), "point"));
+    if (const std::string text = widths(); !text.empty())
+      kind_.directions == "random" ? story_.go_on("{}", text) : story_.detail("{}", text);
+    if (const Vector explained = column(slice_, "explained"); !explained.empty())
+      story_.go_on("The slice holds {} of the run's variance.",
+                   percent(explained[0] + (grid_.is_plane() ? explained.at(1) : 0)));
+    for (const std::string& note : texts(slice_, "notes")) story_.go_on("{}", note);
+    if (slice_.has("models")) models(slice_.group("models"));
     for (const auto& [key, label] : {std::pair{"width_x", "width in x"},
                                      {"width_y", "width in y"},
                                      {"convex_share", "convex share"},

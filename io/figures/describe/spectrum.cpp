@@ -1,10 +1,9 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "io/figures/describe/story.hpp"
 #include "io/figures/style.hpp"
+#include "io/names.hpp"
 
 namespace lossland::figures {
 namespace {
@@ -23,8 +22,6 @@ Vector errors_of(const Report& group, const std::string& end) {
   for (std::size_t i = 0; i < sampling.size(); ++i) errors.at(i) += sampling[i];
   return errors;
 }
-
-bool is_unsettled(const Report& group) { return group.has("settled") && !group.flag("settled"); }
 
 Figure density_figure(const Report& group, const Report& model) {
   const Report& density = group.group("density");
@@ -59,7 +56,114 @@ Figure density_figure(const Report& group, const Report& model) {
           {std::move(panel)}};
 }
 
-void add_eigenvalue_figure(Story& story, const Report& group) {
+void add_layers(Story& story, const Report& layers) {
+  const Report::Texts& names = layers.texts("names");
+  if (names.empty()) return;
+  story.table({{"layer", names},
+               {"parameters", count_cells(column(layers, "parameters"))},
+               {"top eigenvalue", cells(layers.vector("top"))},
+               {"trace", cells(layers.vector("trace"))},
+               {"±", cells(column(layers, "trace_error"), 2)},
+               {"share of the top eigenvector", cells(column(layers, "share"), 3)}});
+  const Vector rows = counting(names.size(), 0);
+  const auto bars = [&](std::string label, std::string_view key, std::string_view error, int colour) {
+    const Series series{.mark = Mark::bars, .x = layers.vector(key), .y = rows, .colour = colour};
+    return Panel{.x = {std::move(label), key == "share" ? Spacing::linear : Spacing::automatic},
+                 .y = {.categories = names},
+                 .series = {with_errors(series, column(layers, error))}};
+  };
+  Figure figure{
+      "layers",
+      "Curvature by layer",
+      "Each layer's own block of the matrix, in the model's order. The share says where the sharpest "
+      "direction of the whole model lies.",
+      {},
+      {bars("top eigenvalue", "top", "top_residual", 0), bars("trace", "trace", "trace_error", 2)}};
+  if (const Vector share = column(layers, "share"); !share.empty() && all_finite(share)) {
+    figure.panels.push_back(bars("share of the top eigenvector", "share", "", 4));
+    const std::size_t most = std::max_element(share.begin(), share.end()) - share.begin();
+    if (names.size() > 1) {
+      story.find("Of the {}, {} holds the largest share of the sharpest direction: {}.",
+                 counted(names.size(), "layer"), names.at(most), percent(share[most]));
+    }
+  }
+  story.figures.push_back(std::move(figure));
+}
+
+void add_stable_step(Story& story, const Report& group) {
+  const std::string mode =
+      shown(group, group.has("stable_step_batch_norm") ? "stable_step_batch_norm" : "batch_norm");
+  // Older reports give a step for any matrix and any BatchNorm mode.
+  if (matrix_name(group) != "Hessian") return;
+  if (group.has("stable_step") && mode != "stored" && mode != "recompute") {
+    story.find("The largest stable step of gradient descent is {}{}.", shown(group, "stable_step"),
+               mode == "batch" ? ", from the Hessian with each batch's own statistics, as in training" : "");
+  } else if (group.has("unlike_training")) {
+    const std::string& cause = group.text("unlike_training");
+    story.find("No stable step is given, since {}.",
+               cause == "dropout" ? "training uses dropout, and so sees another loss"
+               : cause == "only"
+                   ? "--only leaves out parameters that training moves"
+                   : "training uses each batch's own statistics. --batch-norm batch measures that loss");
+  }
+}
+
+void add_extremes(Story& story, const Report& group, const Report& model) {
+  std::string text;
+  for (const auto& [end, word] : {std::pair{"top", "largest"}, {"bottom", "smallest"}}) {
+    const Vector values = column(group, end);
+    if (values.empty()) continue;
+    const std::string value = with_error(values[0], errors_of(group, end).at(0));
+    story.numbers.emplace_back(fmt::format("{} eigenvalue", word), value);
+    text += text.empty() ? fmt::format("The {}'s {} eigenvalue{} is {}", matrix_name(group), word,
+                                       on_subset(group, model), value)
+                         : fmt::format(", and its {} {}", word, value);
+  }
+  if (text.empty()) return;
+  story.find("{}.", text);
+  const Vector top = column(group, "top"), bottom = column(group, "bottom");
+  if (group.has("bottom_bound")) {
+    story.go_on("A negative eigenvalue of {} or below is larger in size. --bottom 1 computes it.",
+                shown(group, "bottom_bound"));
+  } else if (!top.empty() && !bottom.empty() &&
+             -bottom[0] > std::abs(top[0]) + errors_of(group, "bottom")[0] + errors_of(group, "top")[0]) {
+    story.go_on("The sharpest curvature is therefore downward.");
+  }
+  if (is(group, "settled", false))
+    story.go_on("These have not settled, since a subset inflates extreme eigenvalues. Raise --samples.");
+  add_stable_step(story, group);
+}
+
+void add_bulk(Story& story, const Report& group, const Report& model) {
+  Texts sentences;
+  if (group.has("trace")) {
+    const std::string trace = with_error(group.number("trace"), number_or_nan(group, "trace_error"));
+    story.numbers.emplace_back("trace", trace);
+    sentences.push_back(fmt::format("The trace, which is the sum of all eigenvalues, is {}.", trace));
+    if (number_or_nan(group, "trace_error") > 0 && group.has("trace_interval"))
+      sentences.push_back(fmt::format("Its 95% interval runs {}.", range_of(group.vector("trace_interval"))));
+  }
+  if (group.has("density")) {
+    const Report& density = group.group("density");
+    const std::string share = with_error(100 * density.number("negative_share"),
+                                         100 * number_or_nan(density, "negative_share_error")) +
+                              "%";
+    const std::string margin = number(-density.number("margin"), 2);
+    story.numbers.emplace_back("negative eigenvalues", fmt::format("{} below {}", share, margin));
+    sentences.push_back(fmt::format("Of all eigenvalues, {} lie below {}.", share, margin));
+    if (const double rest = number_or_nan(density, "near_zero_share"); rest > 1e-4)
+      sentences.push_back(
+          fmt::format("About {} lie nearer to 0 than that, and their sign is left open.", percent(rest, 2)));
+  }
+  if (sentences.empty()) return;
+  story.findings.push_back(join(sentences, " "));
+  if (const std::string subset = on_subset(group, model); !subset.empty())
+    story.go_on("This is{}; other samples may differ by more than the error.", subset);
+}
+
+}  // namespace
+
+void draw_eigenvalues(Story& story, const Report& group) {
   Panel panel{.x = {.label = "rank from that end", .whole = true}, .y = {"eigenvalue"}};
   panel.series.push_back({.mark = Mark::horizontal_rules, .y = {0}, .colour = kNeutral});
   for (const std::string end : {"top", "bottom"}) {
@@ -87,192 +191,43 @@ void add_eigenvalue_figure(Story& story, const Report& group) {
       "subset of the data.",
       {},
       {std::move(panel)}};
-  if (is_unsettled(group)) figure.notes.emplace_back("Not settled: a subset inflates extreme eigenvalues.");
+  if (is(group, "settled", false))
+    figure.notes.emplace_back("Not settled: a subset inflates extreme eigenvalues.");
   story.figures.push_back(std::move(figure));
 }
 
-void add_layers(Story& story, const Report& layers) {
-  const Report::Texts& names = layers.texts("names");
-  if (names.empty()) return;
-  const Vector rows = counting(names.size(), 0);
-  const auto bars = [&](std::string label, std::string_view key, std::string_view error, int colour) {
-    const Series series{.mark = Mark::bars, .x = layers.vector(key), .y = rows, .colour = colour};
-    return Panel{.x = {std::move(label), key == "share" ? Spacing::linear : Spacing::automatic},
-                 .y = {.categories = names},
-                 .series = {with_errors(series, column(layers, error))}};
-  };
-  Figure figure{
-      "layers",
-      "Curvature by layer",
-      "Each layer's own block of the matrix, in the model's order. The share says where the sharpest "
-      "direction of the whole model lies.",
-      {},
-      {bars("top eigenvalue", "top", "top_residual", 0), bars("trace", "trace", "trace_error", 2)}};
-  if (const Vector share = column(layers, "share"); !share.empty() && all_finite(share)) {
-    figure.panels.push_back(bars("share of the top eigenvector", "share", "", 4));
-    const std::size_t most = std::max_element(share.begin(), share.end()) - share.begin();
-    if (names.size() > 1) {
-      story.findings.push_back(
-          fmt::format("Of the {}, {} holds the largest share of the sharpest direction: {}.",
-                      counted(names.size(), "layer"), names.at(most), percent(share[most])));
+void tabulate_eigenvalues(Story& story, const Report& group) {
+  Texts names;
+  Vector values, residuals, errors, halves;
+  for (const std::string end : {"top", "bottom"}) {
+    for (std::size_t i = 1; i <= column(group, end).size(); ++i)
+      names.push_back(fmt::format("{} {}", end, i));
+    for (const auto& [all, suffix] :
+         {std::pair{&values, ""}, {&residuals, "_residual"}, {&errors, "_error"}, {&halves, "_half"}}) {
+      std::ranges::copy(column(group, end + suffix), std::back_inserter(*all));
+      all->resize(names.size(), NAN);
     }
   }
-  story.figures.push_back(std::move(figure));
+  story.table({{"", names},
+               {"eigenvalue", cells(values, 6)},
+               {"residual", cells(residuals, 2)},
+               {"standard error", cells(errors, 2)},
+               {"on half the samples", cells(halves)}});
 }
-
-void add_extremes(Story& story, const Report& group, const Report& model) {
-  std::string text;
-  for (const auto& [end, word] : {std::pair{"top", "largest"}, {"bottom", "smallest"}}) {
-    const Vector values = column(group, end);
-    if (values.empty()) continue;
-    const std::string value = with_error(values[0], errors_of(group, end).at(0));
-    story.numbers.emplace_back(fmt::format("{} eigenvalue", word), value);
-    text += text.empty() ? fmt::format("The {}'s {} eigenvalue{} is {}", matrix_name(group), word,
-                                       on_subset(group, model), value)
-                         : fmt::format(", and its {} {}", word, value);
-  }
-  if (text.empty()) return;
-  text += ".";
-  if (group.has("stable_step")) {
-    text += fmt::format(" Gradient descent is unstable here with steps above {}.",
-                        number(group.number("stable_step")));
-  }
-  if (is_unsettled(group)) text += " These have not settled: more samples usually bring them nearer to 0.";
-  story.findings.push_back(std::move(text));
-}
-
-void add_bulk(Story& story, const Report& group, const Report& model) {
-  std::string text;
-  if (group.has("trace")) {
-    const std::string trace = with_error(group.number("trace"), number_or_nan(group, "trace_error"));
-    story.numbers.emplace_back("trace", trace);
-    text = fmt::format("The trace, which is the sum of all eigenvalues, is {}.", trace);
-  }
-  if (group.has("density")) {
-    const Report& density = group.group("density");
-    const std::string share = with_error(100 * density.number("negative_share"),
-                                         100 * number_or_nan(density, "negative_share_error")) +
-                              "%";
-    const std::string margin = number(-density.number("margin"), 2);
-    story.numbers.emplace_back("negative eigenvalues", fmt::format("{} below {}", share, margin));
-    text += fmt::format("{}Of all eigenvalues, {} lie below {}.", text.empty() ? "" : " ", share, margin);
-  }
-  if (text.empty()) return;
-  if (const std::string subset = on_subset(group, model); !subset.empty()) {
-    text += fmt::format(" This is{}; other samples may differ by more than the error.", subset);
-  }
-  story.findings.push_back(std::move(text));
-}
-
-Story tell_survey(const Report& group) {
-  const Report::List& points = group.list("points");
-  Panel panel{.x = {"share of negative eigenvalues"}, .y = loss_axis()};
-  const auto add = [&](const Report::List& list, std::string name, int colour) {
-    if (list.empty()) return;
-    panel.series.push_back({.mark = Mark::points,
-                            .name = std::move(name),
-                            .x = column(list, "negative_share"),
-                            .y = column(list, "loss"),
-                            .colour = colour});
-  };
-  if (group.has("others")) add(group.list("others"), "not critical", kNeutral);
-  Story story;
-  std::string counts;
-  int colour = 0;
-  for (const auto& [verdict, plural] : {std::pair{"minimum", "minima"},
-                                        {"saddle", "saddles"},
-                                        {"maximum", "maxima"},
-                                        {"inconclusive", "inconclusive"}}) {
-    Report::List found;
-    for (const Report& point : points) {
-      if (point.text("verdict") == verdict) found.push_back(point);
-    }
-    add(found, verdict, colour++);
-    story.numbers.emplace_back(plural, std::to_string(found.size()));
-    if (!found.empty()) {
-      counts += fmt::format("{} {} {}", counts.empty() ? ":" : ",", found.size(),
-                            found.size() == 1 ? verdict : plural);
-    }
-  }
-  // Minima of loss 0 would stretch a logarithmic axis over their rounding errors.
-  panel.y.spacing = Spacing::linear;
-  story.findings.push_back(fmt::format("{} led to {}{}. A survey may miss some.",
-                                       counted(group.number("starts"), "start"),
-                                       counted(points.size(), "distinct critical point"), counts));
-  story.figures.push_back(
-      {"survey",
-       "Critical points",
-       "One mark for each distinct point, so equal ones overlap. A rising trend means that "
-       "points of high loss are saddles with many ways down.",
-       {},
-       {std::move(panel)}});
-  return story;
-}
-
-std::string verdict_sentence(const std::string& verdict) {
-  if (verdict == "minimum")
-    return "this is a local minimum: the gradient vanishes and the loss curves up in every direction.";
-  if (verdict == "maximum")
-    return "this is a local maximum: the gradient vanishes and the loss curves down in every direction.";
-  if (verdict == "saddle")
-    return "this is a saddle: the gradient vanishes, and the loss curves both up and down.";
-  if (verdict == "inconclusive")
-    return "the gradient vanishes, but the Hessian cannot tell which kind of point this is.";
-  return "this is not a critical point, so it is neither a minimum nor a saddle.";
-}
-
-Figure refinement_figure(const Report& refinement) {
-  const Vector steps = counting(refinement.vector("loss").size(), 0);
-  const auto curve = [&](std::string_view key, Axis y) {
-    return Panel{.x = {.label = "Newton-MR step", .whole = true},
-                 .y = std::move(y),
-                 .series = {{.mark = Mark::joined_points, .x = steps, .y = refinement.vector(key)}}};
-  };
-  return {"refinement",
-          "The way to the critical point",
-          "Refinement lowers the gradient's norm, not the loss, which may rise.",
-          refinement.text("stop") == "critical"
-              ? Report::Texts{}
-              : Report::Texts{"No critical point was reached: " + refinement.text("stop") + "."},
-          {curve("gradient_norm", {"gradient norm", Spacing::logarithmic}), curve("loss", {"loss"})}};
-}
-
-}  // namespace
 
 Story tell_spectrum(const Report& group, const Report& model) {
   Story story;
+  story.detail("Spectrum of the {}, from {} products", matrix_name(group), shown(group, "products"));
+  tabulate_eigenvalues(story, group);
+  if (group.has("gradient_curvature"))
+    story.detail("Curvature along the gradient: {}", shown(group, "gradient_curvature"));
+  if (group.has("condition_number")) story.detail("Condition number: {}", shown(group, "condition_number"));
   add_extremes(story, group, model);
   add_bulk(story, group, model);
   if (group.has("density")) story.figures.push_back(density_figure(group, model));
-  add_eigenvalue_figure(story, group);
+  draw_eigenvalues(story, group);
   if (group.has("layers")) add_layers(story, group.group("layers"));
-  return story;
-}
-
-Story tell_classify(const Report& group, const Report& model) {
-  if (group.has("points")) return tell_survey(group);
-  if (!group.has("verdict")) return {};
-  Story story;
-  std::string text = fmt::format("Verdict{}{}: {}", group.has("refinement") ? " after refining" : "",
-                                 on_subset(group, model), verdict_sentence(group.text("verdict")));
-  if (group.has("positive")) {
-    text += fmt::format(" Of the eigenvalues, {} positive, {} negative and {} zero.",
-                        group.integer("positive"), group.integer("negative"), group.integer("zero"));
-  }
-  if (group.has("miss_chance")) {
-    text += fmt::format(" The chance of a missed eigenvalue is at most {}.",
-                        number(group.number("miss_chance"), 1));
-  }
-  if (group.has("descent")) {
-    const Report& descent = group.group("descent");
-    text += fmt::format(" One step of length {} lowers the loss by {}.", number(descent.number("distance")),
-                        number(descent.number("decrease")));
-  }
-  if (!group.flag("converged")) text += " The computation behind it has not converged.";
-  story.findings.push_back(std::move(text));
-  story.tabulate("verdict", group, "verdict");
-  add_eigenvalue_figure(story, group);
-  if (group.has("refinement")) story.figures.push_back(refinement_figure(group.group("refinement")));
+  for (const std::string& note : texts(group, "notes")) story.detail("{}", note);
   return story;
 }
 

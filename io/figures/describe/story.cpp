@@ -1,7 +1,5 @@
 #include "io/figures/describe/story.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -11,14 +9,54 @@
 
 namespace lossland::figures {
 
+void Story::table(const std::vector<std::pair<std::string, Texts>>& columns) {
+  std::vector<Texts> rows(1);
+  for (const auto& [heading, entries] : columns) {
+    if (entries.empty()) continue;
+    rows[0].push_back(heading);
+    rows.resize(std::max(rows.size(), entries.size() + 1));
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      rows[i + 1].resize(rows[0].size());
+      rows[i + 1].back() = entries[i];
+    }
+  }
+  if (rows.size() > 1) details += format_table(rows);
+}
+
 void Story::tabulate(std::string label, const Report& group, std::string_view key) {
-  if (!group.has(key)) return;
+  if (group.has(key)) numbers.emplace_back(std::move(label), shown(group, key));
+}
+
+std::string shown(const Report& group, std::string_view key, int digits) {
+  if (!group.has(key)) return "-";
   const Report::Entry::Value& value = group.find(key)->value;
-  const auto* text = std::get_if<std::string>(&value);
-  const auto* count = std::get_if<Index>(&value);
-  numbers.emplace_back(std::move(label), text    ? *text
-                                         : count ? format_count(*count)
-                                                 : number(group.number(key), 4));
+  if (const auto* text = std::get_if<std::string>(&value)) return *text;
+  if (const auto* count = std::get_if<Index>(&value)) return format_count(*count);
+  return std::isnan(group.number(key)) ? "-" : number(group.number(key), digits);
+}
+
+Texts texts(const Report& group, std::string_view key) { return group.has(key) ? group.texts(key) : Texts{}; }
+
+bool is(const Report& group, std::string_view key, bool value) {
+  return group.has(key) && group.flag(key) == value;
+}
+
+Texts cells(const Report::List& items, std::string_view key, int digits) {
+  Texts entries;
+  for (const Report& item : items) entries.push_back(shown(item, key, digits));
+  return std::ranges::count(entries, "-") == std::ssize(entries) ? Texts{} : entries;
+}
+
+Texts cells(const Vector& values, int digits) {
+  Report::List items;
+  for (const double value : values) items.push_back(Report().set("", value));
+  return cells(items, "", digits);
+}
+
+Texts count_cells(const Vector& values) {
+  Texts entries;
+  for (const double value : values) entries.push_back(format_count(std::llround(value)));
+  return entries;
 }
 
 Vector column(const Report& group, std::string_view key) {
@@ -55,7 +93,8 @@ Axis loss_axis(std::string label) {
 }
 
 std::string with_error(double value, double error) {
-  if (!(error > 0) || !std::isfinite(error) || !std::isfinite(value)) return number(value, 4);
+  if (std::isnan(error) && std::isfinite(value)) return number(value, 4) + " ± unknown";
+  if (!(error > 0) || !std::isfinite(error) || !std::isfinite(value)) return number(value, 6);
   // Every digit shown is then right.
   if (error < 1e-5 * std::abs(value)) return number(value, 5);
   const double digits = std::floor(std::log10(std::abs(value))) - std::floor(std::log10(error)) + 2;
@@ -63,13 +102,37 @@ std::string with_error(double value, double error) {
                      number(error, 2));
 }
 
-std::string percent(double share) { return number(100 * share) + "%"; }
+std::string percent(double share, int digits) { return number(100 * share, digits) + "%"; }
+
+std::string tuple_of(ConstSpan values, int digits) {
+  const double rounding = all_finite(values) ? 1e-14 * norm(values) : 0;
+  Texts entries;
+  for (const double value : values)
+    entries.push_back(number(std::abs(value) <= rounding ? 0 : value, digits));
+  return "(" + join(entries, ", ") + ")";
+}
+
+std::string range_of(const Vector& values) {
+  Vector finite = values;
+  std::erase_if(finite, [](double value) { return !std::isfinite(value); });
+  if (finite.empty()) return "over no finite value";
+  const auto [low, high] = std::ranges::minmax(finite);
+  return fmt::format("from {} to {}", number(low, 4), number(high, 4));
+}
 
 std::string loss_and_accuracy(const Report& group, const std::string& prefix, double error) {
   std::string text = with_error(number_or_nan(group, prefix + "loss"), error);
   if (group.has(prefix + "accuracy"))
-    text += " and the accuracy " + percent(group.number(prefix + "accuracy"));
+    text += " and the accuracy " + percent(group.number(prefix + "accuracy"), 4);
   return text;
+}
+
+void tell_test_score(Story& story, const Report& group) {
+  if (!group.has("test_loss")) return;
+  story.find("On {}, the loss is {}.", counted(number_or_nan(group, "test_samples"), "test sample"),
+             loss_and_accuracy(group, "test_"));
+  story.tabulate("test loss", group, "test_loss");
+  story.tabulate("test accuracy", group, "test_accuracy");
 }
 
 std::string counted(double count, std::string_view noun) {

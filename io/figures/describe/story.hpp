@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <string>
 #include <string_view>
 #include <utility>
@@ -11,20 +13,40 @@
 // What each command's group of a report has to tell. A group may be unfinished, and lack any key.
 namespace lossland::figures {
 
+using Texts = std::vector<std::string>;
 using Facts = std::vector<std::pair<std::string, std::string>>;
 
 struct Story {
-  std::vector<std::string> findings;
+  // The page and the terminal both show these, one paragraph each.
+  Texts findings;
+  // Tables and lesser facts, as whole lines. The terminal shows them, since it has no figures.
+  std::string details;
   // For the table that compares reports.
   Facts numbers;
   std::vector<Figure> figures;
 
+  template <class... Values>
+  void find(fmt::format_string<Values...> sentence, Values&&... values) {
+    findings.push_back(fmt::format(sentence, std::forward<Values>(values)...));
+  }
+  // Adds a sentence to the last finding.
+  template <class... Values>
+  void go_on(fmt::format_string<Values...> sentence, Values&&... values) {
+    findings.back() += " " + fmt::format(sentence, std::forward<Values>(values)...);
+  }
+  template <class... Values>
+  void detail(fmt::format_string<Values...> line, Values&&... values) {
+    details += fmt::format(line, std::forward<Values>(values)...) + "\n";
+  }
+  // Adds a table of headed columns to the details. Empty columns are left out.
+  void table(const std::vector<std::pair<std::string, Texts>>& columns);
   // Adds the entry to `numbers` if the group has it.
   void tabulate(std::string label, const Report& group, std::string_view key);
 };
 
 // `model` is the report's group of that name.
 Story tell_model(const Report& model);
+Story tell_info(const Report& group, const Report& model);
 Story tell_evaluate(const Report& group, const Report& model);
 Story tell_slice(const Report& group, const Report& model);
 Story tell_sharpness(const Report& group, const Report& model);
@@ -36,11 +58,24 @@ Story tell_dimension(const Report& group, const Report& model);
 // Any command's group after --trajectory.
 Story tell_series(const Report& group);
 
+// The extreme eigenvalues in a group of `spectrum` or `classify`, as a figure and as a table.
+void draw_eigenvalues(Story& story, const Report& group);
+void tabulate_eigenvalues(Story& story, const Report& group);
+
 // Empty, or NaN, if the key is missing or null.
 Vector column(const Report& group, std::string_view key);
 double number_or_nan(const Report& group, std::string_view key);
+Texts texts(const Report& group, std::string_view key);
+// The entry as text, with a number to `digits` digits.
+std::string shown(const Report& group, std::string_view key, int digits = 4);
+// Whether the flag is there and has this value.
+bool is(const Report& group, std::string_view key, bool value = true);
 // Entry `key` of every item.
 Vector column(const Report::List& items, std::string_view key);
+Texts cells(const Report::List& items, std::string_view key, int digits = 4);
+// A column of a table, with a dash for NaN. It is empty if all are NaN.
+Texts cells(const Vector& values, int digits = 4);
+Texts count_cells(const Vector& values);
 
 // first, first + 1, ...
 Vector counting(std::size_t count, double first);
@@ -51,9 +86,15 @@ Axis loss_axis(std::string label = "loss");
 // "3.65 ± 0.02": two digits of the error decide the digits of the value.
 std::string with_error(double value, double error);
 // "86.1%"
-std::string percent(double share);
+std::string percent(double share, int digits = 3);
+// "(1, 0, -0.5)"
+std::string tuple_of(ConstSpan values, int digits = 6);
+// "from 0.5 to 2", over the finite values.
+std::string range_of(const Vector& values);
 // "0.31 and the accuracy 89%", from the keys that start with `prefix`.
 std::string loss_and_accuracy(const Report& group, const std::string& prefix, double error = 0);
+// Adds the finding on the test samples, if the group has one.
+void tell_test_score(Story& story, const Report& group);
 // "1 run", "44,426 parameters"
 std::string counted(double count, std::string_view noun);
 // " on 512 of the 60,000 samples", or nothing if the group used them all.
