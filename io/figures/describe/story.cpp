@@ -93,7 +93,6 @@ Axis loss_axis(std::string label) {
 }
 
 std::string with_error(double value, double error) {
-  if (std::isnan(error) && std::isfinite(value)) return number(value, 4) + " ± unknown";
   if (!(error > 0) || !std::isfinite(error) || !std::isfinite(value)) return number(value, 6);
   // Every digit shown is then right.
   if (error < 1e-5 * std::abs(value)) return number(value, 5);
@@ -122,6 +121,7 @@ std::string range_of(const Vector& values) {
 
 std::string loss_and_accuracy(const Report& group, const std::string& prefix, double error) {
   std::string text = with_error(number_or_nan(group, prefix + "loss"), error);
+  if (std::isnan(error)) text += " (with an unknown standard error)";
   if (group.has(prefix + "accuracy"))
     text += " and the accuracy " + percent(group.number(prefix + "accuracy"), 4);
   return text;
