@@ -6,7 +6,6 @@
 #include "analysis/spectra/operators.hpp"
 #include "io/reports/rows.hpp"
 #include "tools/commands/forecast.hpp"
-#include "tools/options/text.hpp"
 #include "tools/problem/checkpoints.hpp"
 
 namespace lossland {
@@ -30,34 +29,17 @@ Report row_at(const Run& run, const Context& context, const std::string& file) {
   return row.set("converged", outcome.converged);
 }
 
-Outcome table_of(const std::vector<Report>& rows, Checkpoints checkpoints,
-                 const std::vector<std::string>& keys) {
+Outcome table_of(const std::vector<Report>& rows, Checkpoints checkpoints) {
   checkpoints.files.resize(rows.size());
   checkpoints.steps.resize(rows.size());
   const Report columns = stack_rows(rows);
   Outcome outcome;
   outcome.report.set("step", checkpoints.steps).set("files", checkpoints.files).merge(columns);
-
-  std::vector<std::vector<std::string>> table{{"step", "file"}};
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    const bool converged = rows[i].flag("converged");
-    outcome.converged = outcome.converged && converged;
-    table.push_back(
-        {std::to_string(checkpoints.steps[i]), checkpoints.files[i] + (converged ? "" : " (not converged)")});
-  }
-  for (const std::string& key : keys) {
-    const Vector values = columns.has(key) ? columns.vector(key) : Vector();
-    if (values.empty()) continue;
-    table[0].push_back(key);
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      table[i + 1].push_back(fmt::format("{:.6g}", values[i * (values.size() / rows.size())]));
-    }
-  }
-  outcome.summary = format_table(table);
+  outcome.converged = std::ranges::all_of(rows, [](const Report& row) { return row.flag("converged"); });
   return outcome;
 }
 
-Outcome run_series(const Run& run, const std::vector<std::string>& keys, const Context& context) {
+Outcome run_series(const Run& run, const Context& context) {
   const Checkpoints checkpoints = list_checkpoints(context.settings.texts("trajectory"));
   Forecast forecast(context, "checkpoints");
   std::vector<Report> rows;
@@ -73,21 +55,21 @@ Outcome run_series(const Run& run, const std::vector<std::string>& keys, const C
                                        .units = 1,
                                        .compute = compute,
                                        .stage = {"checkpoints", i, i + 1, checkpoints.size()}})[0]));
-    context.publish(table_of(rows, checkpoints, keys));
+    context.publish(table_of(rows, checkpoints));
   }
-  return table_of(rows, checkpoints, keys);
+  return table_of(rows, checkpoints);
 }
 
 }  // namespace
 
-Command with_series(Command command, std::vector<std::string> columns) {
+Command with_series(Command command) {
   command.options.push_back(trajectory_option("checkpoints: gives one table of the results against step"));
   command.prepare = [prepare = command.prepare](Settings& settings) {
     default_to_last_checkpoint(settings);
     if (prepare) prepare(settings);
   };
-  command.run = [run = command.run, columns = std::move(columns)](const Context& context) {
-    return context.settings.has("trajectory") ? run_series(run, columns, context) : run(context);
+  command.run = [run = command.run](const Context& context) {
+    return context.settings.has("trajectory") ? run_series(run, context) : run(context);
   };
   // A checkpoint's analysis runs its rounds on several threads.
   command.splits_samples = [splits = command.splits_samples](const Settings& settings) {

@@ -2,18 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cmath>
 
 namespace lossland {
-namespace {
-
-// Characters of UTF-8, not bytes.
-Index width_of(const std::string& text) {
-  return std::count_if(text.begin(), text.end(), [](unsigned char c) { return (c & 0xc0) != 0x80; });
-}
-
-}  // namespace
 
 std::string format_duration(double seconds) {
   if (!(seconds < 1e9)) return "decades";
@@ -40,22 +31,6 @@ std::string format_bytes(Index bytes) {
 std::string format_value(const Value& value) {
   const std::string loss = fmt::format("loss {:.6g}", value.loss);
   return value.accuracy ? fmt::format("{}, accuracy {:.2f}%", loss, 100 * *value.accuracy) : loss;
-}
-
-std::string format_table(const std::vector<std::vector<std::string>>& rows) {
-  Indices widths;
-  for (const auto& row : rows) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
-  }
-  std::string table;
-  for (const auto& row : rows) {
-    std::string line;
-    for (std::size_t i = 0; i < row.size(); ++i)
-      line += "  " + row[i] + std::string(widths[i] - width_of(row[i]), ' ');
-    table += line.erase(line.find_last_not_of(' ') + 1) + "\n";
-  }
-  return table;
 }
 
 }  // namespace lossland

@@ -92,16 +92,17 @@ class Execution {
     return conclude(report.run.converged, is_model_file(hdf5::open(file_)));
   }
 
-  void print_introduction() {
+  Report print_introduction() {
     const Introduction introduction = introduce_run(command_, settings_, *problem_);
     if (problem_->data().is_split())
       require_agreement(*ranks_, introduction.text, "the data or the loss differ");
     prose_ << introduction.text << std::flush;
     if (!introduction.warning.empty()) progress_.say(introduction.warning);
-    if (!output_) return;
+    if (!output_) return introduction.report;
     output_->model = introduction.report;
     output_->introduction =
         introduction.text + (introduction.warning.empty() ? "" : introduction.warning + "\n");
+    return introduction.report;
     if (output_->journal().size() > 0)
       progress_.say("Continuing the unfinished run of " + file_.string() + ".");
   }
@@ -149,10 +150,11 @@ class Execution {
   }
 
   int compute() {
-    if (problem_) print_introduction();
+    const Report model = problem_ ? print_introduction() : Report();
     Outcome outcome = output_ ? run_and_write() : run_command();
     progress_.clear();
     if (problem_) name_batch_norm(outcome, problem_->batch_norm_name());
+    if (outcome.summary.empty()) outcome.summary = figures::summary(command_.name, outcome.report, model);
     out_ << (settings_.flag("json") ? to_json(outcome.report) + "\n" : outcome.summary) << std::flush;
     if (output_) {
       Report content = command_.composite ? outcome.report : Report().set(command_.name, outcome.report);

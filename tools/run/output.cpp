@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "io/figures/describe/describe.hpp"
 #include "io/models/model_file.hpp"
 #include "io/names.hpp"
 #include "landscapes/core/error.hpp"
@@ -174,8 +175,10 @@ ReportFile assemble_report(const Command& command, RunRecord run, const Report& 
   ReportFile report{.run = std::move(run)};
   report.run.finished = finished;
   report.run.converged = finished && outcome.converged;
-  report.run.summary = introduction + outcome.summary;
   name_batch_norm(outcome, model.text("batch_norm"));
+  report.run.summary =
+      introduction +
+      (outcome.summary.empty() ? figures::summary(command.name, outcome.report, model) : outcome.summary);
   command.composite ? report.content.merge(outcome.report) : report.content.set(command.name, outcome.report);
   report.content.set("model", model, Shown::file_only);
   for (const Report::Entry& entry : outcome.root.entries())

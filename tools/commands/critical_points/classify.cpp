@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "analysis/critical_points/survey.hpp"
+#include "io/figures/describe/story.hpp"
+#include "io/names.hpp"
 #include "landscapes/core/random.hpp"
 #include "tools/commands/command.hpp"
 #include "tools/commands/critical_points/verdict.hpp"
@@ -61,7 +63,6 @@ Outcome refine_and_classify(const Context& context) {
   const Problem end = start.at(refinement.point);
   const double distance = norm(moved(refinement.point, -1, start.point()));
   Outcome outcome = classification_outcome(std::move(result), FreeProblem(end));
-  outcome.summary = describe(refinement, distance) + outcome.summary;
 
   Report path;
   path.set("stop", stop_name(refinement.stop)).set("steps", refinement.steps()).set("distance", distance);
@@ -130,7 +131,7 @@ Outcome survey(const Context& context) {
       found.critical.empty() && std::any_of(found.others.begin(), found.others.end(), [](const auto& point) {
         return point.stop == RefineStop::out_of_budget;
       });
-  Outcome outcome{.summary = describe(found, options.starts), .converged = !cut_short};
+  Outcome outcome{.converged = !cut_short};
   outcome.report.set("starts", options.starts)
       .set("points", list_of(found.critical))
       .set("others", list_of(found.others));
@@ -159,10 +160,7 @@ void prepare(Settings& settings) {
 }  // namespace
 
 Outcome classification_outcome(Classification result, const FreeProblem& problem) {
-  const std::string explanation = explain(result, problem);
-  Outcome outcome{.summary = explanation + curvature_table(result, problem), .converged = result.converged};
-  if (!result.converged) outcome.summary += "Not converged. Raise --max-products, or change --tolerance.\n";
-
+  Outcome outcome{.converged = result.converged};
   const Shown shown = shown_if_short(problem.parameters().size());
   Report& report = outcome.report;
   report.set("verdict", verdict_name(result.verdict))
@@ -178,7 +176,8 @@ Outcome classification_outcome(Classification result, const FreeProblem& problem
     move.set("distance", descent->distance).set("decrease", descent->decrease);
     report.set("descent", move.set("direction", problem.in_parameters(std::move(descent->direction)), shown));
   }
-  report.set("products", result.products).set("converged", result.converged).set("explanation", explanation);
+  report.set("products", result.products).set("converged", result.converged);
+  report.set("explanation", join(figures::tell_classify(report, {}).findings, "\n") + "\n");
   return outcome;
 }
 
@@ -195,16 +194,18 @@ Command classify_command() {
       .writes = Writes::model,
       .on_manifolds = true,
       .options =
-          {count_option("top", "1", "largest eigenvalues to report", 1, kMaxPairs),
-           count_option("bottom", "1", "smallest eigenvalues to report", 1, kMaxPairs),
+          {count_option("top", ClassifyOptions{}.top, "largest eigenvalues to report", 1, kMaxPairs),
+           count_option("bottom", ClassifyOptions{}.bottom, "smallest eigenvalues to report", 1, kMaxPairs),
            tolerance_option(),
-           count_option("max-products", "4000", "most Hessian products for a verdict", 32, kMaxProducts),
+           count_option("max-products", ClassifyOptions{}.max_products, "most Hessian products for a verdict",
+                        32),
            {.name = "refine",
             .type = OptionType::flag,
             .help = "first move to a nearby critical point of any kind"},
-           count_option("refine-steps", "300", "most Newton-MR steps of a refinement", 1, kMaxProducts),
-           count_option("refine-products", "20000", "most Hessian products of a refinement", 2, kMaxProducts),
-           count_option("survey", "", "refine from this many seeded starts, and list the critical points", 1,
+           count_option("refine-steps", RefineOptions{}.max_steps, "most Newton-MR steps of a refinement", 1),
+           count_option("refine-products", RefineOptions{}.max_products,
+                        "most Hessian products of a refinement", 2),
+           count_option("survey", {}, "refine from this many seeded starts, and list the critical points", 1,
                         100'000),
            {.name = "box",
             .fallback = "-5:5",

@@ -1,7 +1,5 @@
 #include "analysis/dimension/dimension.hpp"
 
-#include <algorithm>
-
 #include "io/models/model_file.hpp"
 #include "landscapes/core/error.hpp"
 #include "tools/commands/command.hpp"
@@ -14,6 +12,8 @@ constexpr double kMostEpochs = 1e9;
 
 Options own_options() {
   using enum OptionType;
+  const DimensionOptions usual;
+  const std::vector<std::string> projections{"fastfood", "dense", "sparse", "structure-aware"};
   return {
       {.name = "dims",
        .type = integers,
@@ -25,22 +25,23 @@ Options own_options() {
        .least = 1},
       {.name = "seeds",
        .type = integer,
-       .fallback = "3",
+       .fallback = std::to_string(usual.seeds),
        .help = "runs at each dimension that matters",
        .least = 1,
        .most = 1000},
       {.name = "projection",
-       .fallback = "fastfood",
+       .fallback = projections.at(static_cast<std::size_t>(usual.projection)),
        .help = "the kind of random matrix",
-       .choices = {"fastfood", "dense", "sparse", "structure-aware"}},
+       .choices = projections},
       {.name = "reinitialize", .type = flag, .help = "start from fresh weights, not from the model file's"},
       {.name = "score",
        .help = "held-out accuracy, or the share of the baseline's improvement over d = 0 in accuracy (gain) "
-               "or in loss (default: accuracy from fresh weights, gain from a file's, loss for regression)",
+               "or in loss (default: accuracy from fresh weights, gain from a file's or for "
+               "unbalanced classes, loss for regression)",
        .choices = {"accuracy", "gain", "loss"}},
       {.name = "threshold",
        .type = number,
-       .fallback = "0.9",
+       .fallback = fmt::format("{}", usual.threshold),
        .help = "the share of the baseline to reach",
        .most = 1,
        .positive = true},
@@ -48,7 +49,7 @@ Options own_options() {
        .type = number,
        .help = "the accuracy to compare with, or the loss where that is scored (default: train directly)"},
       {.name = "optimizer",
-       .fallback = "adam",
+       .fallback = usual.training.optimizer.label,
        .help = "as for train, such as adam:beta1=0.8",
        .placeholder = "NAME"},
       {.name = "lr",
@@ -70,7 +71,7 @@ Options own_options() {
        .least = 0},
       {.name = "batch-size",
        .type = integer,
-       .fallback = "128",
+       .fallback = std::to_string(usual.training.batch_size),
        .help = "samples per step; 0 for all",
        .least = 0},
       {.name = "save-model", .help = "write the solution at d90 as a model file", .placeholder = "FILE"},
@@ -126,15 +127,18 @@ Outcome run_dimension(const Context& context) {
                         [&](const DimensionResult& so_far) { context.publish(outcome_of(so_far)); });
 
   Outcome outcome = outcome_of(result);
-  if (settings.has("save-model") && result.d90) {
+  if (!settings.has("save-model")) return outcome;
+  Report::Texts notes = outcome.report.texts("notes");
+  if (result.d90) {
     const DimensionRun& run = best_run_at_d90(result);
     const StartingPoint solution = solution_of(task, options, result, run);
     save_model(settings.text("save-model"), problem.at(solution.point, solution.state).model());
-    outcome.summary += fmt::format("Saved the best run at d90 (score {:.4f}) as {}.\n", run.score,
-                                   settings.text("save-model"));
-  } else if (settings.has("save-model")) {
-    outcome.summary += "Without a d90, no model was saved.\n";
+    notes.push_back(fmt::format("Saved the best run at d90 (score {:.4f}) as {}.", run.score,
+                                settings.text("save-model")));
+  } else {
+    notes.emplace_back("Without a d90, no model was saved.");
   }
+  outcome.report.set("notes", notes);
   return outcome;
 }
 
@@ -146,7 +150,16 @@ DimensionTask dimension_task(const Problem& problem, bool reinitialize) {
   if (!problem.is_network() || !(problem.origin().is_fresh || reinitialize)) task.start = start_of(problem);
   if (!problem.is_network()) return task;
   task.fresh = [=](std::uint64_t seed) { return start_of(problem.reinitialized(seed)); };
-  if (const std::optional<Problem> test = problem.on_test_data()) task.held_out = test->landscape();
+  const std::optional<Problem> test = problem.on_test_data();
+  if (test) task.held_out = test->landscape();
+  if (const Problem scored = test.value_or(problem); scored.data().all().targets) {
+    task.best_constant = [scored](std::span<const Index> samples) {
+      const Indices all = scored.data().chosen_rows();
+      Indices rows;
+      for (const Index sample : samples) rows.push_back(all.at(sample));
+      return best_constant(*scored.data().all().targets, rows, scored.objective().task());
+    };
+  }
   return task;
 }
 

@@ -8,7 +8,7 @@ namespace lossland {
 // With `reinitialize`, runs start from fresh weights even where the problem has its own.
 DimensionTask dimension_task(const Problem& problem, bool reinitialize);
 
-// The report and the summary of a measurement, finished or not. `projection` is its name.
+// The report of a measurement, finished or not. `projection` is its name.
 Outcome dimension_outcome(const DimensionResult& result, const DimensionOptions& options,
                           const std::string& projection);
 

@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
 
 #include "analysis/optimizers/methods.hpp"
@@ -8,14 +7,13 @@
 #include "io/directions/direction_file.hpp"
 #include "tools/commands/optimizers/optimizer_options.hpp"
 #include "tools/commands/spectra/curvature.hpp"
-#include "tools/options/text.hpp"
 
 namespace lossland {
 namespace {
 
-constexpr Index kPrintedCoordinates = 6;
 // Up to this size, a network's whole Hessian costs little more than the race.
 constexpr Index kSmallNetwork = 500;
+constexpr Index kLargeNetworkProducts = 200;
 
 std::string_view ending_name(Ending ending) {
   static constexpr std::array kNames{"out-of-steps", "finished", "diverged"};
@@ -60,44 +58,6 @@ Report grid_report(const LossGrid& values) {
   return report.set("loss", in_rows(values.grid.rows(), values.losses));
 }
 
-std::string summary_of(const std::vector<RaceRun>& runs) {
-  const bool with_point = std::ssize(runs.front().end()) <= kPrintedCoordinates;
-  std::vector<std::vector<std::string>> rows{
-      {"optimizer", "lr", "steps", "near a saddle", "loss", "gradient", "ends at"}};
-  if (with_point) rows.front().emplace_back("point");
-  std::string remarks;
-  for (const RaceRun& run : runs) {
-    const std::string& label = run.optimizer.label;
-    const bool diverged = run.ending == Ending::diverged;
-    rows.push_back({label, run.optimizer.lr ? fmt::format("{:.3g}", *run.optimizer.lr) : "auto",
-                    format_count(run.steps()), format_count(run.saddle_steps),
-                    fmt::format("{:.7g}", run.losses.back()),
-                    fmt::format("{:.2g}", run.gradient_norms.back()),
-                    std::string(run.verdict ? verdict_name(*run.verdict)
-                                : diverged  ? "diverged"
-                                            : "no Hessian")});
-    if (with_point) {
-      std::vector<std::string> coordinates;
-      for (const double entry : run.end()) coordinates.push_back(fmt::format("{:.6g}", entry));
-      rows.back().push_back(join(coordinates, ", "));
-    }
-    if (diverged) {
-      remarks += fmt::format("{} diverged after step {}: {}.\n", label, format_count(run.steps()),
-                             run.losses.back() < run.losses.front()
-                                 ? "its loss was falling, so the function may have no lower bound"
-                                 : "try a lower learning rate");
-    }
-    if (run.ending == Ending::finished && run.verdict == Verdict::not_critical)
-      remarks += fmt::format("{} stopped before it reached a critical point.\n", label);
-    if (!run.perturbations.empty()) {
-      remarks +=
-          fmt::format("{} was perturbed {} time{}, first at step {}.\n", label, run.perturbations.size(),
-                      run.perturbations.size() == 1 ? "" : "s", run.perturbations.front());
-    }
-  }
-  return format_table(rows) + remarks;
-}
-
 void add_surface(const Context& context, const std::vector<RaceRun>& runs, Index count, Outcome& outcome) {
   const Problem& problem = context.problem();
   const RaceSurface surface =
@@ -140,7 +100,8 @@ Outcome run_optimize(const Context& context) {
       .tolerance = settings.number("tolerance"),
       .gradient_noise = settings.number("gradient-noise"),
       .seed = problem.origin().seed,
-      .max_products = settings.optional_integer("max-products").value_or(is_large ? 200 : 4000),
+      .max_products = settings.optional_integer("max-products")
+                          .value_or(is_large ? kLargeNetworkProducts : RaceOptions{}.max_products),
       .memory = context.plan.solver};
   note_weight_decay(context, options.optimizers);
   for (const OptimizerSettings& optimizer : options.optimizers) {
@@ -150,7 +111,7 @@ Outcome run_optimize(const Context& context) {
   }
 
   const std::vector<RaceRun> runs = race(problem.landscape(), problem.point(), options, context.runner);
-  Outcome outcome{.summary = summary_of(runs)};
+  Outcome outcome;
   Report::List reports;
   for (const RaceRun& run : runs) reports.push_back(run_report(run));
   outcome.report.set("runs", reports)
@@ -186,28 +147,32 @@ Command optimize_command() {
            .placeholder = "A,B,..."},
           {.name = "steps",
            .type = integer,
-           .help = "the most to take; by default 1000, or 100 for a network",
+           .help = fmt::format("the most to take (default {}, or {} for a network)", RaceOptions{}.steps,
+                               kNetworkRaceSteps),
            .least = 0,
            .most = 1e7},
           {.name = "tolerance",
            .type = number,
-           .fallback = "0",
+           .fallback = fmt::format("{}", RaceOptions{}.tolerance),
            .help = "stop once the gradient's norm is below this",
            .least = 0},
           {.name = "gradient-noise",
            .type = number,
-           .fallback = "0",
+           .fallback = fmt::format("{}", RaceOptions{}.gradient_noise),
            .help = "standard deviation of the noise added to each entry of the gradient",
            .least = 0},
           {.name = "grid",
            .type = integer,
-           .help = "points on each axis of the surface; by default 81, or 21 for a network; 0 for no surface",
+           .help =
+               fmt::format("points on each axis of the surface; 0 for none (default {}, or {} for a network)",
+                           kRaceGrid, kNetworkRaceGrid),
            .least = 0,
            .most = 1001},
           {.name = "max-products",
            .type = integer,
-           .help = "Hessian products for each verdict; by default 4000, or 200 for a network of over 500 "
-                   "parameters",
+           .help = fmt::format(
+               "Hessian products for each verdict (default {}, or {} for a network of over {} parameters)",
+               RaceOptions{}.max_products, kLargeNetworkProducts, kSmallNetwork),
            .least = 32},
       }),
       .run = run_optimize,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/optimizers/race.hpp"
 #include "analysis/optimizers/training.hpp"
 #include "landscapes/core/error.hpp"
 
@@ -34,19 +35,19 @@ std::vector<OptimizerSettings> optimizers_of(const Settings& settings) {
 }
 
 Index race_steps(const Settings& settings, const Problem& problem) {
-  return settings.optional_integer("steps").value_or(problem.is_network() ? 100 : 1000);
+  return settings.optional_integer("steps").value_or(problem.is_network() ? kNetworkRaceSteps
+                                                                          : RaceOptions{}.steps);
 }
 
 Index race_grid(const Settings& settings, const Problem& problem) {
-  return settings.optional_integer("grid").value_or(problem.is_network() ? 21 : 81);
+  return settings.optional_integer("grid").value_or(problem.is_network() ? kNetworkRaceGrid : kRaceGrid);
 }
 
 Index track_samples(const Settings& settings, const Problem& problem) {
-  constexpr Index kUsual = 2048;
   const Index samples = problem.landscape()->samples();
   const bool on_minibatches = steps_per_epoch(samples, settings.integer("batch-size")) > 1;
-  return std::min(samples,
-                  settings.optional_integer("track-samples").value_or(on_minibatches ? kUsual : samples));
+  return std::min(
+      samples, settings.optional_integer("track-samples").value_or(on_minibatches ? kTrackSamples : samples));
 }
 
 void note_weight_decay(const Context& context, const std::vector<OptimizerSettings>& optimizers) {

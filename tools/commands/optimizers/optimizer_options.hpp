@@ -7,6 +7,11 @@
 
 namespace lossland {
 
+inline constexpr Index kNetworkRaceSteps = 100;
+inline constexpr Index kRaceGrid = 81;
+inline constexpr Index kNetworkRaceGrid = 21;
+inline constexpr Index kTrackSamples = 2048;
+
 // `own`, then --schedule and one option for each coefficient.
 Options with_optimizer_options(Options own);
 

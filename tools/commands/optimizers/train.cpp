@@ -7,7 +7,7 @@
 #include "analysis/optimizers/training_run.hpp"
 #include "io/models/model_file.hpp"
 #include "landscapes/core/error.hpp"
-#include "landscapes/core/random.hpp"
+#include "tools/commands/models/evaluate.hpp"
 #include "tools/commands/optimizers/optimizer_options.hpp"
 #include "tools/options/text.hpp"
 #include "tools/problem/introduction.hpp"
@@ -16,9 +16,8 @@ namespace lossland {
 namespace {
 
 constexpr Index kDefaultCheckpoints = 20;
-
 constexpr Index kEpochLines = 20;
-constexpr Index kTrackLines = 10;
+constexpr const char* kDefaultRate = "0.003";
 
 // Saves the model at the start, at regular steps and at the end, as FOLDER/step-000120.h5.
 class CheckpointWriter {
@@ -81,57 +80,14 @@ Report track_report(const std::vector<TrackRow>& rows) {
   return report.set("step", report.array("step").as(Dtype::int64));
 }
 
-std::string track_summary(const Report& track) {
-  const Index count = track.array("step").size();
-  std::vector<std::vector<std::string>> rows(1, {"step"});
-  Indices shown;
-  for (Index line = 0; line < std::min(count, kTrackLines); ++line) {
-    shown.push_back(count > kTrackLines ? line * (count - 1) / (kTrackLines - 1) : line);
-    rows.push_back({format_count(static_cast<Index>(track.array("step")[shown.back()]))});
-  }
-  for (const auto& [key, heading] : {std::pair{"loss", "loss"},
-                                     {"gradient_squared", "g'g"},
-                                     {"gradient_curvature", "g'Hg"},
-                                     {"gradient_variance", "variance"},
-                                     {"top", "lambda_max"},
-                                     {"preconditioned_top", "preconditioned"},
-                                     {"stability_limit", "stable below"}}) {
-    const Vector values = track.vector(key);
-    if (std::ranges::all_of(values, [](double value) { return std::isnan(value); })) continue;
-    rows.front().emplace_back(heading);
-    for (Index line = 0; line < std::ssize(shown); ++line) {
-      const double value = values[shown[line]];
-      rows[line + 1].push_back(std::isnan(value) ? "-" : fmt::format("{:.4g}", value));
-    }
-  }
-  return fmt::format("Track, on {} samples:\n", format_count(track.integer("samples"))) + format_table(rows);
-}
-
 Outcome outcome_of(const TrainingRun& run, const TrainingOptions& options, const Problem& problem,
-                   const std::optional<Problem>& test) {
+                   bool has_test) {
   const OptimizerSettings& optimizer = options.optimizer;
   const Problem trained = problem.at(run.point, run.state);
   Outcome outcome{.report = report_of(trained.value())};
   outcome.converged = !run.diverged_at && std::isfinite(trained.value().loss);
   if (problem.is_network()) outcome.model = trained.model();
-
-  if (run.diverged_at) {
-    outcome.summary +=
-        fmt::format("Training diverged at step {}; try a lower --lr. The result is that of step {}.\n",
-                    format_count(*run.diverged_at), format_count(run.steps));
-  }
-  outcome.summary += fmt::format("After {} steps of {}: {}\n", format_count(run.steps), optimizer.label,
-                                 format_value(trained.value()));
-  if (test) {
-    // Held-out samples must not shape the statistics that they are scored with.
-    const bool stored = problem.objective().options.batch_norm == BatchNormMode::stored;
-    const Value value = test->at(run.point, stored ? run.state : trained.estimate_state(run.point)).value();
-    outcome.report.set("test_samples", value.samples)
-        .set("test_loss", value.loss)
-        .set("test_accuracy", value.accuracy);
-    outcome.summary +=
-        fmt::format("On {} test samples: {}\n", format_count(value.samples), format_value(value));
-  }
+  if (has_test) add_test_score(outcome.report, trained);
   outcome.report.set("optimizer", optimizer.label)
       .set("lr", optimizer.lr.value_or(default_rate(optimizer.method)))
       .set("epochs", std::ssize(run.epoch_losses))
@@ -141,15 +97,6 @@ Outcome outcome_of(const TrainingRun& run, const TrainingOptions& options, const
       .set("epoch_accuracy", run.epoch_accuracies);
   if (!problem.is_network()) outcome.report.set("point", run.point);
   return outcome;
-}
-
-LandscapePtr watched_landscape(const Problem& problem, const Settings& settings, bool on_minibatches) {
-  const Index samples = problem.landscape()->samples();
-  const Index count = track_samples(settings, problem);
-  if (count < samples) return problem.with_samples(count).landscape();
-  if (samples < problem.data().available() || !on_minibatches) return problem.landscape();
-  // A subset is mixed already. BatchNorm's fixed batches must be so too where the file is sorted.
-  return problem.landscape()->on_samples(Random(problem.origin().seed, "track").permutation(samples));
 }
 
 Outcome run_train(const Context& context) {
@@ -162,10 +109,11 @@ Outcome run_train(const Context& context) {
                              .track_memory = context.plan.solver};
   note_weight_decay(context, {options.training.optimizer});
   // Loaded first, so that a fault in it costs no training.
-  const std::optional<Problem> test = problem.with_batch_norm(BatchNormMode::stored).on_test_data();
+  const bool has_test = problem.with_batch_norm(BatchNormMode::stored).on_test_data().has_value();
 
   const Index per_epoch = steps_per_epoch(problem.landscape()->samples(), options.training.batch_size);
-  if (options.track_every > 0) options.watched = watched_landscape(batched, settings, per_epoch > 1);
+  if (options.track_every > 0)
+    options.watched = batched.with_samples(track_samples(settings, batched)).landscape();
   std::optional<CheckpointWriter> checkpoints;
   if (settings.has("checkpoints")) checkpoints.emplace(context, options.training.epochs * per_epoch);
   options.at_step = [&](const Trainer& trainer) {
@@ -174,20 +122,19 @@ Outcome run_train(const Context& context) {
   };
 
   const TrainingRun run = train(batched.landscape(), problem.point(), options, context.runner);
-  Outcome outcome = outcome_of(run, options.training, problem, test);
+  Outcome outcome = outcome_of(run, options.training, problem, has_test);
   if (options.track_every > 0) {
     Report track = track_report(run.track);
     track.set("samples", options.watched->samples()).set("batch_norm", batched.batch_norm_name());
     outcome.report.set("track", track);
-    outcome.summary += track_summary(track);
   }
-  if (checkpoints) outcome.summary += fmt::format("Checkpoints: {}\n", settings.text("checkpoints"));
+  if (checkpoints) outcome.report.set("checkpoints", settings.text("checkpoints"));
   return outcome;
 }
 
 void prepare_train(Settings& settings) {
   if (!settings.given("optimizer") && !settings.given("lr")) {
-    settings.set("lr", "0.003");
+    settings.set("lr", kDefaultRate);
     if (!settings.given("schedule")) settings.set("schedule", "cosine");
   }
   // What is measured in BatchNorm mode `batch` is then the loss that training sees.
@@ -211,8 +158,10 @@ Command train_command() {
       .name = "train",
       .purpose = "train a network, and follow its curvature on the way",
       .description =
-          "Trains on minibatches and writes a model file. Without --optimizer and --lr it uses adam at 0.003 "
-          "with a cosine schedule. Repeat the command to continue an interrupted run.\n\n"
+          fmt::format("Trains on minibatches and writes a model file. Without --optimizer and --lr, the rate "
+                      "starts at {} "
+                      "and follows a cosine schedule. Repeat the command to continue an interrupted run.\n\n",
+                      kDefaultRate) +
           "  lossland train lenet --data fashion-mnist -o lenet.h5\n"
           "  lossland train mlp:2-32-32-2 --data spirals --optimizer gd --lr 0.5 --batch-size 0 --epochs "
           "2000 --track 100",
@@ -227,7 +176,7 @@ Command train_command() {
            .most = 1e8},
           {.name = "batch-size",
            .type = integer,
-           .fallback = "128",
+           .fallback = std::to_string(TrainingOptions{}.batch_size),
            .help = "samples in a step; 0 for all",
            .least = 0},
           {.name = "track",
@@ -236,14 +185,15 @@ Command train_command() {
            .least = 1},
           {.name = "track-samples",
            .type = integer,
-           .help = "samples to measure them on; by default 2048, or all if every step uses all",
+           .help = fmt::format("samples to measure them on (default {}, or all if every step uses all)",
+                               kTrackSamples),
            .least = 1},
           {.name = "checkpoints",
            .help = "save the model during training, for --trajectory",
            .placeholder = "FOLDER"},
           {.name = "checkpoint-every",
            .type = integer,
-           .help = "steps between checkpoints; by default a twentieth of all",
+           .help = fmt::format("steps between checkpoints (default 1/{} of all)", kDefaultCheckpoints),
            .least = 1},
       }),
       .run = run_train,

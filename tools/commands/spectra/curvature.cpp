@@ -1,7 +1,5 @@
 #include "tools/commands/spectra/curvature.hpp"
 
-#include <cmath>
-
 namespace lossland {
 namespace {
 
@@ -31,22 +29,21 @@ FreeProblem::FreeProblem(Problem problem) : problem_(std::move(problem)) {
 }
 
 EigenOptions wanted_eigenpairs(const Settings& settings, const Problem& problem) {
-  // Above this, each further eigenvector takes minutes and hundreds of megabytes, so it must be asked for.
-  constexpr Index kHugeModel = 10'000'000;
   const bool huge = problem.layout().size() > kHugeModel;
   // The other matrices have no negative eigenvalue, and their many zeros are slow to converge.
   const bool one_end = huge || settings.choice<Matrix>("matrix") != Matrix::hessian;
-  return {.top = settings.optional_integer("top").value_or(huge ? 1 : 5),
-          .bottom = settings.optional_integer("bottom").value_or(one_end ? 0 : 2),
+  return {.top = settings.optional_integer("top").value_or(huge ? 1 : kUsualTop),
+          .bottom = settings.optional_integer("bottom").value_or(one_end ? 0 : kUsualBottom),
           .tolerance = settings.optional_number("tolerance")
                            .value_or(default_eigen_tolerance(problem.landscape()->precision()))};
 }
 
-Option count_option(const char* name, const char* fallback, const char* help, Index least, Index most) {
-  return {.name = name,
+Option count_option(std::string name, std::optional<Index> fallback, std::string help, Index least,
+                    Index most) {
+  return {.name = std::move(name),
           .type = OptionType::integer,
-          .fallback = fallback,
-          .help = help,
+          .fallback = fallback ? std::to_string(*fallback) : "",
+          .help = std::move(help),
           .least = least,
           .most = most};
 }
@@ -80,28 +77,6 @@ Report take_eigenpairs(Eigenpairs& pairs, const FreeProblem& problem) {
   }
   report.set("tensor_shapes", shapes, Shown::file_only);
   return report.set("tensors", names, Shown::file_only).set("tensor_offsets", offsets, Shown::file_only);
-}
-
-std::vector<std::vector<std::string>> eigenvalue_rows(const Eigenpairs& pairs) {
-  std::vector<std::vector<std::string>> rows{{"", "eigenvalue", "residual"}};
-  const auto add = [&](const char* end, const std::vector<Eigenpair>& list) {
-    for (std::size_t i = 0; i < list.size(); ++i) {
-      rows.push_back({fmt::format("{} {}", end, i + 1), fmt::format("{:.6g}", list[i].value),
-                      fmt::format("{:.1e}", list[i].residual)});
-    }
-  };
-  add("top", pairs.top);
-  add("bottom", pairs.bottom);
-  return rows;
-}
-
-std::string format_vector(ConstSpan vector) {
-  const double rounding = 1e-14 * norm(vector);
-  std::string text;
-  for (const double entry : vector) {
-    text += fmt::format("{}{:.6g}", text.empty() ? "" : ", ", std::abs(entry) <= rounding ? 0 : entry);
-  }
-  return "(" + text + ")";
 }
 
 }  // namespace lossland

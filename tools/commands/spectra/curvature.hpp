@@ -14,7 +14,13 @@ namespace lossland {
 inline constexpr Index kMaxPairs = 10'000;
 inline constexpr Index kMaxProducts = 1'000'000'000;
 
-Option count_option(const char* name, const char* fallback, const char* help, Index least, Index most);
+// Above this size, each further eigenvector takes minutes and hundreds of megabytes, so it must be asked for.
+inline constexpr Index kHugeModel = 10'000'000;
+inline constexpr Index kUsualTop = 5;
+inline constexpr Index kUsualBottom = 2;
+
+Option count_option(std::string name, std::optional<Index> fallback, std::string help, Index least,
+                    Index most = kMaxProducts);
 Option tolerance_option();
 
 // Longer vectors are in the report file, but not in the JSON.
@@ -28,6 +34,7 @@ class FreeProblem {
  public:
   explicit FreeProblem(Problem problem);
 
+  const Problem& problem() const { return problem_; }
   const Landscape& landscape() const { return *(chart_ ? chart_->landscape() : problem_.landscape()); }
   ConstSpan point() const { return chart_ ? chart_->origin() : problem_.point(); }
   const Layout& parameters() const { return problem_.layout(); }
@@ -44,11 +51,5 @@ class FreeProblem {
 // "top", "bottom", their residuals and vectors, "norm", and "eigenvalues" if all are known. The vectors are
 // taken out of `pairs`.
 Report take_eigenpairs(Eigenpairs& pairs, const FreeProblem& problem);
-
-// A heading and a row for each pair, top first.
-std::vector<std::vector<std::string>> eigenvalue_rows(const Eigenpairs& pairs);
-
-// "(1, 0, -0.5)"
-std::string format_vector(ConstSpan vector);
 
 }  // namespace lossland

@@ -1,13 +1,11 @@
 #include "tools/commands/spectra/spectrum.hpp"
 
-#include <array>
-#include <cmath>
-
-#include "tools/options/text.hpp"
+#include "io/names.hpp"
 
 namespace lossland {
 namespace {
 
+constexpr Index kUsualLayerProducts = 200;
 // In the order of Matrix.
 const std::vector<std::string> kMatrices{"hessian", "gauss-newton", "empirical-fisher"};
 
@@ -18,6 +16,7 @@ SpectrumOptions options_of(const Context& context) {
                           .max_products = settings.optional_integer("max-products"),
                           .is_subset = problem.landscape()->samples() < problem.data().available() &&
                                        !settings.flag("no-sampling-error"),
+                          .is_training_loss = !unlike_training(problem),
                           .follows_negative_end = !settings.has("bottom")};
   EigenOptions& eigen = options.eigen = wanted_eigenpairs(settings, problem);
   eigen.max_products = options.max_products.value_or(eigen.max_products + 20 * (eigen.top + eigen.bottom));
@@ -45,6 +44,7 @@ Report density_report(const Density& density) {
   Report report;
   report.set("negative_share", density.negative_share.value)
       .set("negative_share_error", density.negative_share.error);
+  report.set("near_zero_share", density.near_zero_share);
   report.set("margin", density.margin).set("width", density.width).set("probes", std::ssize(density.probes));
   report.set("grid", density.grid, Shown::file_only).set("mean", density.mean, Shown::file_only);
   report.set("low", density.low, Shown::file_only).set("high", density.high, Shown::file_only);
@@ -73,7 +73,7 @@ Report layers_report(const std::vector<LayerCurvature>& layers) {
 void add_parts(Report& report, const Spectrum& spectrum) {
   report.set("products", spectrum.products).set("converged", spectrum.unfinished.empty());
   report.set("stable_step", spectrum.stable_step).set("gradient_curvature", spectrum.gradient_curvature);
-  report.set("condition_number", spectrum.condition_number);
+  report.set("condition_number", spectrum.condition_number).set("bottom_bound", spectrum.bottom_bound);
   if (const auto& trace = spectrum.trace) {
     report.set("trace", trace->value).set("trace_error", trace->error);
     report.set("trace_interval", Vector{trace->low, trace->high});
@@ -86,59 +86,6 @@ void add_parts(Report& report, const Spectrum& spectrum) {
   }
   if (spectrum.density) report.set("density", density_report(*spectrum.density));
   if (!spectrum.layers.empty()) report.set("layers", layers_report(spectrum.layers));
-}
-
-std::string eigenvalue_table(const Spectrum& spectrum) {
-  auto rows = eigenvalue_rows(spectrum.eigenpairs);
-  if (rows.size() == 1) return "";
-  if (!spectrum.subset) return format_table(rows);
-  auto row = rows.begin();
-  row->insert(row->end(), {"standard error", "on half the samples"});
-  for (const SubsetEnd* end : {&spectrum.subset->top, &spectrum.subset->bottom}) {
-    for (std::size_t i = 0; i < end->error.size(); ++i) {
-      (++row)->push_back(fmt::format("{:.2g}", end->error[i]));
-      row->push_back(i < end->half.size() ? fmt::format("{:.4g}", end->half[i]) : "-");
-    }
-  }
-  if (spectrum.subset->settled) return format_table(rows);
-  return format_table(rows) +
-         fmt::format(
-             "These have not settled to {:g}%: a subset inflates extreme eigenvalues. Raise --samples.\n",
-             100 * kSettledShare);
-}
-
-std::string layer_table(const std::vector<LayerCurvature>& layers) {
-  std::vector<std::vector<std::string>> rows{
-      {"layer", "parameters", "top eigenvalue", "trace", "share of top eigenvector"}};
-  for (const LayerCurvature& layer : layers) {
-    rows.push_back({layer.name, format_count(layer.parameters), fmt::format("{:.4g}", layer.top),
-                    fmt::format("{:.4g} +- {:.2g}", layer.trace.value, layer.trace.error),
-                    std::isnan(layer.share) ? "-" : fmt::format("{:.1f}%", 100 * layer.share)});
-  }
-  return format_table(rows);
-}
-
-std::string summary_of(const Spectrum& spectrum, const std::string& matrix) {
-  std::string text =
-      fmt::format("Spectrum of the {} matrix, from {} products\n", matrix, format_count(spectrum.products));
-  text += eigenvalue_table(spectrum);
-  if (spectrum.stable_step)
-    text += fmt::format("Largest stable step of gradient descent: {:.4g}\n", *spectrum.stable_step);
-  if (spectrum.gradient_curvature)
-    text += fmt::format("Curvature along the gradient: {:.4g}\n", *spectrum.gradient_curvature);
-  if (spectrum.condition_number)
-    text += fmt::format("Condition number: {:.4g}\n", *spectrum.condition_number);
-  if (const auto& trace = spectrum.trace) {
-    text += trace->error == 0 ? fmt::format("Trace: {:.6g}\n", trace->value)
-                              : fmt::format("Trace: {:.6g} +- {:.4g} (95% interval {:.6g} to {:.6g})\n",
-                                            trace->value, trace->error, trace->low, trace->high);
-  }
-  if (const auto& density = spectrum.density) {
-    text += fmt::format("Eigenvalues below -{:.2g}: {:.3g}% +- {:.2g}%\n", density->margin,
-                        100 * density->negative_share.value, 100 * density->negative_share.error);
-  }
-  if (!spectrum.layers.empty()) text += layer_table(spectrum.layers);
-  return text;
 }
 
 std::string advice(const std::string& part, const Spectrum& spectrum, const SpectrumOptions& options) {
@@ -184,17 +131,26 @@ void prepare(Settings& settings) {
 
 }  // namespace
 
+std::optional<std::string> unlike_training(const Problem& problem) {
+  if (!problem.is_network()) return std::nullopt;
+  if (problem.objective().task().has_dropout) return "dropout";
+  if (problem.layout().size() < problem.weights().layout.size()) return "only";
+  if (problem.objective().task().has_batch_norm &&
+      problem.objective().options.batch_norm != BatchNormMode::batch)
+    return "batch-norm";
+  return std::nullopt;
+}
+
 Outcome spectrum_outcome(Spectrum spectrum, const SpectrumOptions& options, const FreeProblem& free) {
-  constexpr std::array kNames{"Hessian", "Gauss-Newton", "empirical Fisher"};
-  Outcome outcome{.summary = summary_of(spectrum, kNames.at(static_cast<std::size_t>(options.matrix))),
-                  .converged = spectrum.unfinished.empty()};
-  for (const std::string& part : spectrum.unfinished) {
-    outcome.summary += fmt::format("Not converged: {}. {}.\n", part, advice(part, spectrum, options));
-  }
+  Report::Texts notes;
+  for (const std::string& part : spectrum.unfinished)
+    notes.push_back(fmt::format("Not converged: {}. {}.", part, advice(part, spectrum, options)));
+  Outcome outcome{.converged = spectrum.unfinished.empty()};
   outcome.report.set("matrix", kMatrices.at(static_cast<std::size_t>(options.matrix)))
       .set("tolerance", options.eigen.tolerance);
   outcome.report.merge(take_eigenpairs(spectrum.eigenpairs, free));
   add_parts(outcome.report, spectrum);
+  outcome.report.set("unlike_training", unlike_training(free.problem())).set("notes", notes);
   return outcome;
 }
 
@@ -209,21 +165,25 @@ Command spectrum_command() {
           "  lossland spectrum model.onnx --data data.h5 --samples 4000 --density --trace --per-layer",
       .on_manifolds = true,
       .options =
-          {count_option("top", "", "largest eigenvalues (default 5; 1 above 10 million parameters)", 0,
-                        kMaxPairs),
-           count_option(
-               "bottom", "",
-               "smallest eigenvalues (default 2; 0 above 10 million parameters or for another --matrix)", 0,
-               kMaxPairs),
+          {count_option("top", {},
+                        fmt::format("largest eigenvalues (default {}; 1 above {} parameters)", kUsualTop,
+                                    format_count(kHugeModel)),
+                        0, kMaxPairs),
+           count_option("bottom", {},
+                        fmt::format("smallest eigenvalues (default {}; 0 for another --matrix; above {} "
+                                    "parameters, only one that dominates)",
+                                    kUsualBottom, format_count(kHugeModel)),
+                        0, kMaxPairs),
            {.name = "matrix", .fallback = "hessian", .help = "the curvature matrix", .choices = kMatrices},
            tolerance_option(),
-           count_option("max-products", "", "most matrix-vector products, for all parts together", 2,
-                        kMaxProducts),
+           count_option("max-products", {}, "most matrix-vector products, for all parts together", 2),
            {.name = "trace", .type = OptionType::flag, .help = "estimate the trace, by Hutch++"},
-           count_option("trace-products", "90", "products for the trace", kLeastTraceProducts, kMaxProducts),
+           count_option("trace-products", TraceOptions{}.products, "products for the trace",
+                        kLeastTraceProducts),
            {.name = "density", .type = OptionType::flag, .help = "estimate the density of all eigenvalues"},
-           count_option("density-steps", "80", "Lanczos steps for each probe of the density", 2, 2000),
-           count_option("density-probes", "10", "random probes of the density", 2, 10'000),
+           count_option("density-steps", DensityOptions{}.steps,
+                        "Lanczos steps for each probe of the density", 2, 2000),
+           count_option("density-probes", DensityOptions{}.probes, "random probes of the density", 2, 10'000),
            {.name = "margin",
             .type = OptionType::number,
             .help = "count eigenvalues below minus this as negative (default: what the steps resolve)",
@@ -231,8 +191,8 @@ Command spectrum_command() {
            {.name = "per-layer",
             .type = OptionType::flag,
             .help = "each layer's top eigenvalue, trace and share of the top eigenvector"},
-           count_option("layer-products", "200", "most products for each layer", kLeastLayerProducts,
-                        kMaxProducts),
+           count_option("layer-products", kUsualLayerProducts, "most products for each layer",
+                        kLeastLayerProducts),
            {.name = "no-sampling-error",
             .type = OptionType::flag,
             .help = "with --samples, skip the standard errors and the run on half the subset"}},
