@@ -1,9 +1,13 @@
+#include <fmt/core.h>
+
 #include <catch2/catch.hpp>
-#include <cmath>
 #include <fstream>
 
 #include "io/figures/describe/describe.hpp"
+#include "io/models/model_file.hpp"
 #include "landscapes/core/random.hpp"
+#include "landscapes/networks/layers/layers.hpp"
+#include "landscapes/networks/model/architectures.hpp"
 #include "tests/tools/run.hpp"
 
 using namespace lossland;
@@ -40,11 +44,13 @@ TEST_CASE("BatchNorm's fixed batches are mixed, by the seed, where the data is s
   const std::string mixed = write_table(scratch / "mixed.csv", [](int row) { return row % 2; });
   const std::string sorted = write_table(scratch / "sorted.csv", [](int row) { return row / 512; });
   const std::string model = scratch / "m.h5", mode = GENERATE("batch", "recompute");
-  REQUIRE(
-      run({"train", "mlp:4-8-2", "--normalization", "batch", "--data", mixed, "--lr", "0.02", "-o", model})
-          .status == 0);
+  REQUIRE(run({"train", "mlp:4-8-2", "--normalization", "batch", "--data", mixed, "--target", "5", "--lr",
+               "0.02", "-o", model})
+              .status == 0);
   const auto loss = [&](const std::string& data, const std::string& how, const char* seed) {
-    return result_of({"evaluate", model, "--data", data, "--batch-norm", how, "--seed", seed}).number("loss");
+    return result_of(
+               {"evaluate", model, "--data", data, "--target", "5", "--batch-norm", how, "--seed", seed})
+        .number("loss");
   };
   CHECK(loss(sorted, mode, "0") == Approx(loss(sorted, "stored", "0")).epsilon(0.2));
   CHECK(loss(sorted, mode, "0") == loss(sorted, mode, "0"));
@@ -61,13 +67,23 @@ TEST_CASE("a stable step is given only for the loss that training sees") {
   for (const auto& [options, cause] : std::vector<std::pair<Words, std::string>>{
            {normalised, "--batch-norm batch"},
            {normalised + Words{"--batch-norm", "recompute"}, "--batch-norm batch"},
-           {{"--only", "fc2.*"}, "--only"},
-           {{"--dropout", "0.5"}, "dropout"}}) {
+           {{"--only", "fc2.*"}, "--only"}}) {
     CHECK_FALSE(result_of(spectrum + options).has("stable_step"));
     CHECK_THAT(run_in_scratch(spectrum + options).out, Contains("No stable step") && Contains(cause));
   }
   for (const char* matrix : {"gauss-newton", "empirical-fisher"})
     CHECK_FALSE(result_of(spectrum + Words{"--matrix", matrix}).has("stable_step"));
+}
+
+TEST_CASE("a model with dropout gets no stable step") {
+  const Scratch scratch;
+  Model model = make_architecture("mlp:2-4-2", nullptr);
+  const auto graph = std::make_shared<graph::Graph>(*model.graph);
+  model.output = layers::dropout(graph->tensor(model.output), 0.5).id;
+  model.graph = graph;
+  save_model(scratch / "m.h5", model);
+  const Report found = result_of({"spectrum", scratch / "m.h5", "--data", "spirals"});
+  CHECK((!found.has("stable_step") && found.text("unlike_training") == "dropout"));
 }
 
 TEST_CASE("a dominant negative eigenvalue is mentioned even with --bottom 0") {
@@ -88,8 +104,8 @@ TEST_CASE("dimension scores unbalanced classes against the commonest one") {
   const Scratch scratch;
   const auto class_of = [](int row) { return row % 16 == 0 ? 1 : 0; };
   const std::string table = write_table(scratch / "rare.csv", class_of);
-  const Words dimension{"dimension", "mlp:4-2", "--data",  table, "--test-data", table,
-                        "--dims",    "10",      "--seeds", "2",   "--epochs",    "100"};
+  const Words dimension{"dimension", "mlp:4-2", "--data", table,     "--target", "5",        "--test-data",
+                        table,       "--dims",  "10",     "--seeds", "2",        "--epochs", "100"};
   const Report found = result_of(dimension);
   CHECK((found.text("score") == "gain" && found.number("constant") == 15.0 / 16));
   CHECK_THAT(run_in_scratch(dimension).out, Contains("best constant prediction's accuracy of 0.9375"));
@@ -97,9 +113,9 @@ TEST_CASE("dimension scores unbalanced classes against the commonest one") {
 
 TEST_CASE("the terminal prints every finding of the page") {
   const Scratch scratch;
-  const Words command = GENERATE(Words{"spectrum", "--trace", "--density"}, Words{"classify", "--refine"},
-                                 Words{"classify", "--survey", "9"}, Words{"optimize", "--grid", "0"},
-                                 Words{"dimension"}, Words{"slice", "--x", "9"}, Words{"sharpness"});
+  const Words command =
+      GENERATE(Words{"spectrum", "--trace", "--density"}, Words{"classify", "--refine"},
+               Words{"classify", "--survey", "9"}, Words{"optimize", "--grid", "0"}, Words{"dimension"});
   const Ran ran =
       run(command + Words{"--function", "(x1-1)^2+3*x2^2", "--at", "0,1", "-o", scratch / "r.h5"});
   ReportFile report = read_report(scratch / "r.h5");

@@ -59,8 +59,7 @@ void add_finding(Story& story, const Report& group, const Vector& dims) {
 
 // A row for each dimension, and one for direct training.
 void add_table(Story& story, const Report& group, const Vector& dims) {
-  story.detail("The subspaces are of the kind {}. The score is the {}.", shown(group, "projection"),
-               score_label(group));
+  story.detail("Projection: {}. Score: {}.", shown(group, "projection"), score_label(group));
   const bool has_samples = number_or_nan(group, "training_samples") > 0,
              by_gain = group.text("score") == "gain";
   if (has_samples) {
@@ -69,6 +68,7 @@ void add_table(Story& story, const Report& group, const Vector& dims) {
                  shown(group, "scoring_samples"));
   }
   Texts names = count_cells(dims), marks;
+  Vector errors = column(group, "score_errors");
   Vector scores = group.vector("scores"), measures = column(group, by_gain ? "accuracies" : "losses"), seeds,
          epochs;
   const auto add = [&](const Report::List& runs, double dimension, const char* mark) {
@@ -84,12 +84,13 @@ void add_table(Story& story, const Report& group, const Vector& dims) {
   if (!group.list("baseline_runs").empty()) {
     add(group.list("baseline_runs"), group.number("parameters"), "direct");
     names.push_back(shown(group, "parameters"));
+    errors.push_back(estimate_mean(column(group.list("baseline_runs"), "score")).error);
     scores.push_back(number_or_nan(group, "baseline"));
     measures.push_back(number_or_nan(group, by_gain ? "baseline_accuracy" : "baseline_loss"));
   }
   story.table({{"d", names},
                {"score", cells(scores)},
-               {"±", cells(column(group, "score_errors"), 2)},
+               {"±", cells(errors, 2)},
                {by_gain ? "accuracy" : "loss", cells(measures)},
                {"seeds", count_cells(seeds)},
                {has_samples ? "epochs" : "steps", count_cells(epochs)},

@@ -130,7 +130,7 @@ Story tell_sharpness(const Report& group, const Report& model) {
   if (number_or_nan(group, "undefined") > 0)
     story.go_on("The loss was NaN at {} of the points tried, and they do not count.",
                 shown(group, "undefined"));
-  story.detail("The worst rise is the best of {} ascents{}.", shown(group, "restarts"),
+  story.detail("The worst rise is the best of {} ascents{}.", column(group, "restarts").size(),
                in_batches ? fmt::format(", averaged over {} batches of {}", shown(group, "batches"),
                                         shown(group, "batch_size"))
                           : "");

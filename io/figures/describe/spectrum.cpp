@@ -151,6 +151,9 @@ void add_bulk(Story& story, const Report& group, const Report& model) {
     const std::string margin = number(-density.number("margin"), 2);
     story.numbers.emplace_back("negative eigenvalues", fmt::format("{} below {}", share, margin));
     sentences.push_back(fmt::format("Of all eigenvalues, {} lie below {}.", share, margin));
+    if (number_or_nan(density, "negative_share_error") > 0.1)
+      sentences.emplace_back(
+          "The steps can hardly tell such small eigenvalues from 0, so raise --density-steps or --margin.");
     if (const double rest = number_or_nan(density, "near_zero_share"); rest > 1e-4)
       sentences.push_back(
           fmt::format("About {} lie nearer to 0 than that, and their sign is left open.", percent(rest, 2)));
