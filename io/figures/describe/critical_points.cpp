@@ -147,11 +147,12 @@ void add_descent(Story& story, const std::string& verdict, const Report& group) 
 void add_curvature_table(Story& story, const Report& group) {
   if (!group.has("eigenvectors") || group.array("eigenvectors").shape().at(1) > kShownCoordinates)
     return tabulate_eigenvalues(story, group);
-  const Array& rows = group.array("eigenvectors");
+  const Vector rows = group.vector("eigenvectors");
+  const auto width = static_cast<std::size_t>(group.array("eigenvectors").shape()[1]);
   Texts values = cells(column(group, "eigenvalues"), 6), vectors;
   std::ranges::reverse(values);
-  for (Index i = rows.shape()[0] - 1; i >= 0; --i)
-    vectors.push_back(tuple_of(rows.rows(Indices{i}).to_doubles()));
+  for (std::size_t end = rows.size(); end > 0; end -= width)
+    vectors.push_back(tuple_of(ConstSpan(rows).subspan(end - width, width)));
   story.table({{"eigenvalue", values}, {"eigenvector", vectors}});
 }
 

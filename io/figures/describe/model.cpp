@@ -34,8 +34,9 @@ constexpr Quantity kQuantities[] = {{"loss", "loss", "", Spacing::automatic},
                                     {"average", "average rise in loss", "average_error", Spacing::automatic}};
 
 std::string shape_of(const Report& group, std::string_view key) {
-  const Vector extents = column(group, key);
-  return to_string(Shape(extents.begin(), extents.end()));
+  Shape shape;
+  for (const double extent : column(group, key)) shape.push_back(std::llround(extent));
+  return to_string(shape);
 }
 
 void add_interface(Story& story, const Report& info) {

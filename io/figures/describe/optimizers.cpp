@@ -143,8 +143,9 @@ void add_outcome(Story& story, const Report& run) {
   if (run.flag("diverged")) {
     const Vector losses = run.vector("losses");
     story.find("{} diverged after {}. {}", name, steps,
-               losses.at(0) > losses.back() ? "Its loss was falling, so the function may have no lower bound."
-                                            : "Try a lower learning rate.");
+               !losses.empty() && losses.front() > losses.back()
+                   ? "Its loss was falling, so the function may have no lower bound."
+                   : "Try a lower learning rate.");
   } else {
     story.find("{} reached a loss of {} in {}{}{}.", name, number(run.number("loss"), 5), steps,
                number_or_nan(run, "saddle_steps") > 0

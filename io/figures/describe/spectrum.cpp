@@ -203,7 +203,7 @@ void tabulate_eigenvalues(Story& story, const Report& group) {
   Texts names;
   Vector values, residuals, errors, halves;
   for (const std::string end : {"top", "bottom"}) {
-    for (std::size_t i = 1; i <= column(group, end).size(); ++i)
+    for (const double i : counting(column(group, end).size(), 1))
       names.push_back(fmt::format("{} {}", end, i));
     for (const auto& [all, suffix] :
          {std::pair{&values, ""}, {&residuals, "_residual"}, {&errors, "_error"}, {&halves, "_half"}}) {
