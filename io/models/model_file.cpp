@@ -92,7 +92,10 @@ class ModelReader {
     const Texts names = tables_.dataset("tensor_names").read_texts();
     const Texts kinds = tables_.dataset("tensor_kinds").read_texts();
     const std::vector<NodeId> ids = nodes("tensor_nodes");
-    require(ids.size() == names.size() && kinds.size() == names.size(), "its tables of tensors disagree");
+    const Indices optional = tables_.has("tensor_is_optional") ? read_indices(tables_, "tensor_is_optional")
+                                                               : Indices(names.size());
+    require(ids.size() == names.size() && kinds.size() == names.size() && optional.size() == names.size(),
+            "its tables of tensors disagree");
     const Texts paths = hdf5::paths_for(names);
     const hdf5::Group tensors = root_.group("tensors");
     for (std::size_t i = 0; i < names.size(); ++i) {
@@ -103,7 +106,7 @@ class ModelReader {
                to_string(stored.shape()), to_string(shape));
       }
       model.tensors.push_back(
-          {names[i], stored.read(), named<TensorKind>(kTensorKindNames, kinds[i]), ids[i]});
+          {names[i], stored.read(), named<TensorKind>(kTensorKindNames, kinds[i]), ids[i], optional[i] != 0});
     }
     // A replacement stored under a mistyped name must not pass unnoticed.
     if (const Texts stored = tensors.all_datasets(); stored.size() > names.size()) {
@@ -131,7 +134,7 @@ void write_tables(const hdf5::Group& tables, const Model& model, const Texts& te
   const Indices numbers = write_graph(tables, *model.graph, results);
 
   Texts input_names, tensor_kinds;
-  Indices input_nodes, input_is_integer, tensor_nodes, regularisers;
+  Indices input_nodes, input_is_integer, tensor_nodes, tensor_is_optional, regularisers;
   for (const ModelInput& input : model.inputs) {
     input_names.push_back(input.name);
     input_nodes.push_back(numbers[input.node]);
@@ -140,6 +143,7 @@ void write_tables(const hdf5::Group& tables, const Model& model, const Texts& te
   for (const ModelTensor& tensor : model.tensors) {
     tensor_kinds.push_back(kTensorKindNames[static_cast<std::size_t>(tensor.kind)]);
     tensor_nodes.push_back(numbers[tensor.node]);
+    tensor_is_optional.push_back(tensor.is_optional ? 1 : 0);
   }
   for (const NodeId id : model.regularisers) regularisers.push_back(numbers[id]);
   tables.write_texts("input_names", input_names);
@@ -148,6 +152,7 @@ void write_tables(const hdf5::Group& tables, const Model& model, const Texts& te
   tables.write_texts("tensor_names", tensor_names);
   tables.write_texts("tensor_kinds", tensor_kinds);
   tables.write("tensor_nodes", as_array(tensor_nodes));
+  tables.write("tensor_is_optional", as_array(tensor_is_optional));
   tables.write("output", Array({}, Indices{numbers[model.output]}));
   tables.write("regularisers", as_array(regularisers));
 }

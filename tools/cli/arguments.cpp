@@ -77,7 +77,8 @@ std::string unquoted(const std::string& text) {
 }
 
 // Lines of `name = value`. Those under `[slice]` apply to that command alone, and override the others.
-Values parse_config(const Command& command, const Settings& declared, const std::string& text) {
+Values parse_config(const Command& command, const Settings& declared, std::string text) {
+  std::ranges::replace(text, '\r', '\n');
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   std::istringstream lines(text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
   const po::options_description none;

@@ -20,6 +20,8 @@ struct ModelTensor {
   TensorKind kind = TensorKind::parameter;
   // A shared input of the graph.
   graph::NodeId node = -1;
+  // A weights file may lack it, as PyTorch's state dicts lack non-persistent buffers.
+  bool is_optional = false;
 };
 
 struct ModelInput {
@@ -30,7 +32,7 @@ struct ModelInput {
   bool integer = false;
 };
 
-// (x * scale - mean) / std. `mean` and `std` are empty, one number, or one per channel.
+// (x * scale - mean) / std. `mean` and `std` are empty, one number, or one per channel or table column.
 struct Preprocessing {
   // By default 1/255 for uint8 data and 1 for any other.
   std::optional<double> scale;

@@ -26,9 +26,15 @@ struct FittedInputs {
   std::vector<ColumnPtr> columns;
   graph::Tensors raw, prepared;
   Preprocessing preprocessing;
+  // Whether some real input holds a number that is over 2^10 times the median of its nonzero magnitudes.
+  bool has_outliers = false;
 };
 
 // `graph` is a copy of the model's. Refuses data that does not fit or holds numbers it cannot take.
 FittedInputs fit_inputs(graph::Graph& graph, const Model& model, const Dataset& data);
+
+// Gives each column of a table the mean 0 and the variance 1. For a model that takes a row as an image, all
+// columns share one mean and variance.
+Preprocessing standardization(const Model& model, const Dataset& table);
 
 }  // namespace lossland

@@ -36,6 +36,8 @@ struct DataInput {
   // Empty where there is only one.
   std::string name;
   ColumnPtr column;
+  // For image files, the value of a white pixel: 255 or 65535. For any other data, 0.
+  double white = 0;
 };
 
 struct Dataset {
@@ -48,6 +50,8 @@ struct Dataset {
   std::vector<std::string> class_names;
   // The name of each number in a sample, where the inputs are the columns of a table with a header.
   std::vector<std::string> headings;
+  // Whether the inputs are the columns of a table, each in units of its own.
+  bool is_table = false;
 
   Index samples() const { return inputs.front().column->samples(); }
   std::vector<ColumnPtr> columns() const;

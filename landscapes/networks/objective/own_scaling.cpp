@@ -25,18 +25,37 @@ double typical_size(Vector values) {
   return *middle;
 }
 
+// The stored tensor that a node only reshapes or broadcasts, or else the node.
+NodeId before_views(const graph::Graph& graph, NodeId id) {
+  while (graph[id].op == Op::view || graph[id].op == Op::reshape) id = graph[id].operands[0];
+  return id;
+}
+
+// E[x^2] = mean^2 + variance, averaged over the channels.
+double root_mean_square(const Array& mean, const Array& variance) {
+  double squares = 0;
+  for (Index i = 0; i < mean.size(); ++i) squares += mean[i] * mean[i] + variance[i];
+  return std::sqrt(squares / static_cast<double>(mean.size()));
+}
+
 }  // namespace
 
-bool expects_raw_pixels(graph::Graph& graph, const Model& model, NodeId input) {
+OwnScaling own_scaling(graph::Graph& graph, const Model& model, NodeId input) {
   std::vector<NodeId> tensors, varying;
-  std::vector<std::pair<NodeId, Array>> frozen;
+  std::vector<std::pair<NodeId, Array>> stored;
   for (const ModelTensor& tensor : model.tensors) {
     tensors.push_back(tensor.node);
-    tensor.kind == TensorKind::frozen ? frozen.push_back({tensor.node, tensor.values})
-                                      : varying.push_back(tensor.node);
+    stored.emplace_back(tensor.node, tensor.values);
+    if (tensor.kind != TensorKind::frozen) varying.push_back(tensor.node);
   }
   const std::vector<bool> is_learned = graph.dependent_on(varying), is_stored = graph.dependent_on(tensors);
   const std::vector<bool> is_used = graph.needed_by(std::array{model.output});
+  // Exporters turn BatchNorm into a learned factor and term, so those count too.
+  const auto values_of = [&](NodeId id) {
+    const bool is_known =
+        !graph[id].per_sample && (!is_learned[id] || graph[before_views(graph, id)].op == Op::input);
+    return is_known ? cpu::evaluate(graph.tensor(id), stored) : Array();
+  };
 
   // For each node that is the input moved, resized, shifted and scaled by fixed numbers: the factor so far.
   std::unordered_map<NodeId, double> gains = {{input, 1}};
@@ -44,14 +63,16 @@ bool expects_raw_pixels(graph::Graph& graph, const Model& model, NodeId input) {
     const graph::Node& node = graph[id];
     const auto pixels =
         std::ranges::find_if(node.operands, [&](NodeId from) { return gains.contains(from); });
-    if (pixels == node.operands.end() || is_learned[id] || !is_used[id]) continue;
+    if (pixels == node.operands.end() || !is_used[id]) continue;
     const bool comes_first = pixels == node.operands.begin();
     const NodeId other = comes_first ? node.operands.back() : node.operands.front();
-    const auto other_size = [&] {
-      return graph[other].per_sample ? NAN
-                                     : typical_size(cpu::evaluate(graph.tensor(other), frozen).to_doubles());
-    };
+    const auto other_size = [&] { return typical_size(values_of(other).to_doubles()); };
     double gain = gains[*pixels];
+    if (node.op == Op::batch_norm) {
+      const Array mean = values_of(node.operands[3]), variance = values_of(node.operands[4]);
+      const double size = mean.size() == variance.size() ? root_mean_square(mean, variance) / gain : 0;
+      if (size >= kLargeOffset) return {true, size};
+    }
     const bool pads =
         node.op == Op::scatter && element_count(node.shape) >= element_count(graph[*pixels].shape);
     const bool resizes =
@@ -61,16 +82,16 @@ bool expects_raw_pixels(graph::Graph& graph, const Model& model, NodeId input) {
     } else if (node.op == Op::div && comes_first) {
       gain /= other_size();
     } else if (node.op == Op::add || node.op == Op::sub) {
-      if (other_size() >= kLargeOffset * gain) return true;
+      if (other_size() >= kLargeOffset * gain) return {true};
     } else if (node.op != Op::reshape && node.op != Op::view && node.op != Op::dropout && !pads && !resizes) {
       continue;
     }
     // A mask of mostly zeros is no scale.
     if (!(gain > 0)) continue;
-    if (gain * kLargeDivisor <= 1) return true;
+    if (gain * kLargeDivisor <= 1) return {true};
     gains[id] = gain;
   }
-  return false;
+  return {};
 }
 
 }  // namespace lossland
