@@ -1,15 +1,16 @@
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <set>
 #include <unordered_map>
 
 #include "io/arrays/bytes.hpp"
 #include "io/datasets/csv_layout.hpp"
-#include "io/datasets/csv_plain.hpp"
 #include "io/datasets/csv_rows.hpp"
 #include "io/datasets/formats.hpp"
 #include "io/names.hpp"
 #include "landscapes/core/error.hpp"
+#include "landscapes/core/parallel.hpp"
 
 namespace lossland::io {
 namespace {
@@ -17,34 +18,58 @@ namespace {
 // Whole targets from here up are quantities, not class numbers.
 constexpr double kMaxClassNumber = 10'000;
 
-// Stays in float32 while that loses nothing, which halves the memory of pixels.
-class NumberList {
- public:
-  void add(double value) {
-    if (wide_.empty() && fits_float(value)) {
-      narrow_.push_back(static_cast<float>(value));
-      return;
-    }
-    if (wide_.empty()) {
-      wide_.assign(narrow_.begin(), narrow_.end());
-      narrow_ = std::vector<float>();
-    }
-    wide_.push_back(value);
-  }
+constexpr std::size_t kPartBytes = 1 << 18;
 
-  Array take(Index rows, Index columns) {
-    return wide_.empty() ? Array({rows, columns}, std::move(narrow_))
-                         : Array({rows, columns}, std::move(wide_));
-  }
+// Whether float32 holds the number exactly. Tables stay in float32 if it does, which halves the memory of
+// pixels.
+bool fits_float(double value) { return std::abs(value) < 1e38 && static_cast<float>(value) == value; }
+struct NeedsDoubles {};
 
- private:
-  std::vector<float> narrow_;
-  std::vector<double> wide_;
+// What the numbers in some rows show about the decimal mark.
+struct Marks {
+  // The first cell with each mark.
+  std::string_view point, comma;
+  // Whether some number shows that the mark does not separate thousands.
+  bool point_is_certain = false, comma_is_certain = false;
+  // The thousands separator, if some number has one for certain.
+  char thousands = 0;
+
+  void add(std::string_view cell, const CellNumber& number) {
+    const bool is_point = number.mark == '.';
+    if (std::string_view& first = is_point ? point : comma; first.empty()) first = cell;
+    (is_point ? point_is_certain : comma_is_certain) |= !number.is_ambiguous;
+    if (number.has_thousands) thousands = is_point ? ',' : '.';
+  }
+  void add(const Marks& later) {
+    if (point.empty()) point = later.point;
+    if (comma.empty()) comma = later.comma;
+    point_is_certain |= later.point_is_certain;
+    comma_is_certain |= later.comma_is_certain;
+    if (thousands == 0) thousands = later.thousands;
+  }
 };
+
+// Whole lines, which one thread reads.
+struct Part {
+  std::string_view text;
+  // The room for its rows in the table's inputs, and how much of it they took.
+  Index first_row = 0, most_rows = 0, rows = 0;
+  std::vector<double> targets;
+  std::vector<std::string_view> labels;
+  Marks marks;
+};
+
+Index count_lines(std::string_view text) {
+  Index lines = text.ends_with('\n') ? 0 : 1;
+  for (const char end : {'\n', '\r'})
+    for (std::size_t at = text.find(end); at != std::string_view::npos; at = text.find(end, at + 1))
+      lines += text.substr(at, 2) == "\r\n" ? 0 : 1;
+  return lines;
+}
 
 class TableReader {
  public:
-  TableReader(std::string file, CsvLayout layout) : file_(std::move(file)), layout_(std::move(layout)) {
+  TableReader(std::string_view text, const CsvLayout& layout) : text_(text), layout_(layout) {
     std::vector<bool> used(layout_.names.size());
     for (const Indices& columns : {layout_.inputs, layout_.targets})
       for (const Index column : columns) used[column] = true;
@@ -53,142 +78,200 @@ class TableReader {
       if (!used[column]) blank_.push_back(column);
   }
 
-  void add_row(Index row, Cells cells) {
-    if (row < layout_.first_row) return;
-    row_ = row;
-    if (cells.size() != layout_.names.size())
-      refuse("{}: row {} has {} cells, but the table has {} columns; fill in or remove what differs", file_,
-             row, cells.size(), layout_.names.size());
-    for (const Index column : blank_)
-      if (!cells[column].empty()) refuse_cell(column, cells[column], "is in a column that began empty");
-    for (const Index column : layout_.inputs) inputs_.add(number(column, cells[column]));
-    if (layout_.text_target)
-      add_label(cells[layout_.targets.front()]);
-    else
-      for (const Index column : layout_.targets) targets_.add(number(column, cells[column]));
-    ++samples_;
-  }
-
-  Dataset finish(const DataOptions& options) {
-    check_decimal_marks();
-    return dataset_of(inputs_.take(samples_, std::ssize(layout_.inputs)),
-                      targets_.take(samples_, layout_.text_target ? 0 : std::ssize(layout_.targets)),
-                      options);
-  }
-
-  // In place of add_row() and finish().
-  Dataset finish(const PlainTable& table, const DataOptions& options) {
-    row_ = layout_.first_row - 1;
-    for (const std::string_view label : table.labels) {
-      ++row_;
-      add_label(label);
+  Array read_inputs() {
+    Array inputs = read_in_any_type();
+    // 1,200 can be read only once another number has shown what its comma means.
+    if (marks_.thousands != 0) {
+      thousands_ = marks_.thousands;
+      inputs = Array();
+      inputs = read_in_any_type();
     }
-    return dataset_of(table.inputs, table.targets, options);
+    check_decimal_marks();
+    return inputs;
+  }
+
+  // These two follow read_inputs().
+  Array numeric_targets() const {
+    std::vector<double> values;
+    for (const Part& part : parts_) values.insert(values.end(), part.targets.begin(), part.targets.end());
+    const Index width = std::ssize(layout_.targets), rows = std::ssize(values) / width;
+    const bool classes = width == 1 && std::ranges::all_of(values, [](double value) {
+                           return value >= 0 && value < kMaxClassNumber && value == std::floor(value);
+                         });
+    const Dtype type = classes                                   ? Dtype::int64
+                       : std::ranges::all_of(values, fits_float) ? Dtype::float32
+                                                                 : Dtype::float64;
+    return Array(width == 1 ? Shape{rows} : Shape{rows, width}, std::move(values)).as(type);
+  }
+
+  // Returns each row's place in `names`.
+  Indices labels(std::vector<std::string>& names) const {
+    static const std::set<std::string> kSummaries = {"total", "total:", "totals", "grand total",
+                                                     "sum",   "mean",   "average"};
+    std::unordered_map<std::string_view, Index> places;
+    std::string_view last_if_new;
+    Indices labels;
+    for (const Part& part : parts_) {
+      for (const std::string_view cell : part.labels) {
+        const auto [entry, is_new] = places.try_emplace(cell, std::ssize(names));
+        if (is_new) {
+          require_present(layout_.targets.front(), cell);
+          names.push_back(unescaped(cell));
+        }
+        last_if_new = is_new ? cell : "";
+        labels.push_back(entry->second);
+      }
+    }
+    if (kSummaries.contains(lowercase(last_if_new)))
+      refuse_cell(layout_.targets.front(), last_if_new, "seems to be a summary; remove the row");
+    return labels;
   }
 
  private:
-  Dataset dataset_of(const Array& inputs, const Array& targets, const DataOptions& options) {
-    Dataset data{file_, {{"", column_in_memory(inputs)}}};
-    if (layout_.text_target) {
-      check_labels();
-      set_classes(data, label_names_, std::move(labels_), options.class_names);
-    } else if (!layout_.targets.empty()) {
-      data.targets = column_in_memory(numeric_targets(targets));
+  Array read_in_any_type() {
+    const auto in_parts = [&](std::size_t bytes) {
+      try {
+        return read<float>(bytes);
+      } catch (const NeedsDoubles&) {
+        return read<double>(bytes);
+      }
+    };
+    try {
+      return in_parts(kPartBytes);
+    } catch (const InputError&) {
+      // A part may have ended within a quoted cell. If the fault is real, this finds the first one.
+      return in_parts(layout_.body.size());
     }
-    return data;
   }
 
-  [[noreturn]] void refuse_cell(Index column, std::string_view cell, std::string_view why) const {
-    refuse("{}: '{}' in row {}, column '{}', {}", file_, cell.substr(0, 60), row_, layout_.names[column],
-           why);
+  template <class T>
+  Array read(std::size_t part_bytes) {
+    parts_.clear();
+    for (std::string_view rest = layout_.body; !rest.empty(); rest.remove_prefix(parts_.back().text.size()))
+      parts_.push_back({rest.substr(0, std::min(rest.find('\n', part_bytes), rest.size() - 1) + 1)});
+    parallel_for(std::ssize(parts_), [&](Index i) {
+      // Each cell takes a byte, so short rows cannot ask for much memory.
+      parts_[i].most_rows =
+          std::min(count_lines(parts_[i].text), std::ssize(parts_[i].text) / std::ssize(layout_.names) + 1);
+    });
+    Index rows = 0;
+    for (Part& part : parts_) part.first_row = std::exchange(rows, rows + part.most_rows);
+    const Index width = std::ssize(layout_.inputs);
+    const std::shared_ptr<T[]> inputs = std::make_unique_for_overwrite<T[]>(rows * width);
+    parallel_for(std::ssize(parts_),
+                 [&](Index i) { read_part(parts_[i], inputs.get() + parts_[i].first_row * width); });
+
+    rows = 0;
+    marks_ = {};
+    for (const Part& part : parts_) {
+      // Empty lines and comments leave gaps.
+      if (rows < part.first_row)
+        std::copy_n(inputs.get() + part.first_row * width, part.rows * width, inputs.get() + rows * width);
+      rows += part.rows;
+      marks_.add(part.marks);
+    }
+    return {{rows, width}, std::span<const T>(inputs.get(), rows * width), inputs};
   }
 
-  void require_present(Index column, std::string_view cell) const {
-    if (is_missing(cell)) refuse_cell(column, cell, "is a missing value (NaN); fill it in or remove the row");
+  template <class T>
+  void read_part(Part& part, T* inputs) const {
+    const Index width = std::ssize(layout_.names);
+    CsvRows rows(part.text, layout_.delimiter);
+    while (rows.next()) {
+      const std::span<const Cell> cells = rows.cells();
+      if (is_comment(rows.line(), cells, width)) continue;
+      if (std::ssize(cells) != width)
+        refuse("row {} has {} cells, but the table has {} columns. {}", row_of(rows.line()), cells.size(),
+               width,
+               std::ssize(cells) > width && layout_.delimiter == ',' ? kSplitNumberAdvice
+                                                                     : "Fill in or remove what differs");
+      for (const Index column : blank_)
+        if (!cells[column].text.empty())
+          refuse_cell(column, cells[column].text, "is in a column that began empty");
+      const auto number = [&](Index column) {
+        const Cell& cell = cells[column];
+        const bool is_read = cell.kind == Cell::whole ||
+                             (cell.kind == Cell::with_point && part.marks.point_is_certain) ||
+                             (cell.kind == Cell::with_comma && part.marks.comma_is_certain);
+        return is_read ? cell.value : unusual_number(column, cell.text, part.marks);
+      };
+      for (const Index column : layout_.inputs) {
+        const double value = number(column);
+        if (std::is_same_v<T, float> && !fits_float(value)) throw NeedsDoubles{};
+        *inputs++ = static_cast<T>(value);
+      }
+      for (const Index column : layout_.targets)
+        layout_.text_target ? part.labels.push_back(cells[column].text)
+                            : part.targets.push_back(number(column));
+      ++part.rows;
+    }
+    if (!rows.is_at_end())
+      refuse("a quotation mark in row {} is never closed", row_of(part.text) + rows.number() - 1);
   }
 
-  double number(Index column, std::string_view cell) {
-    const auto parsed = parse_cell(cell);
+  double unusual_number(Index column, std::string_view cell, Marks& marks) const {
+    const auto parsed = parse_cell(cell, thousands_);
     if (!parsed) {
       require_present(column, cell);
       refuse_cell(
           column, cell,
           "is not a plain finite number; only the --target column may hold text, so encode or remove it");
     }
-    if (parsed->mark != 0) {
-      std::string& example = parsed->mark == '.' ? first_point_ : first_comma_;
-      if (example.empty()) example = fmt::format("'{}' in row {}", cell, row_);
-      mark_is_decimal_ |= !parsed->ambiguous;
-    }
+    if (parsed->mark != 0) marks.add(cell, *parsed);
     return parsed->value;
   }
 
+  // The row in which a piece of the text starts. It reads all rows before it, so it is only for messages.
+  Index row_of(std::string_view piece) const {
+    CsvRows rows(text_, layout_.delimiter);
+    while (rows.next() && rows.line().data() + rows.line().size() < piece.data()) continue;
+    return rows.number();
+  }
+
+  [[noreturn]] void refuse_cell(Index column, std::string_view cell, std::string_view why) const {
+    refuse("'{}' in row {}, column '{}', {}", cell.substr(0, 60), row_of(cell), layout_.names[column], why);
+  }
+
+  void require_present(Index column, std::string_view cell) const {
+    if (is_missing(cell)) refuse_cell(column, cell, "is a missing value (NaN); fill it in or remove the row");
+  }
+
   void check_decimal_marks() const {
-    if (!first_point_.empty() && !first_comma_.empty())
-      refuse("{} mixes {} with {}; save it with one decimal mark and no thousands separators", file_,
-             first_point_, first_comma_);
+    const auto placed = [&](std::string_view cell) {
+      return fmt::format("'{}' in row {}", cell, row_of(cell));
+    };
+    if (!marks_.point.empty() && !marks_.comma.empty())
+      refuse("it mixes {} with {}; save it with one decimal mark and no thousands separators",
+             placed(marks_.point), placed(marks_.comma));
     // Where semicolons separate cells, points often separate thousands.
-    const std::string& suspect =
-        first_comma_.empty() && layout_.delimiter == ';' ? first_point_ : first_comma_;
-    if (!suspect.empty() && !mark_is_decimal_)
+    const std::string_view suspect =
+        marks_.comma.empty() && layout_.delimiter == ';' ? marks_.point : marks_.comma;
+    if (!suspect.empty() && !marks_.point_is_certain && !marks_.comma_is_certain)
       refuse(
-          "{}: the mark in {} may separate decimals or thousands; save the file with commas between cells, "
+          "the mark in {} may separate decimals or thousands; save the file with commas between cells, "
           "decimal points and no thousands separators",
-          file_, suspect);
+          placed(suspect));
   }
 
-  void add_label(std::string_view cell) {
-    const auto [entry, is_new] = label_places_.try_emplace(std::string(cell), std::ssize(label_names_));
-    if (is_new) {
-      require_present(layout_.targets.front(), cell);
-      label_names_.emplace_back(cell);
-    }
-    last_label_is_new_ = is_new;
-    labels_.push_back(entry->second);
-  }
-
-  void check_labels() const {
-    static const std::set<std::string> kSummaries = {"total", "total:", "totals", "grand total",
-                                                     "sum",   "mean",   "average"};
-    if (last_label_is_new_ && kSummaries.contains(lowercase(label_names_.back())))
-      refuse_cell(layout_.targets.front(), label_names_.back(), "seems to be a summary; remove the row");
-    std::unordered_map<std::string, std::string> spellings;
-    for (const std::string& name : label_names_) {
-      // Single letters are told apart by case in handwriting data.
-      const auto [other, is_new] =
-          spellings.emplace(lowercase(name.substr(0, name.find_last_not_of('.') + 1)), name);
-      if (!is_new && name.size() > 1)
-        refuse(
-            "{} has the labels '{}' and '{}', which differ only in letter case or a full stop; spell them "
-            "alike",
-            file_, other->second, name);
-    }
-  }
-
-  Array numeric_targets(const Array& targets) const {
-    if (layout_.targets.size() > 1) return targets;
-    const std::vector<double> values = targets.to_doubles();
-    const bool classes = std::all_of(values.begin(), values.end(), [](double value) {
-      return value >= 0 && value < kMaxClassNumber && value == std::floor(value);
-    });
-    return (classes ? targets.as(Dtype::int64) : targets).reshaped({targets.size()});
-  }
-
-  std::string file_;
-  CsvLayout layout_;
+  std::string_view text_;
+  const CsvLayout& layout_;
   Indices blank_;
-  Index row_ = 0;
-  Index samples_ = 0;
-  NumberList inputs_, targets_;
-
-  std::string first_point_, first_comma_;
-  bool mark_is_decimal_ = false;
-
-  std::vector<std::string> label_names_;
-  std::unordered_map<std::string, Index> label_places_;
-  Indices labels_;
-  bool last_label_is_new_ = false;
+  char thousands_ = 0;
+  std::vector<Part> parts_;
+  Marks marks_;
 };
+
+void check_spellings(const std::vector<std::string>& labels) {
+  std::unordered_map<std::string, std::string> spellings;
+  for (const std::string& name : labels) {
+    const auto [other, is_new] =
+        spellings.emplace(lowercase(name.substr(0, name.find_last_not_of('.') + 1)), name);
+    // Single letters are told apart by case in handwriting data.
+    if (!is_new && name.size() > 1)
+      refuse("the labels '{}' and '{}' differ only in letter case or a full stop; spell them alike",
+             other->second, name);
+  }
+}
 
 std::string name_without_gz(const Path& file) {
   const std::string name = lowercase(file.filename().string());
@@ -198,23 +281,9 @@ std::string name_without_gz(const Path& file) {
 std::string read_text(const Path& file) {
   std::string text = open_bytes(file).read_rest();
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  if (text.find('\0') != std::string::npos)
+  if (std::string_view(text).substr(0, kPartBytes).find('\0') != std::string::npos)
     refuse("{} is UTF-16 or binary, not UTF-8 text; save it as CSV UTF-8", file.string());
   return text;
-}
-
-Dataset read_table(std::string_view text, const CsvLayout& layout, const std::string& file,
-                   const DataOptions& options) {
-  TableReader reader(file, layout);
-  if (const std::optional<PlainTable> table = read_plain_table(text, layout))
-    return reader.finish(*table, options);
-  Index last_row = 0;
-  const bool closed = for_each_row(text, layout.delimiter, [&](Index row, Cells cells) {
-    reader.add_row(last_row = row, cells);
-    return true;
-  });
-  if (!closed) refuse("{}: a quotation mark after row {} is never closed", file, last_row);
-  return reader.finish(options);
 }
 
 // None for a file without a header, whose columns are named by their numbers.
@@ -229,24 +298,24 @@ std::vector<std::string> input_headings(const CsvLayout& layout) {
 }
 
 // A table that shares no heading with the training data can only be matched by position.
-void order_inputs(CsvLayout& layout, const std::vector<std::string>& training, const std::string& file) {
+void order_inputs(CsvLayout& layout, const std::vector<std::string>& training) {
   if (input_headings(layout).empty()) return;
   std::multimap<std::string, Index> unused;
   for (const Index column : layout.inputs) unused.emplace(lowercase(layout.names[column]), column);
   Indices ordered;
   std::vector<std::string> missing, extra;
   for (const std::string& heading : training) {
-    const auto [first, last] = unused.equal_range(lowercase(heading));
+    const auto [first, last] = unused.equal_range(lowercase(without_comment_mark(heading)));
     first == last ? missing.push_back(heading) : ordered.push_back(unused.extract(first).mapped());
   }
   if (ordered.empty()) return;
   for (const auto& entry : unused) extra.push_back(layout.names[entry.second]);
   if (!missing.empty())
-    refuse("{} lacks the input columns {} of the training data. Head them as in training, and check --target",
-           file, list_names(missing));
+    refuse("it lacks the input columns {} of the training data. Head them as in training, and check --target",
+           list_names(missing));
   if (!extra.empty())
-    refuse("{} has the input columns {}, which the training data lacks. Remove them, and check --target",
-           file, list_names(extra));
+    refuse("it has the input columns {}, which the training data lacks. Remove them, and check --target",
+           list_names(extra));
   layout.inputs = std::move(ordered);
 }
 
@@ -259,10 +328,25 @@ bool is_csv_name(const Path& file) {
 
 Dataset load_csv(const Path& file, const DataOptions& options) {
   const std::string text = read_text(file);
-  CsvLayout layout = find_csv_layout(text, options.target, file.string());
-  order_inputs(layout, options.headings, file.string());
-  Dataset data = read_table(text, layout, file.string(), options);
-  data.headings = input_headings(layout);
+  Dataset data{.source = file.string(), .is_table = true};
+  std::vector<std::string> names;
+  Indices labels;
+  try {
+    CsvLayout layout = find_csv_layout(text, std::string(without_comment_mark(options.target)));
+    order_inputs(layout, options.headings);
+    data.headings = input_headings(layout);
+    TableReader reader(text, layout);
+    data.inputs = {{"", column_in_memory(reader.read_inputs())}};
+    if (layout.text_target) {
+      labels = reader.labels(names);
+      check_spellings(names);
+    } else if (!layout.targets.empty()) {
+      data.targets = column_in_memory(reader.numeric_targets());
+    }
+  } catch (const InputError& error) {
+    refuse("{}: {}", data.source, error.what());
+  }
+  if (!labels.empty()) set_classes(data, names, std::move(labels), options.class_names);
   return data;
 }
 

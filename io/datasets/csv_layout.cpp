@@ -16,13 +16,14 @@ constexpr Index kSampleRows = 100;
 
 struct Row {
   Index number;
+  std::string_view line;
   std::vector<std::string> cells;
 };
 
 // The first rows, as one delimiter divides them.
 struct Sample {
   char delimiter;
-  std::vector<Row> rows;
+  std::vector<Row> rows, comments;
   // Of most rows.
   Index width = 0;
   // Whether each column holds mostly numbers.
@@ -33,19 +34,37 @@ struct Sample {
 
 bool is_value(std::string_view cell) { return parse_cell(cell) || (!cell.empty() && is_missing(cell)); }
 
-Sample take_sample(std::string_view text, char delimiter) {
-  Sample sample{delimiter};
+std::vector<std::string> texts_of(const CsvRows& row) {
+  std::vector<std::string> texts;
+  for (const Cell& cell : row.cells()) texts.push_back(unescaped(cell.text));
+  return texts;
+}
+
+std::vector<std::string> split_line(std::string_view line, char delimiter) {
+  CsvRows rows(line, delimiter);
+  return rows.next() ? texts_of(rows) : std::vector<std::string>();
+}
+
+Index usual_width(std::string_view text, char delimiter) {
   std::map<Index, Index> widths;
-  for_each_row(text, delimiter, [&](Index number, Cells cells) {
-    sample.rows.push_back({number, {cells.begin(), cells.end()}});
+  CsvRows rows(text, delimiter);
+  for (Index count = 0; count < kSampleRows && rows.next(); ++count) {
     // Rows of numbers outvote any number of title rows.
-    const bool has_number = std::any_of(cells.begin(), cells.end(), is_value);
-    widths[std::ssize(cells)] += has_number ? kSampleRows : 1;
-    return std::ssize(sample.rows) < kSampleRows;
-  });
-  Index most = 0;
+    const bool has_number = std::ranges::any_of(rows.cells(), is_value, &Cell::text);
+    widths[std::ssize(rows.cells())] += has_number && !is_comment(rows.line(), {}, 1) ? kSampleRows : 1;
+  }
+  Index usual = 0, most = 0;
   for (const auto& [width, votes] : widths)
-    if (votes >= most) std::tie(sample.width, most) = std::pair(width, votes);
+    if (votes >= most) std::tie(usual, most) = std::pair(width, votes);
+  return usual;
+}
+
+Sample take_sample(std::string_view text, char delimiter) {
+  Sample sample{.delimiter = delimiter, .width = usual_width(text, delimiter)};
+  CsvRows rows(text, delimiter);
+  for (Index count = 0; count < kSampleRows && rows.next(); ++count)
+    (is_comment(rows.line(), rows.cells(), sample.width) ? sample.comments : sample.rows)
+        .push_back({rows.number(), rows.line(), texts_of(rows)});
   for (Index column = 0; column < sample.width; ++column) {
     Index numbers = 0, words = 0;
     for (const Row& row : sample.rows)
@@ -61,7 +80,7 @@ Sample take_sample(std::string_view text, char delimiter) {
 Sample best_sample(std::string_view text) {
   std::optional<Sample> best;
   for (const char delimiter : {'\t', ';', ',', '|', ' '}) {
-    if (best && delimiter == ' ') break;
+    if (best && delimiter == ' ' && best->score > -best->width) break;
     Sample sample = take_sample(text, delimiter);
     if (sample.width > 1 && (!best || sample.score > best->score)) best = std::move(sample);
   }
@@ -100,6 +119,19 @@ std::pair<const Row*, const Row*> find_start(const Sample& sample, const std::st
   return {header, nullptr};
 }
 
+// numpy.savetxt writes its header as a comment, and leaves the delimiter in it to the user.
+std::optional<Row> commented_header(const Sample& sample, const Row& first) {
+  std::optional<Row> header;
+  for (const Row& row : sample.comments) {
+    for (const char delimiter : {' ', '\t', sample.delimiter, ','}) {
+      const std::vector<std::string> cells = split_line(without_comment_mark(row.line), delimiter);
+      if (row.number < first.number && std::ssize(cells) == sample.width)
+        header = {row.number, row.line, cells};
+    }
+  }
+  return header;
+}
+
 Index column_named(const CsvLayout& layout, const Indices& columns, const std::string& name) {
   const auto same = [&](Index column) { return layout.names[column] == name; };
   if (std::count_if(columns.begin(), columns.end(), same) > 1)
@@ -117,14 +149,11 @@ Index column_named(const CsvLayout& layout, const Indices& columns, const std::s
 Indices named_targets(const CsvLayout& layout, const Indices& columns, const std::string& target) {
   if (find_name(layout.names, target) >= 0) return {column_named(layout, columns, target)};
   Indices targets;
-  for_each_row(target, ',', [&](Index, Cells names) {
-    for (const std::string_view name : names) {
-      targets.push_back(column_named(layout, columns, std::string(name)));
-      if (targets.back() < 0)
-        refuse("there is no column '{}' for --target, only {}", name, list_names(layout.names));
-    }
-    return true;
-  });
+  for (const std::string& name : split_line(target, ',')) {
+    targets.push_back(column_named(layout, columns, name));
+    if (targets.back() < 0)
+      refuse("there is no column '{}' for --target, only {}", name, list_names(layout.names));
+  }
   return targets;
 }
 
@@ -146,10 +175,10 @@ Index evident_target(const CsvLayout& layout, const Indices& columns, const Samp
 Indices table_columns(const Sample& sample, const Row* header, Index first_row) {
   Indices columns;
   for (Index column = 0; column < sample.width; ++column) {
-    const bool used = std::any_of(sample.rows.begin(), sample.rows.end(), [&](const Row& row) {
-      return (row.number >= first_row || &row == header) && column < std::ssize(row.cells) &&
-             !row.cells[column].empty();
-    });
+    const bool used =
+        (header && !header->cells[column].empty()) || std::ranges::any_of(sample.rows, [&](const Row& row) {
+          return row.number >= first_row && column < std::ssize(row.cells) && !row.cells[column].empty();
+        });
     const bool row_names =
         column == 0 && header && (header->cells[0].empty() || header->cells[0] == "Unnamed: 0");
     if (used && !row_names) columns.push_back(column);
@@ -157,21 +186,32 @@ Indices table_columns(const Sample& sample, const Row* header, Index first_row) 
   return columns;
 }
 
-CsvLayout layout_of(std::string_view text, const std::string& target) {
+// A row above the data that is no header must be a title, or else the rows were split wrongly.
+void require_title(const Row& row, const Sample& sample, const std::string& target) {
+  const Index cells = std::ssize(row.cells);
+  const bool names_target = !target.empty() && find_name(row.cells, target) >= 0;
+  const bool may_be_split = sample.delimiter == ',' && cells > 1 && cells < sample.width;
+  // Prose has a space after each comma.
+  if (names_target || (target.empty() && cells > sample.width) ||
+      (may_be_split && row.line.find(", ") == std::string_view::npos))
+    refuse("the header in row {} has {} cells, but the rows have {}. {}", row.number, cells, sample.width,
+           may_be_split ? kSplitNumberAdvice : "Give each column one heading");
+}
+
+}  // namespace
+
+CsvLayout find_csv_layout(std::string_view text, const std::string& target) {
   const Sample sample = best_sample(text);
-  const auto [header, first] = find_start(sample, target);
+  auto [header, first] = find_start(sample, target);
   if (first == nullptr) refuse("there is no table of numbers in its first {} rows", kSampleRows);
-  CsvLayout layout{sample.delimiter, first->number};
-  const auto is_header = [&](const Row& row) {
-    return target.empty() ? std::ssize(row.cells) > sample.width : find_name(row.cells, target) >= 0;
-  };
-  if (header == nullptr && first != sample.rows.data() && is_header(*(first - 1)))
-    refuse("the header in row {} has {} cells, but the rows have {}", (first - 1)->number,
-           (first - 1)->cells.size(), sample.width);
+  const std::optional<Row> commented = commented_header(sample, *first);
+  if (header == nullptr && commented) header = &*commented;
+  if (header == nullptr && first != sample.rows.data()) require_title(*(first - 1), sample, target);
+  CsvLayout layout{sample.delimiter, text.substr(first->line.data() - text.data())};
   for (Index column = 0; column < sample.width; ++column)
     layout.names.push_back(header ? header->cells[column] : std::to_string(column + 1));
 
-  const Indices columns = table_columns(sample, header, layout.first_row);
+  const Indices columns = table_columns(sample, header, first->number);
   if (target.empty())
     layout.targets = {evident_target(layout, columns, sample)};
   else if (target != "inputs")
@@ -182,16 +222,6 @@ CsvLayout layout_of(std::string_view text, const std::string& target) {
       layout.inputs.push_back(column);
   if (layout.inputs.empty()) refuse("no column is left for the inputs");
   return layout;
-}
-
-}  // namespace
-
-CsvLayout find_csv_layout(std::string_view text, const std::string& target, const std::string& file) {
-  try {
-    return layout_of(text, target);
-  } catch (const InputError& error) {
-    refuse("{}: {}", file, error.what());
-  }
 }
 
 }  // namespace lossland::io

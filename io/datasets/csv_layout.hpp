@@ -8,11 +8,15 @@
 
 namespace lossland::io {
 
+// What to add to a message about a row that has more cells than it should.
+inline constexpr const char* kSplitNumberAdvice =
+    "A comma within a number, as in 1,200.5, splits it unless it is in quotation marks";
+
 // Where the table lies in a CSV file, as its first rows show.
 struct CsvLayout {
   char delimiter = ',';
-  // The rows before it are the header and any title.
-  Index first_row = 1;
+  // The text from the first row of data on. Before it come the header and any title.
+  std::string_view body;
   // Of every column: its heading, or its number from 1.
   std::vector<std::string> names;
   // Places in `names`. Columns in neither list are empty, or hold row names.
@@ -23,6 +27,6 @@ struct CsvLayout {
 
 // `target` is a heading, a number from 1 (negative from the end), several of those with commas between,
 // `inputs` for none, or empty to take the one column that is plainly the target.
-CsvLayout find_csv_layout(std::string_view text, const std::string& target, const std::string& file);
+CsvLayout find_csv_layout(std::string_view text, const std::string& target);
 
 }  // namespace lossland::io

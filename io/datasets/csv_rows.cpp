@@ -1,15 +1,10 @@
 #include "io/datasets/csv_rows.hpp"
 
-#include <csv.h>
-
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
-#include <exception>
-#include <memory>
 #include <set>
-#include <utility>
-#include <vector>
 
 #include "io/names.hpp"
 #include "landscapes/core/error.hpp"
@@ -17,117 +12,166 @@
 namespace lossland::io {
 namespace {
 
-constexpr std::size_t kChunkBytes = 1 << 14;
 constexpr std::size_t kMaxCells = 4'000'000;
-
-// Gathers libcsv's cells into rows. No exception may pass through the C library.
-struct Rows {
-  const std::function<bool(Index, Cells)>& visit;
-  bool skip_empty_cells;
-  std::string text;
-  std::vector<std::size_t> ends;
-  std::vector<std::string_view> cells;
-  Index row = 0;
-  int previous_end = 0;
-  bool stopped = false;
-  std::exception_ptr error;
-
-  void add_cell(std::string_view cell) {
-    if (cell.empty() && skip_empty_cells) return;
-    if (ends.size() == kMaxCells) refuse("row {} is past the limit of {} cells", row + 1, kMaxCells);
-    text += cell;
-    ends.push_back(text.size());
-  }
-
-  void end_row(int end) {
-    const bool rest_of_crlf = std::exchange(previous_end, end) == '\r' && end == '\n' && ends.empty();
-    if (rest_of_crlf) return;
-    ++row;
-    cells.clear();
-    std::size_t start = 0;
-    for (const std::size_t stop : ends) {
-      cells.emplace_back(text.data() + start, stop - start);
-      start = stop;
-    }
-    while (!cells.empty() && cells.back().empty()) cells.pop_back();
-    if (!cells.empty()) stopped = !visit(row, cells);
-    text.clear();
-    ends.clear();
-  }
-
-  template <class Step>
-  static void run(void* self, Step step) {
-    auto& rows = *static_cast<Rows*>(self);
-    try {
-      if (!rows.stopped) step(rows);
-    } catch (...) {
-      rows.error = std::current_exception();
-      rows.stopped = true;
-    }
-  }
-};
-
-void on_cell(void* cell, std::size_t size, void* self) {
-  Rows::run(self, [&](Rows& rows) { rows.add_cell(trimmed({static_cast<const char*>(cell), size})); });
-}
-
-void on_row(int end, void* self) {
-  Rows::run(self, [&](Rows& rows) { rows.end_row(end); });
-}
-
-std::optional<double> parse_double(std::string_view text) {
-  const char* const end = text.data() + text.size();
-  // Whole numbers, which fill the largest files, take a third of the time this way.
-  int whole = 0;
-  if (const auto parsed = std::from_chars(text.data(), end, whole);
-      parsed.ptr == end && parsed.ec == std::errc{})
-    return whole;
-  double value = 0;
-  const auto parsed = std::from_chars(text.data(), end, value);
-  if (parsed.ptr != end || parsed.ec != std::errc{} || !std::isfinite(value)) return std::nullopt;
-  return value;
-}
-
-}  // namespace
+constexpr std::array kPowersOfTen{1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                  1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
 
 std::string_view trimmed(std::string_view cell) {
-  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
   for (std::size_t before = std::string_view::npos; cell.size() != before;) {
     before = cell.size();
-    if (cell.starts_with(' ') || cell.starts_with('\t')) cell.remove_prefix(1);
-    if (cell.ends_with(' ') || cell.ends_with('\t')) cell.remove_suffix(1);
-    if (cell.starts_with(kNoBreakSpace)) cell.remove_prefix(2);
-    if (cell.ends_with(kNoBreakSpace)) cell.remove_suffix(2);
+    for (const std::string_view space : {" ", "\t", "\xC2\xA0"}) {
+      if (cell.starts_with(space)) cell.remove_prefix(space.size());
+      if (cell.ends_with(space)) cell.remove_suffix(space.size());
+    }
   }
   return cell;
 }
 
-bool for_each_row(std::string_view text, char delimiter, const std::function<bool(Index, Cells)>& visit) {
-  csv_parser parser{};
-  csv_init(&parser, CSV_REPALL_NL);
-  const std::unique_ptr<csv_parser, void (*)(csv_parser*)> owner(&parser, csv_free);
-  csv_set_delim(&parser, delimiter);
-  csv_set_blk_size(&parser, std::min<std::size_t>(text.size() + 1, 1 << 20));
-  Rows rows{visit, delimiter == ' '};
-  for (std::size_t at = 0; at < text.size() && !rows.stopped; at += kChunkBytes) {
-    const std::string_view chunk = text.substr(at, kChunkBytes);
-    if (csv_parse(&parser, chunk.data(), chunk.size(), on_cell, on_row, &rows) != chunk.size())
-      throw std::bad_alloc();
+// Each take_ function fills a cell that starts at `at` and returns its end, or null if there is none.
+struct Splitter {
+  const char* end;
+  char delimiter;
+
+  bool ends_cell(const char* at) const { return at == end || *at == delimiter || *at == '\n' || *at == '\r'; }
+
+  const char* take_cell(const char* at, Cell& cell) const {
+    while (at != end && *at == ' ') ++at;
+    // The cell still holds the one above it, which tells whether a short number is worth trying.
+    if (cell.text.size() <= kPowersOfTen.size())
+      if (const char* const stop = take_short_number(at, cell)) return stop;
+    const auto [stop, error] = std::from_chars(at, end, cell.value);
+    cell.text = {at, stop};
+    cell.kind = Cell::with_point;
+    return error == std::errc{} && ends_cell(stop) && std::isfinite(cell.value) ? stop : take_text(at, cell);
   }
-  csv_set_opts(&parser, CSV_STRICT | CSV_STRICT_FINI);
-  const bool closed = rows.stopped || csv_fini(&parser, on_cell, on_row, &rows) == 0;
-  if (rows.error) std::rethrow_exception(rows.error);
-  return closed;
+
+  // from_chars reads integers in half the time of doubles. Up to 15 digits and a power of ten are both exact,
+  // so their quotient is correctly rounded.
+  const char* take_short_number(const char* at, Cell& cell) const {
+    const bool is_negative = at != end && *at == '-';
+    const char* const first = at + (is_negative ? 1 : 0);
+    std::uint32_t whole = 0;
+    std::from_chars_result read = std::from_chars(first, end, whole);
+    if (read.ec != std::errc{}) return nullptr;
+    double value = whole;
+    cell.kind = Cell::whole;
+    if (const char* const mark = read.ptr; !ends_cell(mark)) {
+      if (*mark != '.' && *mark != ',') return nullptr;
+      std::uint64_t fraction = 0;
+      read = std::from_chars(mark + 1, end, fraction);
+      if (read.ec != std::errc{} || read.ptr - first > std::ssize(kPowersOfTen) || !ends_cell(read.ptr))
+        return nullptr;
+      const double power = kPowersOfTen[read.ptr - mark - 1];
+      value = (value * power + static_cast<double>(static_cast<std::int64_t>(fraction))) / power;
+      cell.kind = *mark == '.' ? Cell::with_point : Cell::with_comma;
+    }
+    cell.text = {at, read.ptr};
+    // A branch on the sign would be mispredicted half of the time.
+    cell.value = value * static_cast<double>(1 - 2 * (first - at));
+    return read.ptr;
+  }
+
+  const char* take_text(const char* at, Cell& cell) const {
+    const char* stop = at;
+    if (at == end || *at != '"') {
+      while (!ends_cell(stop)) ++stop;
+      cell = {trimmed({at, stop})};
+      return stop;
+    }
+    // The closing mark is the first that is not doubled and has only spaces after it.
+    for (++stop; (stop = std::find(stop, end, '"')) != end;) {
+      cell = {trimmed({at + 1, stop})};
+      if (++stop != end && *stop == '"') {
+        ++stop;
+        continue;
+      }
+      while (!ends_cell(stop) && (*stop == ' ' || *stop == '\t')) ++stop;
+      if (ends_cell(stop)) return stop;
+    }
+    return nullptr;
+  }
+};
+
+std::optional<double> parse_double(std::string_view text) {
+  double value = 0;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return stop == text.data() + text.size() && error == std::errc{} && std::isfinite(value)
+             ? std::optional(value)
+             : std::nullopt;
 }
 
-std::optional<CellNumber> parse_cell(std::string_view cell) {
+// Whether `separator` stands before each three digits of a whole number that has more, and nowhere else.
+bool has_groups(std::string_view whole, char separator) {
+  if (whole.starts_with('-')) whole.remove_prefix(1);
+  for (std::size_t i = 0; i < whole.size(); ++i)
+    if ((whole.size() - i) % 4 == 0 ? whole[i] != separator : whole[i] < '0' || whole[i] > '9') return false;
+  return whole.size() > 4 && whole[0] > '0';
+}
+
+}  // namespace
+
+bool CsvRows::next() {
+  const Splitter splitter{rest_.data() + rest_.size(), delimiter_};
+  while (!rest_.empty()) {
+    ++number_;
+    const char* at = rest_.data();
+    auto cell = cells_.begin(), room = cells_.end();
+    for (;; ++at) {
+      if (cell == room) {
+        if (cells_.size() == kMaxCells) refuse("a row is past the limit of {} cells", kMaxCells);
+        cells_.emplace_back();
+        room = cells_.end();
+        cell = room - 1;
+      }
+      at = splitter.take_cell(at, *cell++);
+      if (at == nullptr) return false;
+      if (at == splitter.end || *at != splitter.delimiter) break;
+    }
+    line_ = {rest_.data(), at};
+    rest_.remove_prefix(line_.size());
+    rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : rest_.empty() ? 0 : 1);
+    while (cell != cells_.begin() && (cell - 1)->text.empty()) --cell;
+    count_ = cell - cells_.begin();
+    if (count_ > 0) return true;
+  }
+  return false;
+}
+
+std::string unescaped(std::string_view cell) {
+  std::string text;
+  for (std::size_t i = 0; i < cell.size(); i += cell.substr(i, 2) == "\"\"" ? 2 : 1) text += cell[i];
+  return text;
+}
+
+std::string_view without_comment_mark(std::string_view line) {
+  return line.starts_with("# ") || line == "#" ? trimmed(line.substr(1)) : line;
+}
+
+bool is_comment(std::string_view line, std::span<const Cell> cells, Index width) {
+  const auto is_number = [](const Cell& cell) { return cell.kind != Cell::other; };
+  return without_comment_mark(line).size() < line.size() &&
+         (std::ssize(cells) != width || 2 * std::ranges::count_if(cells, is_number) < width);
+}
+
+std::optional<CellNumber> parse_cell(std::string_view cell, char thousands) {
   if (cell.size() > 1 && cell[0] == '+' && cell[1] != '-') cell.remove_prefix(1);
-  const auto mark = std::find_if(cell.begin(), cell.end(), [](char c) { return c == '.' || c == ','; });
-  std::string with_point;
-  if (mark != cell.end() && *mark == ',') with_point.assign(cell)[mark - cell.begin()] = '.';
-  if (const auto value = parse_double(with_point.empty() ? cell : with_point)) {
-    const bool ambiguous = cell.end() - mark == 4 && std::abs(*value) >= 1 && std::abs(*value) < 1000;
-    return CellNumber{*value, mark == cell.end() ? '\0' : *mark, ambiguous};
+  const std::size_t first = cell.find_first_of(".,");
+  CellNumber number{.mark = first == std::string_view::npos ? '\0' : cell[first]};
+  std::string plain(cell);
+  if (const char separator = number.mark; separator != 0) {
+    const char other = separator == '.' ? ',' : '.';
+    const bool grouped = has_groups(cell.substr(0, cell.find(other)), separator);
+    number.has_thousands = grouped && (separator == thousands || cell.size() > first + 4);
+    number.is_ambiguous = grouped && !number.has_thousands;
+    if (number.has_thousands) {
+      number.mark = other;
+      std::erase(plain, separator);
+    }
+    std::ranges::replace(plain, ',', '.');
+  }
+  if (const auto value = parse_double(plain)) {
+    number.value = *value;
+    return number;
   }
   const std::string word = lowercase(cell);
   if (word == "true" || word == "false") return CellNumber{word == "true" ? 1.0 : 0.0};
