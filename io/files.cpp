@@ -1,6 +1,7 @@
 #include "io/files.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define XXH_STATIC_LINKING_ONLY
@@ -49,12 +50,6 @@ bool sync_to_disk(const Path& path) {
 
 std::string partial_prefix(const Path& file) {
   return "." + hash_of(file.filename().string()).substr(0, 16) + ".partial-";
-}
-
-// Empty if the system cannot tell.
-Path resolved_from(const Path& path, const Path& folder) {
-  std::error_code failure;
-  return fs::relative(fs::absolute(path), fs::absolute(folder.empty() ? "." : folder), failure);
 }
 
 std::string hexadecimal(XXH128_hash_t hash) { return fmt::format("{:016x}{:016x}", hash.high64, hash.low64); }
@@ -136,14 +131,10 @@ void remove_partial_files(const Path& file) {
 }
 
 bool is_within(const Path& path, const Path& folder) {
-  const Path relative = resolved_from(path, folder);
+  std::error_code failure;
+  const Path relative =
+      fs::relative(fs::absolute(path), fs::absolute(folder.empty() ? "." : folder), failure);
   return !relative.empty() && *relative.begin() != "..";
-}
-
-bool may_refer_to(const Path& path, const Path& folder) {
-  const Path relative = resolved_from(path, folder);
-  return !relative.empty() && std::none_of(relative.begin(), relative.end(),
-                                           [](const Path& part) { return part.native().starts_with('.'); });
 }
 
 std::string hash_of(std::string_view bytes) { return hexadecimal(XXH3_128bits(bytes.data(), bytes.size())); }
@@ -179,11 +170,42 @@ bool natural_less(std::string_view a, std::string_view b) {
   return a.empty() && b.empty() ? on_tie : a.empty();
 }
 
+FileStamp::FileStamp(Path file) : file_(std::move(file)) {
+  struct stat status {};
+  if (::stat(file_.c_str(), &status) != 0) return;
+  status_ = {static_cast<std::int64_t>(status.st_ino),
+             status.st_size,
+             status.st_mtim.tv_sec,
+             status.st_mtim.tv_nsec,
+             status.st_ctim.tv_sec,
+             status.st_ctim.tv_nsec};
+}
+
+void FileStamp::require_unchanged() const {
+  if (FileStamp(file_).status_ != status_)
+    refuse(
+        "{} changed while it was in use, so the result would mix its old and new content. Run the command "
+        "again, on a copy if another program writes the file",
+        file_.string());
+}
+
 InputLog::InputLog() : outer_(current_log) { current_log = this; }
 InputLog::~InputLog() { current_log = outer_; }
 
+void InputLog::pin() {
+  for (const auto& [file, stamp] : stamps_) stamp.require_unchanged();
+  is_pinned_ = true;
+}
+
 void note_input(const Path& file) {
-  if (current_log != nullptr) current_log->files.push_back(file);
+  for (InputLog* log = current_log; log != nullptr; log = log->outer_) {
+    if (!log->is_pinned_) {
+      log->files.push_back(file);
+      log->stamps_.try_emplace(file, file);
+    } else if (const auto pinned = log->stamps_.find(file); pinned != log->stamps_.end()) {
+      pinned->second.require_unchanged();
+    }
+  }
 }
 
 }  // namespace lossland

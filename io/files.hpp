@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,10 +32,6 @@ void remove_partial_files(const Path& file);
 
 // Whether `path` lies in `folder` or below it, once links and ".." are resolved.
 bool is_within(const Path& path, const Path& folder);
-// Whether a file in `folder` may name `path` as a part of itself: within the folder, and not hidden there, as
-// .ssh is in a home folder.
-bool may_refer_to(const Path& path, const Path& folder);
-
 // 32 hexadecimal digits (XXH3).
 std::string hash_of(std::string_view bytes);
 // Of a file's bytes, or of the names and bytes of all files below a folder.
@@ -41,6 +39,18 @@ std::string content_hash(const Path& path);
 
 // Compares runs of digits as numbers: "step2" comes before "step10".
 bool natural_less(std::string_view a, std::string_view b);
+
+// What the system records of a file's last change. It is much cheaper than a hash.
+class FileStamp {
+ public:
+  explicit FileStamp(Path file);
+  // Refuses if the file has been written, replaced or removed since.
+  void require_unchanged() const;
+
+ private:
+  Path file_;
+  std::array<std::int64_t, 6> status_{};
+};
 
 // While one exists, the files that readers open on this thread are listed in it. That is how a report knows
 // its inputs, external tensors included. The functions above and hdf5::open() call note_input().
@@ -51,10 +61,18 @@ class InputLog {
   InputLog(const InputLog&) = delete;
   InputLog& operator=(const InputLog&) = delete;
 
+  // Call this once the files have been hashed. It refuses if one has changed since it was first opened, and
+  // so does any later attempt to open it. A result is therefore never filed under the hash of other content.
+  void pin();
+
   std::vector<Path> files;
 
  private:
+  friend void note_input(const Path& file);
+
   InputLog* outer_;
+  std::map<Path, FileStamp> stamps_;
+  bool is_pinned_ = false;
 };
 void note_input(const Path& file);
 

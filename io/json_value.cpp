@@ -1,5 +1,6 @@
 #include "io/json_value.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -16,20 +17,30 @@ struct Builder {
   std::vector<Json> open{Json{Json::array}};
   std::string next_key;
   Index count = 0;
+  // How many lists deep it is within an initializer.
+  Index skipped_depth = 0;
 
   bool add(Json value) {
+    if (skipped_depth > 0) return true;
     if (++count > kMaxJsonValues) refuse("{} is past the limit of {} JSON values", name, kMaxJsonValues);
     value.key = std::exchange(next_key, {});
     open.back().items.push_back(std::move(value));
     return true;
   }
   bool start(Json::Kind kind) {
-    if (std::ssize(open) > kMaxJsonDepth)
+    if (std::ssize(open) + skipped_depth > kMaxJsonDepth)
       refuse("{} nests its JSON past the limit of {} levels deep", name, kMaxJsonDepth);
+    const auto is_initializer = [](const Json& outer) { return outer.key.ends_with("initializer"); };
+    if (skipped_depth > 0 ||
+        (kind == Json::array && next_key == "value" && std::ranges::any_of(open, is_initializer))) {
+      ++skipped_depth;
+      return true;
+    }
     open.push_back({.kind = kind, .key = std::exchange(next_key, {})});
     return true;
   }
   bool end() {
+    if (skipped_depth > 0) return --skipped_depth > 0 || null();
     Json done = std::move(open.back());
     open.pop_back();
     next_key = done.key;

@@ -38,11 +38,12 @@ struct Json {
   Indices integers() const;
 };
 
-inline constexpr Index kMaxJsonBytes = Index{64} << 20;
+inline constexpr Index kMaxJsonBytes = Index{256} << 20;
 inline constexpr Index kMaxJsonValues = 2'000'000;
 inline constexpr Index kMaxJsonDepth = 200;
 
-// `name` is for messages.
+// `name` is for messages. A list called "value" within an "...initializer" becomes null. Keras writes a whole
+// embedding matrix there, which the saved weights supersede.
 Json parse_json(std::string_view text, const std::string& name);
 
 }  // namespace lossland::io

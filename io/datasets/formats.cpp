@@ -50,10 +50,24 @@ std::vector<Path> entries_of(const Path& folder) {
 }
 
 ColumnPtr column_within(Index memory, Shape shape, Dtype dtype,
-                        std::function<Array(std::span<const Index>)> read) {
+                        std::function<Array(std::span<const Index>)> read,
+                        std::function<void(std::span<const Index>)> require_unchanged) {
+  const auto checked = [read = std::move(read),
+                        require_unchanged = std::move(require_unchanged)](std::span<const Index> samples) {
+    Array values;
+    try {
+      values = read(samples);
+    } catch (const InputError&) {
+      // A file that is being written looks damaged.
+      require_unchanged(samples);
+      throw;
+    }
+    require_unchanged(samples);
+    return values;
+  };
   const Index width = dtype == Dtype::uint8 ? 1 : dtype == Dtype::float32 ? 4 : 8;
   const Index count = element_count(shape);
-  const ColumnPtr column = std::make_shared<LazyColumn>(std::move(shape), dtype, std::move(read));
+  const ColumnPtr column = std::make_shared<LazyColumn>(std::move(shape), dtype, checked);
   return count > 0 && count <= memory / width ? column_read_ahead(column) : column;
 }
 

@@ -39,9 +39,12 @@ void require_default_target(const DataOptions& options, const std::string& sourc
 // What a folder holds, sorted, without hidden entries.
 std::vector<Path> entries_of(const Path& folder);
 
-// A column that calls `read` when asked, or has read everything if that takes at most `memory` bytes.
+// A column that calls `read` when asked, or has read everything if that takes at most `memory` bytes. Each
+// read is followed by `require_unchanged` for the same samples, so no numbers from a changed file are ever
+// used.
 ColumnPtr column_within(Index memory, Shape shape, Dtype dtype,
-                        std::function<Array(std::span<const Index>)> read);
+                        std::function<Array(std::span<const Index>)> read,
+                        std::function<void(std::span<const Index>)> require_unchanged);
 
 // Sets the data's targets and class names. `labels` are places in `names`; they are numbered by `classes`,
 // or if that is empty in sorted order.

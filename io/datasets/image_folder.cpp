@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <cstring>
 #include <set>
 
 #include "io/datasets/formats.hpp"
@@ -98,21 +97,31 @@ Shape common_shape(const std::vector<Path>& files, const Shape& resize) {
   return shape;
 }
 
-Array decode(const std::vector<Path>& files, Shape shape, std::span<const Index> samples) {
+bool has_16_bits(const Path& file) {
+  if (stbi_is_16_bit(file.c_str()) == 0) return false;
+  // stb reads the bytes of such a PGM or PPM file in the wrong order.
+  if (read_start(file, 1) == "P")
+    refuse("{} has 16 bits per channel, which is read only from PNG; convert it", file.string());
+  return true;
+}
+
+// Level is stb's type for a pixel's channel, and Stored is the array's.
+template <class Stored, class Level>
+Array decode(const std::vector<Path>& files, Shape shape, std::span<const Index> samples,
+             Level* (*load_image)(const char*, int*, int*, int*, int)) {
   const Index size = element_count(shape);
-  std::vector<std::uint8_t> pixels(samples.size() * size);
+  std::vector<Stored> pixels(samples.size() * size);
   parallel_for(std::ssize(samples), [&](Index i) {
     const Path& file = files.at(samples[i]);
     int width = 0, height = 0, channels = 0;
-    const std::unique_ptr<stbi_uc, void (*)(void*)> image(
-        stbi_load(file.c_str(), &width, &height, &channels, static_cast<int>(shape[2])), stbi_image_free);
+    const std::unique_ptr<Level, void (*)(void*)> image(
+        load_image(file.c_str(), &width, &height, &channels, static_cast<int>(shape[2])), stbi_image_free);
     if (!image) refuse_image(file);
     const Shape stored{height, width, shape[2]};
-    if (stored == shape)
-      std::memcpy(pixels.data() + i * size, image.get(), size);
-    else
-      resize_image(std::span(image.get(), element_count(stored)), stored,
-                   std::span(pixels).subspan(i * size, size), shape);
+    std::vector<Level> resized(stored == shape ? 0 : size);
+    if (stored != shape)
+      resize_image<Level>(std::span(image.get(), element_count(stored)), stored, resized, shape);
+    std::copy_n(stored == shape ? image.get() : resized.data(), size, pixels.data() + i * size);
   });
   shape.insert(shape.begin(), std::ssize(samples));
   return {std::move(shape), std::move(pixels)};
@@ -129,12 +138,21 @@ Dataset load(const Listing& listing, const std::vector<std::string>& training_cl
     set_classes(data, listing.classes, listing.labels,
                 options.class_names.empty() ? training_classes : options.class_names);
   }
+  const std::vector<FileStamp> stamps(listing.files.begin(), listing.files.end());
   const Shape image = common_shape(listing.files, options.resize);
+  // Among images of 16 bits, those of 8 are stretched to the same range.
+  const bool is_deep = std::ranges::count_if(listing.files, has_16_bits) > 0;
+  const auto read = [files = listing.files, image, is_deep](std::span<const Index> samples) {
+    return is_deep ? decode<float>(files, image, samples, stbi_load_16)
+                   : decode<std::uint8_t>(files, image, samples, stbi_load);
+  };
+  const auto require_unchanged = [stamps](std::span<const Index> samples) {
+    for (const Index sample : samples) stamps.at(sample).require_unchanged();
+  };
   const Shape whole{std::ssize(listing.files), image[0], image[1], image[2]};
-  data.inputs = {{"", column_within(options.memory, whole, Dtype::uint8,
-                                    [files = listing.files, image](std::span<const Index> samples) {
-                                      return decode(files, image, samples);
-                                    })}};
+  data.inputs = {{.column = column_within(options.memory, whole, is_deep ? Dtype::float32 : Dtype::uint8,
+                                          read, require_unchanged),
+                  .white = is_deep ? 65535.0 : 255.0}};
   return data;
 }
 

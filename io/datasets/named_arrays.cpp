@@ -90,14 +90,20 @@ void require_samples(const Shape& shape, const std::string& name, const Path& fi
 }  // namespace
 
 Splits hdf5_splits(const Path& file) {
-  const hdf5::Group root = hdf5::open(file);
-  return splits_of({file, root.all_datasets(), [root, file](const std::string& name, Index memory) {
-                      const hdf5::Dataset stored = root.dataset(name);
-                      require_samples(stored.shape(), name, file);
-                      return column_within(
-                          memory, stored.shape(), stored.dtype(),
-                          [stored](std::span<const Index> rows) { return stored.read_rows(rows); });
-                    }});
+  const FileStamp opened(file);
+  const hdf5::Group root = hdf5::open_data(file);
+  const auto column = [=](const std::string& name, Index memory) {
+    const InputLog side_files;
+    const hdf5::Dataset stored = root.dataset(name);
+    require_samples(stored.shape(), name, file);
+    std::vector<FileStamp> stamps(side_files.files.begin(), side_files.files.end());
+    stamps.push_back(opened);
+    return column_within(
+        memory, stored.shape(), stored.dtype(),
+        [stored](std::span<const Index> rows) { return stored.read_rows(rows); },
+        [stamps](std::span<const Index>) { std::ranges::for_each(stamps, &FileStamp::require_unchanged); });
+  };
+  return splits_of({file, root.all_datasets(), column});
 }
 
 Splits npz_splits(const Path& file) {

@@ -7,8 +7,9 @@ namespace lossland::io {
 namespace {
 
 // Resizes the middle axis of (outer, extent, inner) with a triangle filter.
-void resize_axis(std::span<const std::uint8_t> source, Index extent, std::span<std::uint8_t> result,
-                 Index new_extent, Index inner) {
+template <class Level>
+void resize_axis(std::span<const Level> source, Index extent, std::span<Level> result, Index new_extent,
+                 Index inner) {
   const Index outer = std::ssize(source) / (extent * inner);
   const double scale = static_cast<double>(extent) / static_cast<double>(new_extent);
   const double reach = std::max(scale, 1.0);
@@ -25,19 +26,24 @@ void resize_axis(std::span<const std::uint8_t> source, Index extent, std::span<s
         double sum = 0;
         for (Index tap = 0; tap < std::ssize(weights); ++tap)
           sum += weights[tap] * source[(row * extent + first + tap) * inner + i];
-        result[(row * new_extent + position) * inner + i] =
-            static_cast<std::uint8_t>(std::lround(sum / total));
+        result[(row * new_extent + position) * inner + i] = static_cast<Level>(std::lround(sum / total));
       }
   }
 }
 
 }  // namespace
 
-void resize_image(std::span<const std::uint8_t> source, const Shape& from, std::span<std::uint8_t> result,
+template <class Level>
+void resize_image(std::span<const Level> source, const Shape& from, std::span<Level> result,
                   const Shape& to) {
-  std::vector<std::uint8_t> narrowed(from[0] * to[1] * to[2]);
-  resize_axis(source, from[1], narrowed, to[1], to[2]);
-  resize_axis(narrowed, from[0], result, to[0], to[1] * to[2]);
+  std::vector<Level> narrowed(from[0] * to[1] * to[2]);
+  resize_axis<Level>(source, from[1], narrowed, to[1], to[2]);
+  resize_axis<Level>(narrowed, from[0], result, to[0], to[1] * to[2]);
 }
+
+template void resize_image(std::span<const std::uint8_t>, const Shape&, std::span<std::uint8_t>,
+                           const Shape&);
+template void resize_image(std::span<const std::uint16_t>, const Shape&, std::span<std::uint16_t>,
+                           const Shape&);
 
 }  // namespace lossland::io

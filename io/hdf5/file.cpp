@@ -1,4 +1,4 @@
-// Opening and creating files, and finding objects in them without leaving their folder.
+// Opening and creating files, and finding objects in them and in their side files.
 
 #include <algorithm>
 #include <climits>
@@ -39,13 +39,13 @@ std::string last_error() {
   return reason.substr(start, reason.find('\'', start) - start);
 }
 
-HandlePtr root_of(hid_t opened, const std::string& name, const Path& folder, bool writing) {
-  const Handle file{Id(opened), name, "/", folder, writing};
+HandlePtr root_of(hid_t opened, const std::string& name, const SideFiles& side_files, bool writing) {
+  const Handle file{Id(opened), name, "/", side_files, writing};
   file.check(opened);
   hsize_t bytes = 0;
   file.check(H5Fget_filesize(opened, &bytes));
   return std::make_shared<Handle>(
-      Handle{file.own(H5Gopen2(opened, "/", H5P_DEFAULT)), name, "/", folder, writing, 0,
+      Handle{file.own(H5Gopen2(opened, "/", H5P_DEFAULT)), name, "/", side_files, writing, 0,
              writing ? nullptr : std::make_shared<Reading>(Reading{static_cast<double>(bytes)})});
 }
 
@@ -56,19 +56,13 @@ std::string name_from(const Handle& handle, GetName get) {
   return name;
 }
 
-// The file that `from` refers to as `name`, once it is known to lie in the folder.
-Path confined(const Handle& object, const Path& from, const std::string& name) {
+// The file that `from` refers to as `name`, once it is known to be allowed.
+Path confined(const Handle& object, const Path& from, const std::string& name) try {
   const Path target = from.parent_path() / name;
-  if (object.folder.empty() || !may_refer_to(target, object.folder)) {
-    refuse(
-        "{}: {} refers to {}, which is hidden or outside the file's folder. Move it beside the file, or copy "
-        "its "
-        "content in",
-        object.file, object.path, name);
-  }
-  if (!fs::exists(target)) refuse("{}: {} refers to {}, which is missing", object.file, object.path, name);
-  require_file(target);
+  object.side_files.require(target);
   return target;
+} catch (const InputError& error) {
+  refuse("{}: {} refers to {}", object.file, object.path, error.what());
 }
 
 // Checks each external link that the library is about to follow.
@@ -81,7 +75,7 @@ struct LinkGuard {
     auto& guard = *static_cast<LinkGuard*>(self);
     try {
       // The library would go on to other folders if it could not open this file.
-      open_root(confined(guard.object, from, name), guard.object.folder);
+      open_root(confined(guard.object, from, name), guard.object.side_files);
       return 0;
     } catch (...) {
       guard.refusal = std::current_exception();
@@ -92,7 +86,7 @@ struct LinkGuard {
 
 HandlePtr find_object(const HandlePtr& group, const std::string& name, bool as_source);
 
-// Also checks that other files which hold a part of the dataset lie in the folder.
+// Also checks that other files which hold a part of the dataset are allowed.
 double stored_bytes(const Handle& dataset, bool as_source) {
   const Id creation = dataset.own(H5Dget_create_plist(dataset.id));
   const Path home =
@@ -113,7 +107,7 @@ double stored_bytes(const Handle& dataset, bool as_source) {
         refuse("{}: {} names its sources by a pattern, which is not supported", dataset.file, dataset.path);
       const Path source_file = confined(dataset, home, file == "." ? home.filename().string() : file);
       // The library would read a missing source as zeros.
-      const HandlePtr source = find_object(open_root(source_file, dataset.folder), path, true);
+      const HandlePtr source = find_object(open_root(source_file, dataset.side_files), path, true);
       if (!source)
         refuse("{}: {} refers to {} in {}, which is missing", dataset.file, dataset.path, path, file);
       bytes += source->stored_bytes;
@@ -148,7 +142,7 @@ double stored_bytes(const Handle& dataset, bool as_source) {
 HandlePtr find_child(const Handle& group, const std::string& name, bool as_source) {
   if (H5Iget_type(group.id) != H5I_GROUP || group.check(H5Lexists(group.id, name.c_str(), H5P_DEFAULT)) == 0)
     return nullptr;
-  const Handle wanted{Id(H5I_INVALID_HID), group.file, group.path_of(name), group.folder, group.writing};
+  const Handle wanted{Id(H5I_INVALID_HID), group.file, group.path_of(name), group.side_files, group.writing};
   LinkGuard guard{wanted};
   const Id access = group.own(H5Pcreate(H5P_DATASET_ACCESS));
   H5Pset_elink_cb(access, LinkGuard::check, &guard);
@@ -158,7 +152,8 @@ HandlePtr find_child(const Handle& group, const std::string& name, bool as_sourc
   hid_t opened = H5Dopen2(group.id, name.c_str(), access);
   if (opened < 0) opened = H5Oopen(group.id, name.c_str(), access);
   if (guard.refusal) std::rethrow_exception(guard.refusal);
-  Handle child{wanted.own(opened), wanted.file, wanted.path, wanted.folder, wanted.writing, 0, group.reading};
+  Handle child{wanted.own(opened), wanted.file, wanted.path,  wanted.side_files,
+               wanted.writing,     0,           group.reading};
   if (H5Iget_type(child.id) == H5I_DATASET) child.stored_bytes = stored_bytes(child, as_source);
   return std::make_shared<Handle>(std::move(child));
 }
@@ -199,6 +194,14 @@ void Handle::fail() const {
   if (says("signature not found")) refuse("{} is not an HDF5 file, or its start is damaged", file);
   if (says("temporarily unavailable"))
     refuse("{} is open for writing in another program. Close it there", file);
+  // An object header's version has not changed since HDF5 1.8, so a wrong one is damage.
+  if (says("version") && !says("object header")) {
+    refuse(
+        "{} is in a newer HDF5 format than the installed library, version {}.{}, can read ({} at {}). Save "
+        "it without "
+        "libver='latest', or convert it with a newer `h5repack --low=0 --high=2`",
+        file, H5_VERS_MAJOR, H5_VERS_MINOR, reason, path);
+  }
   refuse("{} is damaged: cannot read {} ({})", file, path, reason);
 }
 
@@ -216,14 +219,15 @@ HandlePtr find_object(const HandlePtr& group, const std::string& name) {
   return find_object(group, name, false);
 }
 
-HandlePtr open_root(const Path& file, const Path& folder) {
+HandlePtr open_root(const Path& file, const SideFiles& side_files) {
   const Lock lock(file.c_str());
   const Id access(H5Pcreate(H5P_FILE_ACCESS));
   H5Pset_file_locking(access, true, /*ignore_when_disabled=*/true);
   H5Pset_cache(access, 0, kChunkCacheSlots, kChunkCacheBytes, 0.75);
   // Shuffled samples lie far apart, and each would fill a buffer of 64 KB.
   H5Pset_sieve_buf_size(access, 0);
-  return root_of(H5Fopen(fs::absolute(file).c_str(), H5F_ACC_RDONLY, access), file.string(), folder, false);
+  return root_of(H5Fopen(fs::absolute(file).c_str(), H5F_ACC_RDONLY, access), file.string(), side_files,
+                 false);
 }
 
 bool is_hdf5(const Path& file) {
@@ -234,7 +238,12 @@ bool is_hdf5(const Path& file) {
 
 Group open(const Path& file) {
   require_file(file);
-  return Group(open_root(file, fs::absolute(file).parent_path()));
+  return Group(open_root(file, {fs::absolute(file)}));
+}
+
+Group open_data(const Path& file) {
+  require_file(file);
+  return Group(open_root(file, {.owner = fs::absolute(file), .any_name = true}));
 }
 
 Group open_image(std::span<const std::byte> image, const std::string& name) {

@@ -13,7 +13,7 @@
 // is missing, of the wrong kind or damaged with a message that names the file and the object.
 //
 // A name may be a path from the group, "dense/kernel:0"; writing one creates the groups on the way. External
-// links, external storage and virtual datasets are followed only within the folder of the opened file.
+// links, external storage and virtual datasets are followed only as io/side_files.hpp allows.
 namespace lossland::hdf5 {
 
 // Limits on what a file may ask for.
@@ -103,6 +103,8 @@ std::vector<std::string> paths_for(const std::vector<std::string>& names);
 bool is_hdf5(const std::filesystem::path& file);
 // The root group, read-only.
 Group open(const std::filesystem::path& file);
+// The same for a data set, whose side files may have any name.
+Group open_data(const std::filesystem::path& file);
 // A file held in memory, which is copied. `name` is for messages.
 Group open_image(std::span<const std::byte> image, const std::string& name);
 // Reads all of the structure and the text below `root`, which is where damage makes the library crash.

@@ -7,9 +7,9 @@
 #include <string_view>
 #include <utility>
 
-#include "io/files.hpp"
 #include "io/hdf5/crash.hpp"
 #include "io/hdf5/hdf5.hpp"
+#include "io/side_files.hpp"
 
 // What the files of this folder share. Nothing outside it sees the HDF5 library.
 namespace lossland::hdf5 {
@@ -50,8 +50,7 @@ struct Handle {
   Id id;
   std::string file;
   std::string path;
-  // Other files may be reached within this one. Empty where none may.
-  Path folder;
+  SideFiles side_files;
   bool writing = false;
   // Of a dataset, in this file or in others.
   double stored_bytes = 0;
@@ -73,9 +72,8 @@ using HandlePtr = std::shared_ptr<const Handle>;
 // The parts of a path, without empty ones.
 std::vector<std::string> path_parts(const std::string& name);
 
-// The root group of a file that may reach others within `folder`.
-HandlePtr open_root(const Path& file, const Path& folder);
-// Null if there is no such object. Refuses one that leads out of the folder.
+HandlePtr open_root(const Path& file, const SideFiles& side_files);
+// Null if there is no such object. Refuses one that leads to a file that is not allowed.
 HandlePtr find_object(const HandlePtr& group, const std::string& name);
 
 }  // namespace lossland::hdf5

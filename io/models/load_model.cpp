@@ -1,5 +1,9 @@
 #include "io/models/load_model.hpp"
 
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "io/hdf5/hdf5.hpp"
@@ -7,7 +11,9 @@
 #include "io/models/keras/saved_file.hpp"
 #include "io/models/model_file.hpp"
 #include "io/models/onnx/read_onnx.hpp"
+#include "io/names.hpp"
 #include "io/reports/report_file.hpp"
+#include "io/weights/lora.hpp"
 #include "io/weights/safetensors.hpp"
 #include "landscapes/core/error.hpp"
 
@@ -69,10 +75,66 @@ std::string describe(const Path& file) {
   if (start.starts_with("GGUF") || has_at(start, 4, "TFL3"))
     return "is a GGUF or TensorFlow Lite file. " + kExport;
   if (start.starts_with("\x1f\x8b")) return "is compressed. Unpack it with gunzip";
+  if (start.starts_with("{") && mentions("weight_map")) return kWeightsOnly;
   if (start.starts_with("{"))
     return "is JSON, which holds no weights. Save the whole model as .keras, or as ONNX";
   if (start.starts_with("<")) return "is a web page. Download the file itself";
   return "is not an ONNX, Keras or lossland model, or its start is damaged";
+}
+
+Model read_any(const Path& file, const ImportOptions& options, std::vector<std::string>* notes = nullptr,
+               std::vector<std::string>* unclear = nullptr) {
+  const ModelFormat format = model_format(file);
+  if (format == ModelFormat::onnx)
+    return io::read_onnx(file, options.output, options.sample_shapes, notes, unclear);
+  if (format == ModelFormat::keras)
+    return io::load_keras(file, {options.output, options.loss_is_given, options.sample_shapes, notes});
+  if (!options.output.empty()) refuse("{} has one output. Leave out --output", file.string());
+  return read_model(hdf5::open(file));
+}
+
+// Gives the tensors that match a pattern this kind, and takes them off the list of unclear ones.
+void set_kind(Model& model, const std::string& pattern, TensorKind kind, std::vector<std::string>& unclear) {
+  bool any = false;
+  for (ModelTensor& tensor : model.tensors) {
+    if (tensor.kind == TensorKind::statistic ||
+        (tensor.name != pattern && fnmatch(pattern.c_str(), tensor.name.c_str(), 0) != 0))
+      continue;
+    tensor.kind = kind;
+    std::erase(unclear, tensor.name);
+    any = true;
+  }
+  if (!any)
+    refuse("--{} '{}' matches no tensor's whole name, BatchNorm's statistics aside",
+           kind == TensorKind::frozen ? "freeze" : "unfreeze", pattern);
+}
+
+// Statistics of the same table differ by rounding if its rows come in another order.
+bool scale_alike(const Preprocessing& a, const Preprocessing& b) {
+  if (a.mean.size() != b.mean.size() || a.std.size() != b.std.size() ||
+      (a.scale && b.scale && a.scale != b.scale))
+    return false;
+  for (std::size_t i = 0; i < std::max(a.mean.size(), a.std.size()); ++i) {
+    const auto entry = [i](const auto& values, double usual) {
+      return values.empty() ? usual : values[i % values.size()];
+    };
+    if (std::abs(entry(a.mean, 0) - entry(b.mean, 0)) + std::abs(entry(a.std, 1) - entry(b.std, 1)) >
+        1e-6 * entry(a.std, 1))
+      return false;
+  }
+  return true;
+}
+
+// Where a LoRA adapter is merged into. It is read again, since the model at hand may have another adapter in
+// it.
+Model base_model(const Path& adapter, const ImportOptions& options) {
+  if (options.model_file.empty())
+    refuse("{} is a LoRA adapter, which needs the file of its base model as MODEL", adapter.string());
+  Model base = read_any(options.model_file, options);
+  if (options.base_weights.empty()) return base;
+  const std::vector<io::NamedArray> weights = io::read_weights(options.base_weights);
+  return io::needs_merging(base, weights) ? base
+                                          : io::with_weights(base, weights, options.base_weights.string());
 }
 
 }  // namespace
@@ -83,27 +145,61 @@ ModelFormat model_format(const Path& file) {
 }
 
 Model load_model(const Path& file, const ImportOptions& options, std::vector<std::string>* notes) {
-  const ModelFormat format = model_format(file);
-  if (format == ModelFormat::onnx) return io::read_onnx(file, options.output, options.sample_shapes, notes);
-  if (format == ModelFormat::keras)
-    return io::load_keras(file, {options.output, options.loss_is_given, options.sample_shapes, notes});
-  if (!options.output.empty()) refuse("{} has one output. Leave out --output", file.string());
-  return read_model(hdf5::open(file));
+  std::vector<std::string> unclear;
+  Model model = read_any(file, options, notes, &unclear);
+  for (const std::string& pattern : options.freeze) set_kind(model, pattern, TensorKind::frozen, unclear);
+  for (const std::string& pattern : options.unfreeze)
+    set_kind(model, pattern, TensorKind::parameter, unclear);
+  if (!unclear.empty() && !options.only_is_given) {
+    refuse(
+        "{} does not say whether these tensors were trained, or are fixed, as the mean of the inputs is: {}. "
+        "Give "
+        "--freeze NAME for each fixed one and --unfreeze NAME for each trained one. PyTorch's exporter "
+        "records this with dynamo=True",
+        file.string(), list_names(unclear));
+  }
+  return model;
 }
 
-Model with_tensors_from(Model model, const Path& file, const ImportOptions& options) {
+Model with_tensors_from(Model model, const Path& file_or_folder, const ImportOptions& options) {
+  const Path file = io::weights_file(file_or_folder);
   const std::optional<ModelFormat> format = recognise(file);
-  if (!format || format == ModelFormat::keras)
-    return io::load_weights(std::move(model), file, options.model_file);
-  const Model other = load_model(file, format == ModelFormat::onnx ? options : ImportOptions{});
+  if (options.stored_scaling == StoredScaling::required && format != ModelFormat::lossland)
+    refuse(
+        "{} does not record whether its weights expect the table to be standardised. Give --scale 1 for the "
+        "table as it is, or --mean and --std",
+        file.string());
+  if (format == ModelFormat::keras) return io::load_weights(std::move(model), file, options.model_file);
   std::vector<io::NamedArray> tensors;
+  if (!format) {
+    tensors = io::read_weights(file);
+    if (io::needs_merging(model, tensors))
+      tensors = io::merged_with_lora(base_model(file, options), tensors, file);
+    return io::with_weights(std::move(model), tensors, file.string());
+  }
+  const Model other = read_any(file, format == ModelFormat::onnx ? options : ImportOptions{});
   for (const ModelTensor& tensor : other.tensors) tensors.push_back({tensor.name, tensor.values});
-  return io::with_weights(std::move(model), tensors, file.string());
+  model = io::with_weights(std::move(model), tensors, file.string());
+  const Preprocessing& stored = other.preprocessing;
+  const bool remembers = stored.scale || !stored.mean.empty() || !stored.std.empty();
+  if (!remembers || options.stored_scaling == StoredScaling::ignored) return model;
+  if (options.stored_scaling == StoredScaling::adopted) {
+    model.preprocessing = stored;
+  } else if (!scale_alike(model.preprocessing, stored)) {
+    refuse(
+        "{} was trained with another scale, mean or std of its inputs than the model has, so the two lie on "
+        "different landscapes. Train both with the same, or give --scale, --mean or --std to use the model's "
+        "for both",
+        file.string());
+  }
+  return model;
 }
 
 std::vector<Path> companion_files(const Path& file) {
-  if (!hdf5::is_hdf5(file))
-    return recognise(file) == ModelFormat::onnx ? io::onnx_data_files(file) : std::vector<Path>{};
+  if (recognise(file) == ModelFormat::onnx) return io::onnx_data_files(file);
+  if (file.filename().string().starts_with("adapter_model") && fs::exists(io::lora_config_of(file)))
+    return {io::lora_config_of(file)};
+  if (!hdf5::is_hdf5(file)) return io::shard_files(file);
   const hdf5::Group root = hdf5::open(file);
   const InputLog log;
   root.all_datasets();
@@ -111,7 +207,7 @@ std::vector<Path> companion_files(const Path& file) {
 }
 
 void visit_hdf5_in(const Path& file) try {
-  visit_structure(hdf5::is_hdf5(file) ? hdf5::open(file) : io::keras::open_saved_file(file).weights);
+  visit_structure(hdf5::is_hdf5(file) ? hdf5::open_data(file) : io::keras::open_saved_file(file).weights);
 } catch (const InputError&) {
   // Whoever reads the file will say so.
 }

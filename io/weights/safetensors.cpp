@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "io/arrays/bytes.hpp"
 #include "io/json_value.hpp"
+#include "io/side_files.hpp"
 #include "landscapes/core/error.hpp"
 
 namespace lossland::io {
@@ -75,6 +77,19 @@ std::vector<NamedArray> read_safetensors(const std::filesystem::path& path) {
   }
   stream.expect_end();
   return tensors;
+}
+
+std::vector<Path> shard_files(const Path& index) {
+  if (index.extension() != ".json") return {};
+  const Json content = parse_json(read_start(index, kMaxJsonBytes + 1), index.string());
+  std::set<Path> shards;
+  for (const Json& tensor : content["weight_map"].items) shards.insert(index.parent_path() / tensor.text);
+  try {
+    for (const Path& shard : shards) SideFiles{index}.require(shard);
+  } catch (const InputError& error) {
+    refuse("{} names the shard {}", index.string(), error.what());
+  }
+  return {shards.begin(), shards.end()};
 }
 
 }  // namespace lossland::io

@@ -10,6 +10,7 @@
 #include "io/models/model_file.hpp"
 #include "io/names.hpp"
 #include "io/weights/safetensors.hpp"
+#include "io/weights/tensor_names.hpp"
 #include "landscapes/core/error.hpp"
 
 namespace lossland::io {
@@ -41,42 +42,40 @@ std::vector<NamedArray> read_archive(const Path& path) {
   return tensors;
 }
 
-// What DataParallel, torch.compile or a group in the file put before every name.
-std::size_t foreign_prefix(const Model& model, const std::vector<NamedArray>& weights) {
-  if (weights.empty()) return 0;
-  std::set<std::string_view> wanted;
-  for (const ModelTensor& tensor : model.tensors) wanted.insert(tensor.name);
-  const std::string& first = weights.front().name;
-  for (std::size_t length = 0; length < first.size(); ++length) {
-    if (length > 0 && first[length - 1] != '.' && first[length - 1] != '/') continue;
-    const auto has_prefix = [&](const NamedArray& weight) {
-      return weight.name.compare(0, length, first, 0, length) == 0;
-    };
-    const auto is_wanted = [&](const NamedArray& weight) {
-      return wanted.contains(std::string_view(weight.name).substr(length));
-    };
-    if (!std::all_of(weights.begin(), weights.end(), has_prefix)) break;
-    if (std::any_of(weights.begin(), weights.end(), is_wanted)) return length;
+std::vector<NamedArray> read_shards(const std::vector<Path>& shards) {
+  std::vector<NamedArray> tensors;
+  for (const Path& shard : shards) {
+    if (!is_safetensors(read_start(shard, 16)))
+      refuse("{} is not a safetensors file. Save the model again with a recent save_pretrained()",
+             shard.string());
+    std::ranges::move(read_safetensors(shard), std::back_inserter(tensors));
   }
-  return 0;
+  return tensors;
 }
 
-// Vectors do not count: biases that are still zero are equal without being tied.
-bool is_tied_copy(const Array& extra, const Model& model) {
-  const auto bytes = extra.bytes();
-  return extra.shape().size() > 1 &&
-         std::any_of(model.tensors.begin(), model.tensors.end(), [&](const ModelTensor& tensor) {
-           const auto other = tensor.values.bytes();
-           return tensor.values.shape() == extra.shape() &&
-                  std::equal(bytes.begin(), bytes.end(), other.begin(), other.end());
-         });
+// Exporters leave out counters, and the layers that PEFT has replaced by copies.
+bool is_never_exported(const std::string& name) {
+  return name.ends_with("num_batches_tracked") || name.ends_with("position_ids") ||
+         name.find(".original_module.") != std::string::npos;
 }
 
 }  // namespace
 
-std::vector<NamedArray> read_weights(const Path& path) {
+Path weights_file(const Path& file_or_folder) {
+  if (!std::filesystem::is_directory(file_or_folder)) return file_or_folder;
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors"})
+    if (std::filesystem::exists(file_or_folder / name)) return file_or_folder / name;
+  refuse(
+      "{} is a folder without the model.safetensors that save_pretrained() writes. Give the file of weights "
+      "itself",
+      file_or_folder.string());
+}
+
+std::vector<NamedArray> read_weights(const Path& file_or_folder) {
+  const Path path = weights_file(file_or_folder);
   const std::string start = read_start(path, 16);
   if (is_safetensors(start)) return read_safetensors(path);
+  if (const std::vector<Path> shards = shard_files(path); !shards.empty()) return read_shards(shards);
   if (is_keras_file(path)) return read_keras_weights(path, path);
   if (hdf5::is_hdf5(path)) return read_hdf5(path);
   if (is_zip(path)) return read_archive(path);
@@ -85,15 +84,18 @@ std::vector<NamedArray> read_weights(const Path& path) {
 }
 
 Model with_weights(Model model, const std::vector<NamedArray>& weights, const std::string& source) {
-  const std::size_t prefix = foreign_prefix(model, weights);
-  std::map<std::string, Array> unused;
-  for (const NamedArray& weight : weights)
-    if (!unused.emplace(weight.name.substr(prefix), weight.values).second)
-      refuse("{} has two tensors called '{}'", source, weight.name);
+  ArraysByName unused = under_model_names(model, weights, source);
+  // PEFT saves only what it trains. A file with a base layer's own weights is a whole state dict.
+  const auto is_base_layer = [](const auto& entry) { return entry.first.ends_with(".base_layer.weight"); };
+  const bool is_adapter = std::ranges::any_of(model.tensors, is_adapter_name, &ModelTensor::name) &&
+                          std::ranges::none_of(unused, is_base_layer);
 
   std::map<std::string, std::vector<std::string>> faults;
   for (ModelTensor& tensor : model.tensors) {
     const auto given = unused.extract(tensor.name);
+    const bool is_of_base =
+        is_adapter && !is_adapter_name(tensor.name) && tensor.kind != TensorKind::statistic;
+    if (!given && (tensor.is_optional || is_of_base)) continue;
     if (!given)
       faults["missing"].push_back(tensor.name);
     else if (given.mapped().shape() != tensor.values.shape())
@@ -106,13 +108,14 @@ Model with_weights(Model model, const std::vector<NamedArray>& weights, const st
       tensor.values = given.mapped();
   }
   for (const auto& [name, values] : unused)
-    if (!name.ends_with("num_batches_tracked") && !is_tied_copy(values, model))
-      faults["extra"].push_back(name);
+    if (!is_never_exported(name)) faults["extra"].push_back(name);
   if (faults.empty()) return model;
 
   std::string list;
   for (const auto& [fault, names] : faults)
     list += fmt::format("\n  {}: {}", fault, list_names(names, kNamesShown));
+  if (source.find("-of-") != std::string::npos)
+    list += "\nIf this is one of several shards, give their .index.json file instead";
   refuse("the tensors in {} do not match the model's, which `lossland info` lists:{}", source, list);
 }
 

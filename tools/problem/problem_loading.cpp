@@ -3,6 +3,7 @@
 #include <set>
 
 #include "io/datasets/load_dataset.hpp"
+#include "io/side_files.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/random.hpp"
 #include "landscapes/functions/formula.hpp"
@@ -81,7 +82,8 @@ class Problem::Loader {
       refuse("give a model or --function, not both ('{}' was taken for a model)", settings_.text("model"));
     refuse_given(settings_,
                  {"data", "test-data", "weights", "output", "normalization", "activation", "split", "target",
-                  "resize", "samples", "scale", "mean", "std", "loss", "weight-decay", "only"},
+                  "resize", "samples", "scale", "mean", "std", "loss", "weight-decay", "only", "freeze",
+                  "unfreeze", "side-file"},
                  "applies to networks, not to --function");
     origin_.name = settings_.text("function");
     LandscapePtr& landscape = problem_.landscape_;
@@ -110,14 +112,15 @@ class Problem::Loader {
       refuse_given(settings_, {"test-data", "split", "target", "resize", "samples", "only"}, "needs --data");
     }
     choose_objective();
+    allow_side_files(settings_.texts("side-file"));
     Model model = load_model_and_data(name);
     if (!subject_.model && !is_architecture(name)) weights_.import.model_file = name;
-    if (settings_.has("weights"))
+    if (settings_.has("weights")) {
       model = with_tensors_from(std::move(model), settings_.text("weights"), weights_.import);
+      weights_.import.base_weights = settings_.text("weights");
+    }
     if (network_.loss) model.loss = network_.loss;
-    if (settings_.has("scale")) model.preprocessing.scale = settings_.number("scale");
-    if (settings_.has("mean")) model.preprocessing.mean = settings_.numbers("mean");
-    if (settings_.has("std")) model.preprocessing.std = settings_.numbers("std");
+    choose_preprocessing(model);
     if (model.class_names.empty()) model.class_names = data().class_names;
     if (model.headings.empty()) model.headings = data().headings;
     weights_.layout = subject_.engine ? subject_.layout : parameter_layout(model);
@@ -145,16 +148,34 @@ class Problem::Loader {
     weights_.draw_fresh = subject_.draw_fresh;
   }
 
+  void choose_preprocessing(Model& model) {
+    if (settings_.has("scale")) model.preprocessing.scale = settings_.number("scale");
+    if (settings_.has("mean")) model.preprocessing.mean = settings_.numbers("mean");
+    if (settings_.has("std")) model.preprocessing.std = settings_.numbers("std");
+    StoredScaling& of_other_files = weights_.import.stored_scaling;
+    if (settings_.has("scale") || settings_.has("mean") || settings_.has("std")) {
+      of_other_files = StoredScaling::ignored;
+    } else if (origin_.is_fresh && data().is_table) {
+      // Fresh weights are drawn for inputs of about unit size, and a table's columns may have any.
+      model.preprocessing = standardization(model, data());
+      of_other_files = StoredScaling::required;
+      origin_.notes.emplace_back("The table is standardised. --scale 1 leaves it as it is.");
+    } else {
+      of_other_files = StoredScaling::must_agree;
+    }
+  }
+
   Model load_model_and_data(const std::string& name) {
     origin_.name = name;
     if (subject_.model) {
-      refuse_given(settings_, {"output", "normalization", "activation"},
+      refuse_given(settings_, {"output", "normalization", "activation", "freeze", "unfreeze"},
                    "does not apply to a model in memory");
       load_data(*subject_.model);
       return *subject_.model;
     }
     if (is_architecture(name) && !std::filesystem::is_regular_file(name)) {
-      refuse_given(settings_, {"output"}, "applies to model files, not to an architecture");
+      refuse_given(settings_, {"output", "freeze", "unfreeze"},
+                   "applies to model files, not to an architecture");
       load_data({});
       origin_.is_fresh = !settings_.has("weights");
       const ArchitectureOptions options{text_or_empty(settings_, "normalization"),
@@ -172,6 +193,9 @@ class Problem::Loader {
                  "applies to an architecture, not to a model file");
     origin_.name = Path(name).filename().string();
     weights_.import = {text_or_empty(settings_, "output"), settings_.has("loss")};
+    weights_.import.freeze = settings_.texts("freeze");
+    weights_.import.unfreeze = settings_.texts("unfreeze");
+    weights_.import.only_is_given = settings_.has("only");
     // Only a lossland model knows its classes and columns, and only the others may need the data's shapes.
     const bool is_ours = model_format(name) == ModelFormat::lossland;
     const Model ours = is_ours ? load_model(name, weights_.import) : Model();

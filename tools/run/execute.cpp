@@ -79,6 +79,7 @@ class Execution {
     if (command_.writes == Writes::own_file) return rules_.require_idle(file_);
     if (command_.writes == Writes::report_if_asked && file_.empty()) return;
     RunRecord run = describe_run(command_, settings_, *problem_, plan_, inputs);
+    opened_.pin();
     if (file_.empty()) file_ = default_output(run, *problem_);
     if (ranks_ != nullptr) require_agreement(*ranks_, run.id, "the inputs, --memory or the program differ");
     if (leads()) output_.emplace(file_, command_, std::move(run), rules_);
@@ -187,6 +188,7 @@ class Execution {
   double started_ = seconds_now();
   Progress progress_;
   Ranks* ranks_;
+  InputLog opened_;
   std::optional<Problem> problem_;
   MemoryPlan plan_;
   WriteRules rules_;

@@ -102,6 +102,11 @@ Operators image_operators();
 Operators sequence_layer_operators();
 Operators control_operators();
 
+// Replaces the nodes of each spelled-out dropout by a Dropout with four inputs, which gathered_dropout()
+// lowers.
+void gather_dropouts(Body& body);
+Tensor gathered_dropout(const Call& call);
+
 // Null if the operator is not supported.
 const Operator* find_operator(const std::string& type);
 

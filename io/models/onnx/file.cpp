@@ -5,6 +5,7 @@
 #include <google/protobuf/wire_format_lite.h>
 #include <onnx/onnx_pb.h>
 
+#include <algorithm>
 #include <bit>
 #include <charconv>
 #include <climits>
@@ -18,6 +19,7 @@
 #include "io/float16.hpp"
 #include "io/memory.hpp"
 #include "io/models/onnx/read_onnx.hpp"
+#include "io/side_files.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/graph/allowance.hpp"
 
@@ -29,8 +31,8 @@ using google::protobuf::UnknownField;
 using ::onnx::TensorProto;
 
 // Numbers of fields that are newer than ONNX 1.12, whose headers therefore do not name them.
-constexpr int kValueMetadata = 4, kNodeOverload = 8, kFunctionDefaults = 11, kFunctionOverload = 13,
-              kGraphMetadata = 16, kTensorMetadata = 16;
+constexpr int kValueMetadata = 4, kNodeOverload = 8, kNodeMetadata = 9, kFunctionDefaults = 11,
+              kFunctionOverload = 13, kGraphMetadata = 16, kTensorMetadata = 16;
 
 constexpr Index kMaxRereading = 100;
 
@@ -68,15 +70,32 @@ Names folded_from(const MessageLite& message, int field) {
 }
 
 // The signature has lines such as "p_fc_bias: PARAMETER target='fc.bias'".
-std::map<std::string, bool> module_tensors(const ::onnx::GraphProto& graph) {
+void read_signature(const ::onnx::GraphProto& graph, File& file) {
   std::istringstream lines(
       metadata(graph, kGraphMetadata, "pkg.torch.export.ExportedProgram.graph_signature"));
-  std::map<std::string, bool> tensors;
   for (std::string line; std::getline(lines, line);) {
     const Names targets = quoted_words(line);
-    if (!targets.empty()) tensors.emplace(targets.front(), line.find("PARAMETER") != std::string::npos);
+    if (targets.empty()) continue;
+    const std::string& name = targets.front();
+    const auto says = [&](std::string_view words) { return line.find(words) != std::string::npos; };
+    // Keras registers its statistics as parameters too.
+    const bool is_statistic =
+        says("_torch_params.") && (name.ends_with("mean") || name.ends_with("variance"));
+    file.module_tensors.emplace(name, says(": PARAMETER") && !is_statistic);
+    if (says("persistent=False") || says(": CONSTANT_TENSOR")) file.unsaved_tensors.insert(name);
   }
-  return tensors;
+}
+
+// The dynamo exporter records the call behind a node: "...aten.embedding.default](args = (%table, %ids, 1),
+// ...". The third argument is the padding_idx.
+std::optional<Index> padding_index(const ::onnx::NodeProto& node) {
+  const std::string call = metadata(node, kNodeMetadata, "pkg.torch.onnx.fx_node");
+  constexpr std::string_view kStart = "aten.embedding.default](args = (";
+  std::size_t at = call.find(kStart);
+  for (int argument = 0; argument < 2 && at != std::string::npos; ++argument) at = call.find(", ", at + 1);
+  Index index = -1;
+  if (at != std::string::npos) std::from_chars(call.data() + at + 2, call.data() + call.size(), index);
+  return index >= 0 ? std::optional(index) : std::nullopt;
 }
 
 std::optional<NumberFormat> format_of(Index element_type) {
@@ -221,8 +240,12 @@ class Reader {
   File convert(::onnx::ModelProto& model) {
     File file{.graph = convert(*model.mutable_graph()),
               .opset = standard_opset(model.opset_import()),
-              .producer = model.producer_name(),
-              .module_tensors = module_tensors(model.graph())};
+              .producer = model.producer_name()};
+    read_signature(model.graph(), file);
+    file.is_from_torchscript = file.producer == "pytorch" &&
+                               std::ranges::any_of(file.graph.operations, [](const Operation& operation) {
+                                 return operation.name.starts_with('/');
+                               });
     std::set<std::string> stored;
     for (const StoredTensor& tensor : file.graph.initializers) {
       stored.insert(tensor.name);
@@ -283,6 +306,8 @@ class Reader {
                         .outputs = {node.output().begin(), node.output().end()}};
     for (::onnx::AttributeProto& attribute : *node.mutable_attribute())
       operation.attributes[attribute.name()] = convert(attribute);
+    if (const std::optional<Index> padding = node.op_type() == "Gather" ? padding_index(node) : std::nullopt)
+      operation.attributes["padding_idx"] = {.integers = {*padding}};
     const Names overload = is_standard(node.domain()) ? Names{} : field_by_number(node, kNodeOverload);
     operation.type = type_name(node.domain(), node.op_type(), overload);
     return operation;
@@ -341,15 +366,13 @@ class Reader {
     const Path folder = path_.has_parent_path() ? path_.parent_path() : Path(".");
     const Path file = folder / location;
     if (data_files.contains(file)) return file;
-    if (location.empty() || location.find('\0') != std::string::npos || !may_refer_to(file, folder))
-      refuse(
-          "its external data '{}' is hidden or lies outside the model's folder. Copy it in, replacing any "
-          "link",
-          location);
-    if (std::error_code ignored; !std::filesystem::exists(file, ignored))
-      refuse("its external data {} is missing. Keep that file beside the model, under the same name",
-             file.string());
-    require_file(file);
+    if (location.empty() || location.find('\0') != std::string::npos)
+      refuse("it names no file for its external data");
+    try {
+      SideFiles{path_}.require(file);
+    } catch (const InputError& error) {
+      refuse("its external data is {}", error.what());
+    }
     data_files.insert(file);
     return file;
   }

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -86,6 +87,10 @@ struct File {
   std::string producer;
   // From PyTorch's dynamo exporter: for each tensor of the module, whether it is a parameter.
   std::map<std::string, bool> module_tensors;
+  // Those of them that a state dict lacks: non-persistent buffers and plain attributes.
+  std::set<std::string> unsaved_tensors;
+  // PyTorch's older exporter names each node by a path that starts with a slash.
+  bool is_from_torchscript = false;
   // Whether any initializer has `folded_from`; early releases of that exporter never write it.
   bool records_folding = false;
 };

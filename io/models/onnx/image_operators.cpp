@@ -73,7 +73,9 @@ Shape kernel_taps(C c) {
 }
 
 Tensor with_bias(C c, Tensor y) {
-  return c.has(2) ? y + broadcast_to(layers::along_axis(c[2], y, 1), y.shape()) : y;
+  // For a Conv3d without a bias, PyTorch's exporter writes zeros in the wrong shape.
+  if (!c.has(2) || (c[2].node().op == Op::fill && c[2].node().scalars[0] == 0)) return y;
+  return y + broadcast_to(layers::along_axis(c[2], y, 1), y.shape());
 }
 
 Tensor convolution(C c) {

@@ -40,7 +40,7 @@ bool is_one_run(const Indices& indices) {
 
 Tensor gather(C c) {
   const Index axis = c.axis(0, c[0].rank()), extent = c[0].extent(axis);
-  if (c.is_constant(1)) {
+  if (c.is_constant(1) && !c.has("padding_idx")) {
     Indices indices = c.integers(1);
     for (Index& index : indices) index = checked_index(index, extent);
     if (is_one_run(indices)) {
@@ -49,7 +49,11 @@ Tensor gather(C c) {
       return reshape(layers::pick(c[0], axis, indices), shape);
     }
   }
-  return take(c[0], from_start(c, c[1], extent), axis);
+  const Tensor indices = from_start(c, c[1], extent), rows = take(c[0], indices, axis);
+  if (!c.has("padding_idx") || c[0].rank() != 2 || axis != 0) return rows;
+  // PyTorch reads the padding row like any other, but gives it no derivative.
+  const Tensor is_padding = equal(indices, c.number(static_cast<double>(c.integer("padding_idx"))));
+  return select(with_unit_axis(is_padding, -1), stop_gradient(rows), rows);
 }
 
 // Row-major positions in `shape`, from one coordinate per axis. One out of range gives position -1.

@@ -60,7 +60,9 @@ std::optional<Shape> matched(Shape declared, const Shape& given) {
 Shape fitted(const Shape& declared, const Shape& given, const std::string& name) {
   Shape squeezed = given;
   std::erase(squeezed, 1);
-  for (const Shape& shape : {given, squeezed}) {
+  // A grey image may be repeated in three channels.
+  const Shape coloured = given.size() == 3 && given[2] == 1 ? Shape{given[0], given[1], 3} : given;
+  for (const Shape& shape : {given, squeezed, coloured}) {
     if (const auto found = matched(declared, shape)) return *found;
     if (shape.size() < 2) continue;
     for (const auto first : {shape.end() - 1, shape.begin() + 1}) {

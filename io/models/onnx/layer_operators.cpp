@@ -17,6 +17,7 @@ Tensor distribution(C c) {
 }
 
 Values dropout(C c) {
+  if (c.has(3)) return {{gathered_dropout(c)}};
   const double rate = c.has(1) ? c.real(1) : c.real("ratio", c.opset < 12 ? 0.5 : 0);
   return {{layers::dropout(c[0], rate)}, {c.graph().fill(c[0].shape(), 1), Kind::boolean}};
 }
@@ -30,8 +31,10 @@ Tensor affine(C c, Tensor x) {
 Tensor batch_norm(C c) {
   if (c.integer("spatial", 1) == 0) refuse("statistics for each position (spatial=0) are not supported");
   const Tensor x = c[0].rank() == 1 ? with_unit_axis(c[0], 1) : c[0];
-  // tf2onnx writes layer normalisation so, with statistics that it computes from the sample.
-  if (c[1].per_sample() || c[2].per_sample() || c[3].per_sample() || c[4].per_sample()) {
+  // Two other layers are written as BatchNorm of one sample, with the samples among its channels: tf2onnx's
+  // layer normalisation, and PyTorch's InstanceNorm with running statistics.
+  if (c[1].per_sample() || c[2].per_sample() || c[3].per_sample() || c[4].per_sample() ||
+      c.tracer.has_samples_as_channels(c)) {
     const Tensor centred = x - layers::along_axis(c[3], x, 1);
     return reshape(affine(c, centred / sqrt(layers::along_axis(c[4], x, 1) + epsilon(c))), c[0].shape());
   }

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <set>
 
+#include "io/models/onnx/buffers.hpp"
 #include "io/names.hpp"
+#include "landscapes/core/error.hpp"
 #include "landscapes/graph/derivatives.hpp"
 
 namespace lossland::io::onnx {
@@ -47,12 +49,27 @@ Names merged_by_torchscript(const File& file, const std::set<std::string>& store
   return merged;
 }
 
+Names tensorflow_notes(const File& file) {
+  Names folded;
+  for (const StoredTensor& tensor : file.graph.initializers)
+    if (tensor.name.ends_with("/batchnorm/mul:0") || tensor.name.ends_with("_weights_fused_bn"))
+      folded.push_back(tensor.name);
+  if (folded.empty()) return {};
+  return {
+      fmt::format("The exporter multiplied BatchNorm's statistics into other tensors ({}). Results are for "
+                  "the tensors in the file; the model's .keras file keeps the parameters.",
+                  list_names(folded, 3))};
+}
+
 }  // namespace
 
 std::optional<TensorKind> stated_kind(const File& file, const StoredTensor& tensor) {
   if (tensor.kind != Kind::real || tensor.values.size() == 0) return {};
-  // A scalar is a constant, unless the exporter says that it was trained, as a temperature may be.
-  if (tensor.values.shape().empty() && !is_module_parameter(file, tensor.name)) return {};
+  // A scalar is a constant, unless it belongs to a PyTorch module, as a temperature may.
+  const bool in_module = file.module_tensors.contains(tensor.name)
+                             ? !file.unsaved_tensors.contains(tensor.name)
+                             : file.is_from_torchscript && !is_generated_name(tensor.name);
+  if (tensor.values.shape().empty() && !in_module) return {};
   if (file.module_tensors.contains(tensor.name))
     return is_module_parameter(file, tensor.name) ? TensorKind::parameter : TensorKind::frozen;
   if (is_additive_mask(tensor.values)) return {};
@@ -91,17 +108,19 @@ void settle_tensors(Model& model) {
 }
 
 Names export_notes(const File& file) {
+  if (file.producer == "tf2onnx") return tensorflow_notes(file);
   if (file.producer != "pytorch") return {};
   std::set<std::string> stored;
   Names computed, absent;
   for (const StoredTensor& tensor : file.graph.initializers) {
     if (stated_kind(file, tensor) != TensorKind::parameter) continue;
     stored.insert(tensor.name);
-    const bool numbered = tensor.name.find_first_not_of("0123456789") == std::string::npos;
-    if (numbered || tensor.name.starts_with("onnx::")) computed.push_back(tensor.name);
+    if (is_generated_name(tensor.name)) computed.push_back(tensor.name);
   }
   for (const auto& [name, is_parameter] : file.module_tensors)
     if (is_parameter && !stored.contains(name)) absent.push_back(name);
+  if (stored.empty() && !absent.empty() && absent.front().find("_torch_params.") != std::string::npos)
+    refuse("Keras exported all its weights as unnamed constants. Give the model's .keras file instead");
 
   Names notes;
   const auto note = [&](const Names& names, std::string_view what) {

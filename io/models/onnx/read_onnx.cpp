@@ -1,12 +1,16 @@
 #include "io/models/onnx/read_onnx.hpp"
 
 #include <algorithm>
+#include <cmath>
 
+#include "io/models/onnx/buffers.hpp"
 #include "io/models/onnx/inputs.hpp"
 #include "io/models/onnx/one_sample.hpp"
 #include "io/models/onnx/parameters.hpp"
 #include "io/models/onnx/tracer.hpp"
 #include "io/names.hpp"
+#include "landscapes/core/random.hpp"
+#include "landscapes/networks/network_landscape.hpp"
 
 namespace lossland::io::onnx {
 namespace {
@@ -35,7 +39,7 @@ Tensor without_unit_axis(Tensor output, Index usual) {
 }
 
 Model traced(const File& file, const std::string& output, const InputPlan& plan, Index batch) {
-  Tracer tracer(file);
+  Tracer tracer(file, batch);
   Values values(file.graph.inputs.size());
   std::vector<ModelInput> inputs;
   std::vector<std::optional<Index>> batch_axes;
@@ -71,15 +75,65 @@ Model traced(const File& file, const std::string& output, const InputPlan& plan,
   }
 }
 
-// Two samples are enough to see whether they meet. Some files declare an open batch but only run on one.
+bool have_same_nodes(const graph::Graph& a, const graph::Graph& b) {
+  const auto fields = [](const graph::Node& x) {
+    return std::tie(x.op, x.operands, x.shape, x.scalars, x.axis, x.map, x.contraction);
+  };
+  bool same = a.size() == b.size();
+  for (graph::NodeId id = 0; same && id < a.size(); ++id)
+    same =
+        fields(a[id]) == fields(b[id]) && std::ranges::equal(a[id].constant.bytes(), b[id].constant.bytes());
+  return same;
+}
+
+// The outputs for a few made-up samples. The parameters are moved, since a layer of zeros would hide all
+// else.
+std::vector<double> trial_outputs(Model model) {
+  constexpr Index kSamples = 4;
+  Random random(0, "trial");
+  for (ModelTensor& tensor : model.tensors) {
+    if (tensor.kind != TensorKind::parameter) continue;
+    std::vector<double> values = tensor.values.to_doubles();
+    for (double& value : values) value += 0.01 * random.uniform();
+    tensor.values = {tensor.values.shape(), std::move(values)};
+  }
+  std::vector<Array> inputs;
+  for (const ModelInput& input : model.inputs) {
+    Shape shape = (*model.graph)[input.node].shape;
+    shape.insert(shape.begin(), kSamples);
+    std::vector<double> values(element_count(shape));
+    for (double& value : values) value = input.integer ? std::round(random.uniform()) : random.uniform();
+    inputs.emplace_back(shape, std::move(values));
+  }
+  return predict(model, inputs, Precision::float64).to_doubles();
+}
+
+// Graphs that differ may still compute the same, for instance where they look up each sample's own rows.
+bool compute_alike(const Model& a, const Model& b) {
+  const auto is_close = [](double x, double y) { return !(std::abs(x - y) > 1e-9 * (1 + std::abs(x))); };
+  return have_same_nodes(*a.graph, *b.graph) ||
+         std::ranges::equal(trial_outputs(a), trial_outputs(b), is_close);
+}
+
+// Two samples are enough to see whether they meet, and a third shows whether their number matters. Some files
+// declare an open batch but run on only one size.
 Model traced(const File& file, const std::string& output, const InputPlan& plan) {
   if (plan.batch > 0) return traced(file, output, plan, plan.batch);
-  try {
-    return traced(file, output, plan, 2);
-  } catch (const TraceError& error) {
-    if (error.cause != TraceError::misfit) throw;
-    return traced(file, output, plan, 1);
-  }
+  const auto if_it_fits = [&](Index batch) -> std::optional<Model> {
+    try {
+      return traced(file, output, plan, batch);
+    } catch (const TraceError& error) {
+      if (error.cause != TraceError::misfit) throw;
+      return std::nullopt;
+    }
+  };
+  const std::optional<Model> of_two = if_it_fits(2);
+  if (!of_two) return traced(file, output, plan, 1);
+  if (const std::optional<Model> of_three = if_it_fits(3); of_three && !compute_alike(*of_two, *of_three))
+    refuse(
+        "a sample's output depends on the batch size, as in x / x.size(0). Export the model with a fixed "
+        "batch size, the one that it was trained with");
+  return *of_two;
 }
 
 Model traced_at_usual_extents(const File& file, const std::string& output, const InputPlan& plan,
@@ -136,12 +190,16 @@ Model imported(const File& file, const std::string& output, const SampleShapes& 
 namespace lossland::io {
 
 Model read_onnx(const std::filesystem::path& path, const std::string& output_name,
-                const SampleShapes& sample_shapes, std::vector<std::string>* notes) {
-  const onnx::File file = onnx::read_file(path);
+                const SampleShapes& sample_shapes, std::vector<std::string>* notes,
+                std::vector<std::string>* unclear) {
+  onnx::File file = onnx::read_file(path);
+  onnx::gather_dropouts(file.graph);
   try {
     onnx::Names found = onnx::export_notes(file);
     Model model = onnx::imported(file, onnx::chosen_output(file.graph, output_name), sample_shapes, found);
     onnx::settle_tensors(model);
+    const onnx::Names undecided = onnx::freeze_buffers(file, model);
+    if (unclear != nullptr) *unclear = undecided;
     if (notes != nullptr) notes->insert(notes->end(), found.begin(), found.end());
     return model;
   } catch (const InputError& error) {

@@ -19,12 +19,15 @@ using SampleShapes = std::map<std::string, Shape>;
 // first of some usual values that fits, which serves to list the tensors; `notes` then says so. It also
 // receives a line for each sign that the exporter folded or merged parameters.
 //
-// Refuses a damaged file, every unsupported operator at once, and a graph that mixes samples.
+// `unclear` receives the parameters that may as well be buffers, since the file does not tell.
+//
+// Refuses a damaged file, every unsupported operator at once, and a graph that mixes samples or computes with
+// their number.
 Model read_onnx(const std::filesystem::path& path, const std::string& output_name = {},
-                const SampleShapes& sample_shapes = {}, std::vector<std::string>* notes = nullptr);
+                const SampleShapes& sample_shapes = {}, std::vector<std::string>* notes = nullptr,
+                std::vector<std::string>* unclear = nullptr);
 
-// The files beside `path` that hold its external data, sorted. Refuses one that is missing or lies outside
-// the model's folder.
+// The files beside `path` that hold its external data, sorted. Refuses one that is missing or not allowed.
 std::vector<std::filesystem::path> onnx_data_files(const std::filesystem::path& path);
 
 // The operators that read_onnx accepts, sorted.

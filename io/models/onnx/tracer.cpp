@@ -176,6 +176,7 @@ void Tracer::run(const Operation& operation) try {
       call.attributes[name] = scope_->arguments[attribute.reference];
     }
   }
+  if (operation.type == "Tile") tiled_.insert(operation.outputs.begin(), operation.outputs.end());
   Values results = lower(call);
   results.resize(operation.outputs.size());
   for (std::size_t i = 0; i < results.size(); ++i) {
@@ -236,7 +237,7 @@ Value Tracer::load(const StoredTensor& stored) {
 
 Tensor Tracer::add_tensor(const StoredTensor& source, const std::string& name, TensorKind kind) {
   const Tensor node = graph_->shared_input(source.values.shape());
-  tensors_[node.id] = {&source, {name, source.values, kind, node.id}};
+  tensors_[node.id] = {&source, {name, source.values, kind, node.id, file_.unsaved_tensors.contains(name)}};
   return node;
 }
 
@@ -252,6 +253,11 @@ Tensor Tracer::statistic(const Call& call, Index input) {
     own = add_tensor(source, scope_->depth == 0 ? call.operation.inputs[input] : source.name,
                      TensorKind::statistic);
   return own;
+}
+
+bool Tracer::has_samples_as_channels(const Call& call) const {
+  const bool lacks_batch_axis = batch_ > 1 && call[0].per_sample() && call[0].extent(0) == 1;
+  return lacks_batch_axis || tiled_.contains(call.operation.inputs.at(3));
 }
 
 Source Tracer::source_of(Tensor x) {

@@ -37,7 +37,7 @@ std::vector<const Operation*> running_order(const Body& body, const Names& outpu
 // shapes and constants is computed on the way.
 class Tracer {
  public:
-  explicit Tracer(const File& file) : file_(file) {}
+  Tracer(const File& file, Index batch) : file_(file), batch_(batch) {}
 
   // `inputs` has one value for each of the file's; those that the output does not need may be absent.
   Value trace(const Values& inputs, const std::string& output);
@@ -52,6 +52,8 @@ class Tracer {
   Tensor folded(Tensor x);
   // Input 3 or 4 of a BatchNormalization, as a statistic of that layer alone: exporters merge equal tensors.
   Tensor statistic(const Call& call, Index input);
+  // Whether a BatchNormalization's statistics are repeated for each sample of the batch.
+  bool has_samples_as_channels(const Call& call) const;
 
   // The graph and the stored tensors that it met, in the file's order. All but statistics have the kind that
   // the file suggests.
@@ -77,6 +79,9 @@ class Tracer {
   double cost_of(Tensor x) const;
 
   const File& file_;
+  Index batch_;
+  // What Tile operators have computed.
+  std::set<std::string> tiled_;
   std::shared_ptr<graph::Graph> graph_ = std::make_shared<graph::Graph>();
   Scope* scope_ = nullptr;
   std::vector<Source> sources_;

@@ -76,11 +76,12 @@ TEST_CASE("what cannot be read is named") {
 
 TEST_CASE("other files are reached only within the folder") {
   const InputLog log;
-  const hdf5::Group root = hdf5::open("tests/fixtures/hdf5/linked/links.h5");
+  const hdf5::Group root = hdf5::open_data("tests/fixtures/hdf5/linked/links.h5");
   for (const std::string kind : {"link", "virtual", "storage"}) {
     CAPTURE(kind);
     CHECK(root.dataset(kind + "_inside").read().to_doubles() == Vector{4, 5});
     CHECK(log.files.back().stem() == "part");
+    CHECK_THROWS_WITH(hdf5::open(root.file()).dataset(kind + "_inside"), Contains("--side-file"));
     CHECK_THROWS_WITH(root.dataset(kind + "_outside"), Contains("outside the file's folder"));
     CHECK_THROWS_WITH(root.dataset(kind + "_missing"), Contains("is missing"));
   }

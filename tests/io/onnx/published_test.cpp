@@ -265,8 +265,8 @@ TEST_CASE("external data is read from inside the model's folder only") {
   const Path original = "tests/fixtures/onnx/unsorted_opset8.onnx", folder = scratch / "model";
   ModelProto model = parsed<ModelProto>(original);
   const std::string bytes = model.graph().initializer(0).raw_data();
-  fs::create_directories(folder / "weights");
-  write_file(folder / "weights/w.bin", "12345" + bytes);
+  fs::create_directories(folder / "model_weights");
+  write_file(folder / "model_weights/w.bin", "12345" + bytes);
   write_file(scratch / "outside.bin", bytes);
   fs::create_symlink(scratch / "outside.bin", folder / "link.bin");
   const auto with = [&](const std::map<std::string, std::string>& entries) {
@@ -274,18 +274,19 @@ TEST_CASE("external data is read from inside the model's folder only") {
     return saved(model, folder / "model.onnx");
   };
 
-  const Path good = with({{"location", "weights/w.bin"}, {"offset", "5"}, {"length", "48"}});
+  const Path good = with({{"location", "model_weights/w.bin"}, {"offset", "5"}, {"length", "48"}});
   CHECK(parameters_of(io::read_onnx(good)) == parameters_of(io::read_onnx(original)));
-  CHECK(io::onnx_data_files(good) == std::vector<Path>{folder / "weights/w.bin"});
+  CHECK(io::onnx_data_files(good) == std::vector<Path>{folder / "model_weights/w.bin"});
 
   for (const std::string& location :
        {std::string("../outside.bin"), scratch / "outside.bin", std::string("link.bin")})
-    CHECK_THROWS_WITH(io::read_onnx(with({{"location", location}})), Contains("outside the model's folder"));
-  CHECK_THROWS_WITH(io::read_onnx(with({{"location", "gone.data"}})), Contains("gone.data is missing"));
-  CHECK_THROWS_WITH(io::read_onnx(with({{"location", "weights/w.bin"}, {"offset", "6"}})),
+    CHECK_THROWS_WITH(io::read_onnx(with({{"location", location}})), Contains("outside the file's folder"));
+  CHECK_THROWS_WITH(io::read_onnx(with({{"location", "model.gone"}})),
+                    Contains("model.gone, which is missing"));
+  CHECK_THROWS_WITH(io::read_onnx(with({{"location", "model_weights/w.bin"}, {"offset", "6"}})),
                     Contains("truncated"));
-  CHECK_THROWS_WITH(io::read_onnx(with({{"location", "weights/w.bin"}, {"offset", "-1"}})),
+  CHECK_THROWS_WITH(io::read_onnx(with({{"location", "model_weights/w.bin"}, {"offset", "-1"}})),
                     Contains("not a valid"));
-  CHECK_THROWS_WITH(io::read_onnx(with({{"location", "weights/w.bin"}, {"length", "4"}})),
+  CHECK_THROWS_WITH(io::read_onnx(with({{"location", "model_weights/w.bin"}, {"length", "4"}})),
                     Contains("do not fill"));
 }

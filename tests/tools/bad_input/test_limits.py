@@ -184,7 +184,7 @@ PAST_LIMITS: dict[str, tuple[Callable[[], Arguments], str]] = {
     ),
     "json depth": (lambda: keras([], text=b"[" * 10**6), "m.keras.*limit of 200 levels"),
     "json values": (lambda: keras([], text=b"[" + b"0," * (10 << 20)), "m.keras.*limit of 2000000"),
-    "json bytes": (lambda: keras([], text=b" " * (65 << 20)), "m.keras.*limit of 67108864 bytes"),
+    "json bytes": (lambda: keras([], text=b" " * (257 << 20)), "m.keras.*limit of 268435456 bytes"),
     "safetensors header": (
         lambda: as_weights(saved("w", struct.pack("<Q", 1 << 31) + b"{}")),
         "w is.*67108864",

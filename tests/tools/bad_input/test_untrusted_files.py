@@ -74,28 +74,29 @@ def secrets() -> None:
     """The same two numbers beside the models, outside their folder, and hidden within it."""
     for folder in (".", "models", "models/.ssh"):
         Path(folder).mkdir(exist_ok=True)
-        saved(f"{folder}/raw", np.ones(2, "f4").tobytes())
-        hdf5(lambda file: file.create_dataset("w", data=np.ones(2, "f4")), f"{folder}/h5")
-    for name in ("raw", "h5"):
-        Path(f"models/link-{name}").symlink_to(f"../{name}")
+        saved(f"{folder}/w.raw", np.ones(2, "f4").tobytes())
+        hdf5(lambda file: file.create_dataset("w", data=np.ones(2, "f4")), f"{folder}/w.h5part")
+    for name in ("w.raw", "w.h5part"):
+        Path(f"models/w-link-{name}").symlink_to(f"../{name}")
     Path("models/up").symlink_to("..")
 
 
 def pointing_at(kind: str, name: str) -> Arguments:
-    """A model in models/ whose one tensor lies in the file `name`, where {} stands for raw or h5."""
+    """A model in models/ whose one tensor lies in the file `name`, where {} stands for w.raw or w.h5part."""
     model = onnx(
-        external("raw" if kind != "onnx" else name.format("raw")) + node("Mul", "x w"), name="models/m.onnx"
+        external("w.raw" if kind != "onnx" else name.format("w.raw")) + node("Mul", "x w"),
+        name="models/w.onnx",
     )
     if kind == "onnx":
         return model
 
     def store(file: h5py.File) -> None:
-        file.create_dataset("w", (2,), "f4", external=[(name.format("raw"), 0, 8)])
+        file.create_dataset("w", (2,), "f4", external=[(name.format("w.raw"), 0, 8)])
 
-    def link(file: h5py.File, target: str = name.format("h5")) -> None:
+    def link(file: h5py.File, target: str = name.format("w.h5part")) -> None:
         file["w"] = h5py.ExternalLink(target, "w")
 
-    def virtual(file: h5py.File, target: str = name.format("h5")) -> None:
+    def virtual(file: h5py.File, target: str = name.format("w.h5part")) -> None:
         layout = h5py.VirtualLayout((2,), "f4")
         layout[:] = h5py.VirtualSource(target, "w", (2,))
         file.create_virtual_dataset("w", layout)
@@ -104,8 +105,8 @@ def pointing_at(kind: str, name: str) -> Arguments:
     writers: dict[str, Callable] = {"storage": store, "link": link, "virtual": virtual}
     if not second:
         return [*model, "--weights", hdf5(writers[first], "models/w.h5")]
-    hdf5(writers[second], "models/next.h5")
-    return [*model, "--weights", hdf5(lambda file: writers[first](file, "next.h5"), "models/w.h5")]
+    hdf5(writers[second], "models/w-next.h5")
+    return [*model, "--weights", hdf5(lambda file: writers[first](file, "w-next.h5"), "models/w.h5")]
 
 
 ROUTES = [
@@ -123,11 +124,11 @@ ROUTES = [
 @pytest.mark.usefixtures("secrets")
 @pytest.mark.parametrize("kind", ROUTES)
 def test_a_model_reads_only_what_is_in_its_folder(kind: str) -> None:
-    for name in ("../{}", f"{Path.cwd()}/{{}}", "link-{}", "up/{}", ".ssh/{}", "up/models/../{}"):
+    for name in ("../{}", f"{Path.cwd()}/{{}}", "w-link-{}", "up/{}", ".ssh/{}", "up/models/../{}"):
         assert "hidden or" in refusal(pointing_at(kind, name)), name
     # The library would fall back on the working directory, which has these names too.
-    saved("raw", bytes(8))
-    hdf5(lambda file: file.create_dataset("w", data=np.zeros(2, "f4")), "h5")
+    saved("w.raw", bytes(8))
+    hdf5(lambda file: file.create_dataset("w", data=np.zeros(2, "f4")), "w.h5part")
     assert run(["convert", *pointing_at(kind, "{}")[1:], "-o", "out.h5"]).returncode == 0
     with h5py.File("out.h5") as file:
         assert list(file["tensors/w"]) == [1, 1]
@@ -140,8 +141,8 @@ def test_a_virtual_dataset_cannot_read_the_working_directory() -> None:
 
 @pytest.mark.usefixtures("secrets")
 def test_an_archive_reaches_no_file() -> None:
-    weights = {f"layers/simple_rnn/cell/vars/{i}": h5py.ExternalLink("h5", "w") for i in (0, 1)}
-    assert "hidden or" in refusal(
+    weights = {f"layers/simple_rnn/cell/vars/{i}": h5py.ExternalLink("w.h5part", "w") for i in (0, 1)}
+    assert "may name no other" in refusal(
         keras([keras_input(2, 1), layer("SimpleRNN", units=1, use_bias=False)], weights)
     )
     with zipfile.ZipFile("models/w.npz", "w") as archive:
