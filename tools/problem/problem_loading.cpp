@@ -8,7 +8,7 @@
 #include "landscapes/core/random.hpp"
 #include "landscapes/functions/formula.hpp"
 #include "landscapes/networks/model/architectures.hpp"
-#include "landscapes/networks/objective/data_fitting.hpp"
+#include "landscapes/networks/objective/loss_choice.hpp"
 #include "landscapes/wrappers/manifold.hpp"
 #include "tools/problem/problem.hpp"
 #include "tools/run/process_memory.hpp"
@@ -51,22 +51,14 @@ Indices matching_tensors(const Layout& layout, const std::vector<std::string>& p
   return {matched.begin(), matched.end()};
 }
 
-// Classes that are stored as floating-point numbers get mse. A model that was trained with it is nearer to
-// targets of 0 and 1 than a constant is, whose error is at most 1/4, and one that gives logits is far off.
-void refuse_mse_of_logits(const Problem& problem) {
+void check_default_loss(const Problem& problem) {
   constexpr Index kSamples = 256;
-  constexpr double kFarOff = 0.5;
   const NetworkLandscape& whole = *problem.objective().whole();
-  const Dataset& data = problem.data().all();
-  if (whole.task().loss != LossKind::mse || !data.targets || !holds_flags(*data.targets)) return;
-  const LandscapePtr few = whole.on_samples(index_range(std::min(kSamples, whole.samples())));
-  if (const double error = few->value(*problem.weights().parameters).data_loss; error > kFarOff) {
-    refuse(
-        "{}: the targets are 0 and 1 as floating-point numbers, which get mse by default, but the outputs of "
-        "{} are far from them (mse {:.3g}), as logits are. Give --loss cross-entropy for one class in each "
-        "row, --loss binary-cross-entropy for yes or no, or --loss mse",
-        data.source, problem.origin().name, error);
-  }
+  if (whole.task().loss != LossKind::mse) return;
+  refuse_mse_of_logits(problem.data().all(), [&] {
+    const LandscapePtr few = whole.on_samples(index_range(std::min(kSamples, whole.samples())));
+    return few->value(*problem.weights().parameters).data_loss;
+  });
 }
 
 }  // namespace

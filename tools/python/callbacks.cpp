@@ -212,6 +212,16 @@ Model arranged(Model model, const Tensors& tensors) {
   return model;
 }
 
+// Those that the native engine applies in training.
+Index count_dropouts(const Model& model) {
+  const graph::Graph& graph = *model.graph;
+  const std::vector<bool> needed = graph.needed_by({&model.output, 1});
+  Index count = 0;
+  for (graph::NodeId id = 0; id < graph.size(); ++id)
+    count += needed[id] && graph[id].op == graph::Op::dropout && graph[id].per_sample ? 1 : 0;
+  return count;
+}
+
 void use_engine(Subject& subject, nb::object dispatch, nb::object network, const Described& parameters,
                 const Tensors& tensors, const std::string& loss_name) {
   const Remote remote(share(std::move(dispatch)), std::move(network));
@@ -272,6 +282,7 @@ void bind_subject(nb::module_& module) {
           },
           ReleasingGil())
       .def("arranged", &arranged)
+      .def("dropouts", &count_dropouts)
       .def("tensors",
            [](const Model& model) {
              nb::list tensors;

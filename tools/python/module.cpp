@@ -162,6 +162,7 @@ NB_MODULE(_core, module) {
   module.attr("version") = program_version();
   bind_subject(module);
   bind_findings(module);
+  bind_loss_choice(module);
   bind_problem(module);
 
   module.def("problem_options", [] { return describe(problem_options()); });

@@ -16,13 +16,13 @@ Tensor one_hot(Tensor labels, Index classes) {
 }
 
 // The largest probability may round to 1, so its complement is summed from the others, which are below 1/2.
-Tensor softmax_log_odds(Tensor logits) {
+Tensor log_softmax_complement(Tensor logits) {
   const Tensor log_p = layers::log_softmax(logits, 1);
   const Tensor is_top = one_hot(argmax(logits, 1, true), logits.extent(1));
   const Tensor others = select(is_top, scalar_like(logits, -1e30), log_p);
   const Tensor second = stop_gradient(reduce_max(others, {1}, true));
   const Tensor log_rest = second + log(sum(exp(others - second), {1}, true));
-  return log_p - select(is_top, log_rest, apply(Op::log1p, {-exp(others)}));
+  return select(is_top, log_rest, apply(Op::log1p, {-exp(others)}));
 }
 
 // Gates, since a masked logit is -infinity and 0 times that is not 0.

@@ -26,7 +26,7 @@ SampleLoss squared_error(Tensor outputs, Tensor targets);
 SampleLoss binary_cross_entropy(Tensor logits, Tensor targets);
 
 Tensor one_hot(Tensor labels, Index classes);
-// log(p / (1 - p)) for each probability of the softmax.
-Tensor softmax_log_odds(Tensor logits);
+// log(1 - p) for each probability p of the softmax over axis 1.
+Tensor log_softmax_complement(Tensor logits);
 
 }  // namespace lossland::losses

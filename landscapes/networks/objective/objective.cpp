@@ -64,8 +64,8 @@ Objective::Objective(Model model, const Dataset& data, std::optional<LossKind> l
     inputs.raw.push_back(graph_.sample_input(data.targets->sample_shape()));
   }
   FittedTargets targets =
-      fit_targets(spread(results.back()), data.targets ? inputs.raw.back() : inputs.prepared.at(0), data,
-                  loss ? loss : model_.loss);
+      fit_targets(spread(results.back()), data.targets ? inputs.raw.back() : inputs.prepared.at(0), model_,
+                  data, loss ? loss : model_.loss);
   results.pop_back();
   const Tensor zero = graph_.fill({}, 0);
   Tensors landmarks = {targets.sample.loss, zero, zero,
