@@ -120,7 +120,7 @@ class Problem::Loader {
     weights_.only = matching_tensors(weights_.layout, settings_.texts("only"));
     const bool guesses_loss = !model.loss && !origin_.is_fresh && !subject_.engine;
     problem_.take_tensors(std::move(model));
-    if (guesses_loss && problem_.landscape_) refuse_mse_of_logits(problem_);
+    if (guesses_loss && problem_.landscape_) check_default_loss(problem_);
   }
 
  private:

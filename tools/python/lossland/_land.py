@@ -44,6 +44,8 @@ class Source:
     dispatcher: _threads.Dispatcher | None = None
     # For a PyTorch module: all of the model's tensors, from the present ones, a state dict and its name.
     match_weights: Callable[[Weights, Mapping[str, Any], str], Weights] | None = None
+    # For a module whose export lacks what it does in training mode: the torch engine at the given weights.
+    for_training: Callable[[Weights], "Land"] | None = None
     # For functions: the source at another point.
     moved: Callable[[Any], "Source"] | None = None
     # Holds the model's file for as long as it is needed.
@@ -226,8 +228,8 @@ class Land:
     def _weights_from(self, given: Any) -> Weights:
         match, name = self._source.match_weights, "the given state dict"
         if isinstance(given, Result):
-            return given.weights
-        if is_path(given):
+            given = given.weights
+        elif is_path(given):
             name = os.fspath(given)
             try_first([name])
             if Path(name).suffix in TORCH_SUFFIXES:
@@ -265,6 +267,8 @@ class Land:
         return files
 
     def _run(self, name: str, keywords: dict[str, Any]) -> Result:
+        if self._source.for_training and _trains(name, keywords):
+            return self._source.for_training(self._tensors())._run(name, keywords)
         line = _threads.ProgressLine() if keywords.pop("progress", True) else None
         source, given = self._source, dict(keywords)
         for key in ("save_model", "checkpoints"):
@@ -299,6 +303,11 @@ class Land:
         if not result.converged:
             warnings.warn(f"{name} did not converge:\n{result.summary}", NotConvergedWarning, stacklevel=3)
         return result
+
+
+def _trains(name: str, keywords: Mapping[str, Any]) -> bool:
+    parts = str(keywords.get("plan", ""))
+    return name in ("train", "dimension") or bool(keywords.get("dimension")) or "dimension" in parts
 
 
 def _call_text(name: str, keywords: Mapping[str, Any]) -> str:

@@ -1,6 +1,8 @@
 """Landscapes that Python computes. callbacks.cpp calls these methods, with float64 vectors."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +14,27 @@ from ._core import InputError
 class Value(NamedTuple):
     data_loss: float
     weight_decay: float = 0.0
-    standard_error: float = 0.0
+    # NaN where it is unknown.
+    standard_error: float = math.nan
     accuracy: float | None = None
     samples: int = 0
     counted: float = 0.0
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A symmetric matrix that is known by its products."""
+
+    multiply: Callable[[Array], Array]
+    error_so_far: Callable[[], float] = float
+
+    @property
+    def error(self) -> float:
+        """The relative error of a product. It is 0 unless products are differences of gradients."""
+        return self.error_so_far()
+
+    def __call__(self, vector: Array) -> Array:
+        return self.multiply(vector)
 
 
 class Objective:
@@ -23,6 +42,8 @@ class Objective:
 
     samples = 0
     classes = 0
+    # Whether training sees another function than evaluation does, apart from BatchNorm.
+    has_dropout = False
     precision = "float64"
     state: Array = np.empty(0)
 
@@ -32,7 +53,7 @@ class Objective:
     def gradient(self, point: Array) -> tuple[Value, Array]:
         raise NotImplementedError
 
-    def curvature(self, point: Array, matrix: str) -> Callable[[Array], Array]:
+    def curvature(self, point: Array, matrix: str) -> Operator:
         raise NotImplementedError
 
     def plane(self, origin: Array, directions: list[Array]) -> Callable[[Array], list[Value]]:
@@ -55,9 +76,12 @@ class Objective:
 
 
 def _branches(tree: Any) -> list[tuple[Any, Any]] | None:
+    # As in JAX, None is a part without arrays.
+    if tree is None:
+        return []
     if isinstance(tree, Mapping):
         return list(tree.items())
-    if isinstance(tree, list | tuple) and not all(isinstance(item, int | float) for item in tree):
+    if isinstance(tree, list | tuple) and not (tree and all(isinstance(item, int | float) for item in tree)):
         return list(enumerate(tree))
     return None
 
@@ -71,6 +95,8 @@ def _leaves(form: Any, tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _rebuilt(tree: Any, arrays: Iterator[Array]) -> Any:
+    if tree is None:
+        return None
     if (branches := _branches(tree)) is None:
         return next(arrays)
     items = {key: _rebuilt(branch, arrays) for key, branch in branches}
@@ -138,9 +164,11 @@ class Functions(Objective):
             self._gradient(self._tree(point)), "the result of gradient()"
         )
 
-    def curvature(self, point: Array, matrix: str) -> Callable[[Array], Array]:
+    def curvature(self, point: Array, matrix: str) -> Operator:
         if (hvp := self._hvp) is None:
             raise InputError("curvature needs Hessian products. Give from_functions() an hvp(w, v)")
         if matrix != "hessian":
             raise InputError(f"the {matrix} matrix needs a model and data; functions have only their Hessian")
-        return lambda v: self.flattened(hvp(self._tree(point), self._tree(v)), "the result of hvp()")
+        return Operator(
+            lambda v: self.flattened(hvp(self._tree(point), self._tree(v)), "the result of hvp()")
+        )

@@ -2,26 +2,33 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from .. import _core
+from .._arrays import host_array
 from .._core import InputError
-from .._land import Source
+from .._land import Land, Source, Weights
 from .._options import Values
 from .._threads import Dispatcher
-from .batches import Samples, read_samples
+from .batches import Samples, read_samples, sample_count
+from .choice import choose_loss
 from .engine import Network
 from .export import NotNative, native_source
-from .losses import Closure, Loss, choose_loss
+from .losses import Closure, Loss, Named
 from .module import Module
+from .settings import explained
+from .state_dicts import matched
+from .weighing import weighed
 
 _DATA_NAMES = {"data": "the given data", "test-data": "the given test data"}
 
 
 @torch.inference_mode(False)
+@explained()
 def source_of(
     model: Any,
     data: Any,
@@ -56,7 +63,7 @@ def source_of(
         objective = Closure(closure, takes_model=_needs_argument(closure))
         sets[_DATA_NAMES["data"]] = Samples([], 1)
     else:
-        objective = choose_loss(module, sets[_DATA_NAMES["data"]], loss)
+        objective = choose_loss(module, sets, loss)
     network = Network(module, objective, sets)
     values = (
         {"precision": [module.precision]}
@@ -68,23 +75,39 @@ def source_of(
     note = ""
     if engine != "torch":
         try:
-            return native_source(network, values)
+            source, can_train = native_source(network, values)
+            source.for_training = None if can_train else partial(_for_training, network, values)
+            return source
         except NotNative as reason:
             if engine == "native":
                 raise InputError(
                     f'the native engine cannot run this: {reason}. Use engine="torch"'
                 ) from reason
             note = str(reason)
-    dispatcher = Dispatcher()
+    return _torch_source(network, values, note)
+
+
+@torch.inference_mode(False)
+def _for_training(network: Network, values: Values, weights: Weights) -> Land:
+    land = Land(_torch_source(network, values, "the export lacks what the model does in training mode"))
+    return land.at({name: weights.get(name, array) for name, array in network.module.arrays.items()})
+
+
+def _torch_source(network: Network, values: Values, note: str) -> Source:
+    network = weighed(network)
+    module, loss, dispatcher = network.module, network.loss, Dispatcher()
     source = Source(values, engine="torch", engine_note=note, in_memory=True, dispatcher=dispatcher)
-    source.match_weights = module.matched
+    source.match_weights = partial(matched, module)
     tensors = [(name, module.kinds[name], array, None) for name, array in module.arrays.items()]
-    source.subject.use_engine(dispatcher, network, module.layout(), tensors, objective.name)
-    # C++ needs only the number of samples.
+    source.subject.use_engine(dispatcher, network, module.layout(), tensors, loss.name)
     for (name, samples), use in zip(
-        sets.items(), (source.subject.use_data, source.subject.use_test_data), strict=False
+        network.sets.items(), (source.subject.use_data, source.subject.use_test_data), strict=False
     ):
-        use(_core.Dataset(name, [("", np.arange(len(samples)))], None))
+        # C++ needs the number of samples, and the targets to find the best constant predictor.
+        stacks = len(samples.blocks) == 1 and sample_count(samples.blocks[0])
+        targets = loss.target(samples.blocks[0]) if stacks and isinstance(loss, Named) else None
+        column = None if targets is None else host_array(targets, copy=False)
+        use(_core.Dataset(name, [("", np.arange(len(samples)))], column))
     return source
 
 

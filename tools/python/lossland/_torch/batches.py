@@ -1,7 +1,7 @@
 """The user's data, read once and kept on the model's device."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ def mapped(function: Callable[..., Any], *trees: Any) -> Any:
     first = trees[0]
     if isinstance(first, Mapping):
         return {key: mapped(function, *(tree[key] for tree in trees)) for key in first}
-    if isinstance(first, tuple | list):
+    if isinstance(first, tuple | list) and not isinstance(first, torch.Size):
         items = [mapped(function, *branches) for branches in zip(*trees, strict=True)]
         return type(first)(*items) if hasattr(first, "_fields") else type(first)(items)
     return function(*trees)
@@ -54,6 +54,8 @@ class Samples:
 
     blocks: list[Any]
     batch_size: int
+    # Whether the batches are the user's. Otherwise they only save memory, and must not change the loss.
+    came_in_batches: bool = True
     # None for all of them.
     rows: Array | None = None
 
@@ -64,7 +66,16 @@ class Samples:
         return np.cumsum([0, *(sample_count(block) or 1 for block in self.blocks)])
 
     def subset(self, rows: Array) -> "Samples":
-        return Samples(self.blocks, self.batch_size, np.array(rows) if self.rows is None else self.rows[rows])
+        return replace(self, rows=np.array(rows) if self.rows is None else self.rows[rows])
+
+    @property
+    def is_one_batch(self) -> bool:
+        return len(self.blocks) <= 1 and len(self) <= self.batch_size
+
+    def example(self, precision: str) -> Any:
+        """A batch of several samples if there is one, since a lone sample hides mistakes in shapes."""
+        blocks = [block for block in self.blocks if sample_count(block) != 1] or self.blocks
+        return next(Samples(blocks[:1], max(self.batch_size, 4)).batches(precision))
 
     def batches(self, precision: str, size: int | None = None, shortest: int = 1) -> Iterator[Any]:
         """A last batch of fewer than `shortest` samples joins the one before it."""
@@ -79,8 +90,14 @@ class Samples:
                 yield _taken(self.blocks[owner], torch.from_numpy(part), precision)
 
 
+def rows_of(batch: Any, rows: slice) -> Any:
+    """A copy of some rows. A batch that cannot be cut stays whole."""
+    whole = sample_count(batch) is None
+    return on_tensors(lambda tensor: (tensor if whole else tensor[rows]).clone(), batch)
+
+
 def _taken(block: Any, rows: Tensor, precision: str) -> Any:
-    # Copies, since a model may change its input in place.
+    # The result is a copy, since a model may change its input in place.
     whole = sample_count(block) is None
     return on_tensors(lambda tensor: cast(tensor.clone() if whole else tensor[rows], precision), block)
 
@@ -100,7 +117,8 @@ def read_samples(data: Any, module: Module, batch_size: int) -> Samples:
             return tensor.to(module.device, copy=True)
         return leaf.to(module.device) if hasattr(leaf, "to") else leaf
 
-    if isinstance(data, Dataset):
+    came_in_batches = not isinstance(data, Dataset)
+    if not came_in_batches:
         data = DataLoader(data, batch_size)
     if isinstance(data, str | bytes) or not isinstance(data, Iterable):
         raise InputError(
@@ -113,11 +131,11 @@ def read_samples(data: Any, module: Module, batch_size: int) -> Samples:
         raise InputError("the data has no samples")
     sizes = [sample_count(block) or 0 for block in blocks]
     if single:
-        return Samples(blocks, batch_size)
+        return Samples(blocks, batch_size, came_in_batches=False)
     forms = {repr(on_tensors(lambda tensor: (tensor.shape[1:], tensor.dtype), block)) for block in blocks}
     # Joined only if cutting them again gives the same batches, which a contrastive loss depends on.
     if len(forms) == 1 and 0 < sizes[-1] <= sizes[0] and set(sizes[:-1]) <= {sizes[0]}:
         blocks = [
             mapped(lambda *parts: torch.cat(parts) if isinstance(parts[0], Tensor) else parts[0], *blocks)
         ]
-    return Samples(blocks, max(*sizes, 1))
+    return Samples(blocks, max(*sizes, 1), came_in_batches)

@@ -1,8 +1,10 @@
 """The torch engine: the landscape computed by PyTorch, on the model's device."""
 
+import contextlib
 import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,52 +13,16 @@ from torch import Tensor
 
 from .._arrays import FROZEN, Array, by_name, joined
 from .._core import InputError
-from .._objective import Objective, Value
+from .._objective import Objective, Operator, Value
 from .batches import Samples
-from .losses import Loss, Terms
-from .module import Module, Tensors, cast
-
-Product = Callable[[list[Tensor]], Sequence[Tensor]]
-
-
-def derivative(
-    outputs: Sequence[Tensor],
-    inputs: Sequence[Tensor],
-    weights: Sequence[Tensor] | None = None,
-    again: bool = False,
-) -> list[Tensor]:
-    """Zero for what is unused, or constant as the gradient of a linear function is."""
-    live = [i for i, output in enumerate(outputs) if output.requires_grad]
-    if not live:
-        return [torch.zeros_like(tensor) for tensor in inputs]
-    chosen = None if weights is None else [weights[i] for i in live]
-    parts = torch.autograd.grad(
-        [outputs[i] for i in live], inputs, chosen, True, again, materialize_grads=True
-    )
-    return [part.to_dense() for part in parts]
-
-
-def _product_of(terms: Terms, weights: list[Tensor], matrix: str) -> Product:
-    """The matrix of one batch's summed loss."""
-    total = terms.sums.sum()
-    if matrix == "hessian":
-        gradient = derivative([total], weights, again=True)
-        return lambda vector: derivative(gradient, weights, vector)
-    output = terms.output if matrix == "gauss-newton" else terms.sums if terms.per_sample else None
-    if output is None:
-        raise InputError(
-            f"the {matrix} matrix needs the loss's parts, which this loss hides. Name a usual loss"
-        )
-    # J'u is linear in u, so its derivative there gives Jv.
-    u = torch.zeros_like(output, requires_grad=True)
-    transposed = derivative([output], weights, [u], again=True)
-    slope = derivative([total], [output], again=True) if matrix == "gauss-newton" else None
-
-    def product(vector: list[Tensor]) -> Sequence[Tensor]:
-        moved = derivative(transposed, [u], vector)
-        return derivative([output], weights, derivative(slope, [output], moved) if slope else moved)
-
-    return product
+from .curvature import Curvature, Verdicts
+from .derivatives import derivative
+from .differences import BatchLoss
+from .losses import Loss, Terms, UsersLoss
+from .module import Mode, Module, Tensors, cast
+from .reductions import Crossed
+from .settings import TorchError, explained
+from .training import Dropouts
 
 
 def _added(total: list[Tensor] | None, parts: Sequence[Tensor]) -> list[Tensor]:
@@ -82,9 +48,10 @@ class _Tally:
         counted = float(counts.sum()) or 1.0
         with np.errstate(all="ignore"):
             loss = float(sums.sum()) / counted
-            # Of a ratio of sums, as in the native engine.
+            # The standard error is that of a ratio of sums, as in the native engine.
             squares = float(np.square(sums - loss * counts).sum())
-        error = math.sqrt(squares * len(sums) / (len(sums) - 1)) / counted if len(sums) > 1 else 0.0
+        is_known = len(sums) > 1 and counts.any()
+        error = math.sqrt(squares * len(sums) / (len(sums) - 1)) / counted if is_known else math.nan
         accuracy = float(joined(self._correct).sum()) / counted if self._correct else None
         return Value(loss, weight_decay, error, accuracy, samples, counted)
 
@@ -94,24 +61,53 @@ class Network:
 
     def __init__(self, module: Module, loss: Loss, sets: dict[str, Samples]) -> None:
         self.module, self.loss, self.sets = module, loss, sets
-        module.run(module.copies(), self._refuse_captured_parameters(list(module.model.parameters())))
+        self.verdicts: Verdicts = {}
+        # Whether the model or the loss draws random numbers even in eval mode.
+        self.is_random = False
+        # The plain dropouts of training mode, or None if it differs from eval mode in other ways too.
+        self.dropouts: int | None = None
+        own = [tensor for tensor in module.model.parameters() if tensor.requires_grad]
+        module.run(module.copies(), lambda: self._look(own))
 
-    def _refuse_captured_parameters(self, own: list[Any]) -> Callable[[], None]:
-        """A parameter that is reached other than through the module would silently stay where it is."""
+    def example(self) -> Any:
+        return next(iter(self.sets.values())).example(self.module.precision)
 
-        def check() -> None:
-            batch = next(next(iter(self.sets.values())).batches(self.module.precision))
-            total = self.loss.terms(self.module.model, batch).sums.sum()
-            if not total.requires_grad:
-                raise InputError("the loss does not depend on the trainable parameters. Is it detached?")
-            trainable = [tensor for tensor in own if tensor.requires_grad]
-            if any(part is not None for part in torch.autograd.grad(total, trainable, allow_unused=True)):
+    def _look(self, own: list[Tensor]) -> None:
+        """Runs a batch in both modes, and refuses a loss that would be wrong without an error."""
+        module, before = self.module, self.module.random_state()
+        total = self._aligned_terms().sums.sum()
+        self.is_random = (after := module.random_state()) != before
+        if not total.requires_grad:
+            raise InputError("the loss does not depend on the trainable parameters. Is it detached?")
+        # A parameter that is reached other than through the module would silently stay where it is.
+        if any(x is not None for x in torch.autograd.grad(total, own, allow_unused=True)):
+            raise InputError(
+                "the loss uses parameters that it took from the model earlier. "
+                "Read them inside the function, as in model.parameters() or model.layer.weight"
+            )
+
+        module.set_mode("dropout")
+        with contextlib.suppress(InputError), explained(), Dropouts(skips=True) as dropouts:
+            trained = self.loss.terms(module.model, self.example()).sums.sum()
+            if module.random_state() == after and math.isclose(trained.item(), total.item(), rel_tol=1e-6):
+                self.dropouts = dropouts.count
+
+    def _aligned_terms(self) -> Terms:
+        """Gives the targets the axes of the outputs, if the loss would broadcast one against the other."""
+        model, loss = self.module.model, self.loss
+        if not isinstance(loss, UsersLoss):
+            return loss.terms(model, self.example())
+        try:
+            return loss.weighed(loss.observe(model, self.example(), checks_shapes=True))
+        except Crossed as crossed:
+            if loss.target_rank is not None:
                 raise InputError(
-                    "the loss uses parameters that it took from the model earlier. "
-                    "Read them inside the function, as in model.parameters() or model.layer.weight"
-                )
-
-        return check
+                    f"the loss broadcasts outputs of shape {crossed.output} against {crossed.target}, so "
+                    "each sample meets the targets of all others. Give both the same shape, or write the "
+                    "second as [1, N] if all pairs are meant"
+                ) from None
+            self.loss = replace(loss, target_rank=len(crossed.output))
+        return self._aligned_terms()
 
     def objective(
         self,
@@ -150,7 +146,8 @@ class TorchObjective(Objective):
     def __init__(
         self, network: Network, data: Samples, frozen: Tensors, state: Array, precision: str
     ) -> None:
-        self._module, self._loss, self._data = network.module, network.loss, data
+        self._network, self._module, self._loss, self._data = network, network.module, network.loss, data
+        self.has_dropout = network.dropouts != 0
         self._frozen = {name: cast(tensor, precision) for name, tensor in frozen.items()}
         self.samples, self.classes, self.state, self.precision = (
             len(data),
@@ -167,6 +164,9 @@ class TorchObjective(Objective):
     def on_samples(self, rows: Array) -> "TorchObjective":
         return self._variant(_data=self._data.subset(rows), samples=len(rows))
 
+    def in_batches_of(self, size: int) -> "TorchObjective":
+        return self._variant(_data=replace(self._data, batch_size=size))
+
     def with_state(self, state: Array) -> "TorchObjective":
         return self._variant(state=state)
 
@@ -176,7 +176,7 @@ class TorchObjective(Objective):
             variant = self._variant(precision=precision, _frozen=frozen)
             few = variant.on_samples(np.arange(min(2, self.samples))) if self.samples else variant
             few._variant(batch_norm="stored").gradient(joined(list(self._module.parameters.values())))
-        except (RuntimeError, TypeError):
+        except (TorchError, TypeError):
             # The loss holds tensors of its own in the other type, or the device lacks this one.
             return self
         return variant
@@ -197,17 +197,21 @@ class TorchObjective(Objective):
         statistics = zip(module.statistics, self._on_device(state, module.statistics), strict=True)
         return self._frozen | buffers | dict(statistics) | dict(zip(module.parameters, weights, strict=True))
 
-    def _batches(self, mode: str) -> Iterator[Any]:
+    def _batches(self, mode: Mode) -> Iterator[Any]:
         if mode == "train":
             return self._data.batches(self.precision, self.samples)
         if mode == "batch-norm":
             return self._data.batches(self.precision, self.batch_norm_size, shortest=2)
         return self._data.batches(self.precision)
 
-    def _terms(self, mode: str) -> Iterator[Terms]:
-        return (self._loss.terms(self._module.model, batch) for batch in self._batches(mode))
+    def _terms(self, mode: Mode) -> Iterator[Terms]:
+        for index, batch in enumerate(self._batches(mode)):
+            # Each batch has random numbers of its own, so that it can be evaluated alone.
+            if mode != "train":
+                self._module.reseed(index)
+            yield self._loss.terms(self._module.model, batch)
 
-    def _prepared(self, weights: list[Tensor]) -> tuple[Tensors, str]:
+    def _prepared(self, weights: list[Tensor]) -> tuple[Tensors, Mode]:
         state = self._estimated(weights) if self.batch_norm == "recompute" else self.state
         return self._tensors(weights, state), "batch-norm" if self.batch_norm == "batch" else "eval"
 
@@ -266,7 +270,7 @@ class TorchObjective(Objective):
         return lambda points: [value_at(row) for row in points.reshape(-1, len(steps))]
 
     def _gradient(
-        self, point: Array, weights: list[Tensor], tensors: Tensors, mode: str, seed: int = 0
+        self, point: Array, weights: list[Tensor], tensors: Tensors, mode: Mode, seed: int = 0
     ) -> tuple[Value, Array]:
         tally = _Tally()
 
@@ -298,31 +302,26 @@ class TorchObjective(Objective):
         value, gradient = batch._gradient(point, weights, tensors, "train", seed)
         return value, gradient, joined([tensors[name] for name in self._module.statistics])
 
-    def curvature(self, point: Array, matrix: str) -> Callable[[Array], Array]:
+    def curvature(self, point: Array, matrix: str) -> Operator:
         weights = self._weights(point)
         tensors, mode = self._prepared(weights)
         for tensor in weights:
             tensor.requires_grad_()
-        # The graph of a lone batch serves every product. Those of many might not fit in memory.
-        kept: list[tuple[Product, Array]] = []
 
-        def add_up(vector: list[Tensor]) -> tuple[list[Tensor], Array]:
-            if kept:
-                return list(kept[0][0](vector)), kept[0][1]
-            total, counts = None, []
-            for terms in self._terms(mode):
-                product = _product_of(terms, weights, matrix)
-                total = _added(total, product(vector))
-                counts.append(terms.counts)
-            if len(counts) == 1:
-                kept.append((product, joined(counts)))
-            return total or [], joined(counts)
+        def batches() -> Iterator[BatchLoss]:
+            for index, batch in enumerate(self._batches(mode)):
+                yield BatchLoss(self._module, self._loss, tensors, batch, mode, index, self.precision)
 
+        with torch.inference_mode(False):
+            curvature = Curvature(batches, matrix, self._network.verdicts, self._network.is_random)
+        counts = joined(curvature.counts)
+        counted = float(counts.sum()) or 1.0
+        # self.samples would be wrong here, since it counts a batch that cannot be cut as one.
+        factor = len(counts) / counted**2 if matrix == "empirical-fisher" else 1 / counted
+
+        @torch.inference_mode(False)
         def multiply(vector: Array) -> Array:
-            total, counts = self._module.run(tensors, lambda: add_up(self._weights(vector)), mode)
-            counted = float(counts.sum()) or 1.0
-            # Not self.samples, where a batch that cannot be cut counts as one.
-            factor = len(counts) / counted**2 if matrix == "empirical-fisher" else 1 / counted
-            return self._scaled(joined(total), factor, vector if matrix == "hessian" else None)
+            total = joined(curvature.multiply(self._weights(vector)))
+            return self._scaled(total, factor, vector if matrix == "hessian" else None)
 
-        return multiply
+        return Operator(multiply, lambda: curvature.error)

@@ -6,6 +6,7 @@ import logging
 import tempfile
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,19 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._arrays import FROZEN, PARAMETER, STATISTIC, by_name, dataset, joined
+from .._arrays import FROZEN, PARAMETER, STATISTIC, Array, by_name, dataset, joined
 from .._core import InputError
 from .._land import Land, Source
 from .._options import Values
 from .batches import leaves, mapped, on_tensors, sample_count
+from .choice import nearby_point
 from .engine import Network
 from .losses import Named, split_batch
 from .module import Module, Shell, cast
+from .state_dicts import matched
+from .training import Dropouts
 
-_CHECKED_SAMPLES = 8
-# Relative, for the loss and for the gradient. An export may round a float64 model's constants to float32.
+# The relative tolerances of the loss and the gradient. An export may round float64 constants to float32.
 _TOLERANCES = {"float32": (1e-4, 2e-3), "float64": (1e-6, 1e-5)}
 
 
@@ -32,7 +35,8 @@ class NotNative(Exception):
     """Why the native engine cannot stand in for PyTorch."""
 
 
-def native_source(network: Network, values: Values) -> Source:
+def native_source(network: Network, values: Values) -> tuple[Source, bool]:
+    """The source, and whether it also has all that the model does in training mode."""
     module, loss = network.module, network.loss
     if not isinstance(loss, Named):
         raise NotNative(f"it does not have {loss.name}")
@@ -42,22 +46,25 @@ def native_source(network: Network, values: Values) -> Source:
         len(samples.blocks) > 1 or not sample_count(samples.blocks[0]) for samples in network.sets.values()
     ):
         raise NotNative("the batches differ in shape, or hold more than tensors of samples")
+    if network.is_random:
+        raise NotNative("the model draws random numbers in eval mode")
 
     blocks = {name: samples.blocks[0] for name, samples in network.sets.items()}
     first = next(iter(blocks.values()))
     values = values | {"loss": [loss.name]}
     try:
-        model = _arranged(_exported(module, loss, first), module)
-        _check(network, loss, model, first)
+        model = _arranged(_exported(module, loss, first, bool(network.dropouts)), module)
+        for name, block in blocks.items():
+            _check(network, loss, model, name, block)
     except InputError as error:
         raise NotNative(str(error)) from error
-    source = Source(values, in_memory=True, match_weights=module.matched)
+    source = Source(values, in_memory=True, match_weights=partial(matched, module))
     source.subject.use_model(model)
     for (name, block), use in zip(
         blocks.items(), (source.subject.use_data, source.subject.use_test_data), strict=False
     ):
         use(_dataset(name, loss, block))
-    return source
+    return source, model.dropouts() == network.dropouts
 
 
 def _inputs(batch: Any) -> dict[str, Tensor]:
@@ -86,22 +93,20 @@ def _quietly() -> Iterator[None]:
         logging.disable(disabled)
 
 
-def _exported(module: Module, loss: Named, block: Any) -> _core.Model:
+def _exported(module: Module, loss: Named, block: Any, with_dropout: bool) -> _core.Model:
     # With two samples, the importer sees whether the model mixes them.
     example = on_tensors(lambda tensor: cast(tensor[[0, -1]], module.precision), block)
     form, inputs = split_batch(example)[0], _inputs(example)
 
     def forward(*tensors: Tensor) -> Tensor:
         given = iter(tensors)
-        return loss.output(
-            module.model, mapped(lambda leaf: next(given) if isinstance(leaf, Tensor) else leaf, form)
-        )
+        arguments = mapped(lambda leaf: next(given) if isinstance(leaf, Tensor) else leaf, form)
+        with Dropouts(skips=False) if with_dropout else contextlib.nullcontext():
+            return loss.output(module.model, arguments)
 
     def export(file: Path) -> None:
         shell = Shell(module.model, forward)
-        # So that the export keeps them. The native engine applies them only in training.
-        for layer in shell.modules():
-            layer.training = type(layer) is torch.nn.Dropout and not layer.inplace
+        shell.training = False
         arguments = tuple(inputs.values())
         torch.onnx.export(
             shell, arguments, file, input_names=[*inputs], dynamo=True, optimize=False, verbose=False
@@ -111,7 +116,8 @@ def _exported(module: Module, loss: Named, block: Any) -> _core.Model:
         file = Path(folder, "model.onnx")
         try:
             with _quietly():
-                module.borrow(lambda: export(file))
+                # The native engine applies an export's dropouts only in training.
+                module.borrow(lambda: export(file), "dropout" if with_dropout else "eval")
         except Exception as error:
             cause = error.__cause__ or error
             raise NotNative(f"the export failed: {str(cause).strip().partition(chr(10))[0]}") from error
@@ -143,30 +149,39 @@ def _arranged(model: _core.Model, module: Module) -> _core.Model:
     return model.arranged(tensors + constants)
 
 
-def _check(network: Network, loss: Named, model: _core.Model, block: Any) -> None:
-    module, count = network.module, sample_count(block) or 0
-    rows = np.unique(np.linspace(0, count - 1, _CHECKED_SAMPLES).astype(np.int64))
+def _check(network: Network, loss: Named, model: _core.Model, name: str, block: Any) -> None:
+    """Compares loss and gradient on all samples, at the model's weights and at nearby ones."""
+    module = network.module
     state, point = (joined(list(tensors.values())) for tensors in (module.statistics, module.parameters))
-    objective = network.objective(next(iter(network.sets)), {}, state, module.precision)
-    value, expected = objective.on_samples(rows).gradient(point)
-
-    options = {
-        "model": ["the export"],
-        "data": ["the data"],
-        "loss": [loss.name],
-        "precision": [module.precision],
-    }
-    source = Source(options)
-    source.subject.use_model(model)
-    source.subject.use_data(
-        _dataset("the data", loss, on_tensors(lambda t: t[torch.from_numpy(rows)], block))
+    objective = network.objective(name, {}, state, module.precision)
+    # The export has two samples, so only another number shows whether the model computes with it.
+    if network.sets[name].batch_size == 2:
+        objective = objective.in_batches_of(3)
+    source = Source(
+        {"model": ["the export"], "data": [name], "loss": [loss.name], "precision": [module.precision]}
     )
+    source.subject.use_model(model)
+    source.subject.use_data(_dataset(name, loss, block))
     land = Land(source)
+
+    nearby = nearby_point(module, loss, network.sets[name].example(module.precision))
     loss_tolerance, tolerance = _TOLERANCES[module.precision]
-    if not abs(land.loss() - value.data_loss) <= loss_tolerance * max(abs(value.data_loss), 1e-2):
-        raise NotNative(f"the export's loss is {land.loss():.7g}, where PyTorch has {value.data_loss:.7g}")
-    gradient, whole = land.gradient(), np.linalg.norm(expected)
-    for name, part in by_name(expected, land.shapes).items():
-        # Some gradients are zero but for rounding, such as that of the keys' bias in attention.
-        if not np.linalg.norm(gradient[name] - part) <= tolerance * (np.linalg.norm(part) + 0.1 * whole):
-            raise NotNative(f"the export's gradient of {name} differs from PyTorch's")
+    for weights in (point, joined([nearby[parameter] for parameter in module.parameters])):
+        value, expected = objective.gradient(weights)
+        found, gradient = land._with_problem(partial(_gradient_at, weights))
+        where = "" if weights is point else " at nearby weights"
+        whole, parts = np.linalg.norm(expected), by_name(gradient, land.shapes)
+        if not abs(found - value.data_loss) <= loss_tolerance * max(abs(value.data_loss), 1e-2):
+            raise NotNative(
+                f"the export's loss{where} is {found:.7g}, where PyTorch has {value.data_loss:.7g}"
+            )
+        for parameter, part in by_name(expected, land.shapes).items():
+            # Some gradients are zero but for rounding, such as that of the keys' bias in attention.
+            if not np.linalg.norm(parts[parameter] - part) <= tolerance * (
+                np.linalg.norm(part) + 0.1 * whole
+            ):
+                raise NotNative(f"the export's gradient of {parameter}{where} differs from PyTorch's")
+
+
+def _gradient_at(weights: Array, problem: _core.Problem) -> tuple[float, Array]:
+    return problem.at(weights).gradient()

@@ -1,21 +1,23 @@
 """A snapshot of the user's module, and running the module on other tensors without changing it."""
 
-import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+import random
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.overrides import TorchFunctionMode
 
-from .._arrays import BIAS, FROZEN, NORMALIZATION, PARAMETER, STATISTIC, WEIGHT, Array, host_array
+from .._arrays import BIAS, FROZEN, NORMALIZATION, PARAMETER, STATISTIC, WEIGHT, host_array
 from .._core import InputError
+from .settings import ExactOperations, exact_settings, explained
 
 T = TypeVar("T")
 Tensors = dict[str, Tensor]
+# Which layers are in training mode: none, all, only BatchNorm, or all but BatchNorm.
+Mode = Literal["eval", "train", "batch-norm", "dropout"]
 
 
 class Shell(nn.Module):
@@ -31,19 +33,6 @@ class Shell(nn.Module):
         return self.function(*inputs)
 
 
-class _TwiceDifferentiable(TorchFunctionMode):
-    """The second derivative of PyTorch's fused weight normalisation is wrong, and hardsigmoid has none."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch._weight_norm:
-            v, g, axis = args
-            return v * (g / torch.norm_except_dim(v, 2, axis))
-        if func is nn.functional.hardsigmoid:
-            result = nn.functional.relu6(args[0] + 3) / 6
-            return args[0].copy_(result) if (kwargs or {}).get("inplace") else result
-        return func(*args, **(kwargs or {}))
-
-
 def _unwrapped(model: Any) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise InputError(f"from_torch() takes a torch.nn.Module, not {type(model).__name__}")
@@ -57,11 +46,9 @@ def _copied_attributes(layer: nn.Module) -> dict[str, Any]:
     for name in ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"):
         if isinstance(registry := attributes.get(name), dict | set):
             attributes[name] = registry.copy()
+    # Where model.compile() keeps its result.
+    attributes.pop("_compiled_call_impl", None)
     return attributes
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
 class Module:
@@ -80,6 +67,8 @@ class Module:
             self.first_name[name] = names.setdefault(id(tensor), name)
             if self.first_name[name] == name:
                 trainable = isinstance(tensor, nn.Parameter) and tensor.requires_grad
+                if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+                    raise InputError(f"{name} has no values yet. Load the weights, or run the model once")
                 if trainable and tensor.is_complex():
                     raise InputError(f"{name} is complex. Hold its real and imaginary parts as real tensors")
                 self.tensors[name] = tensor.detach().clone()
@@ -99,6 +88,7 @@ class Module:
             for name, tensor in self.tensors.items()
             if not (name.endswith("num_batches_tracked") or tensor.is_complex() or tensor.is_sparse)
         }
+        self._gpus = sorted({tensor.device.index for tensor in self.parameters.values() if tensor.is_cuda})
         self._has_rnn = any(isinstance(layer, nn.RNNBase) for layer in model.modules())
 
     def _of_kind(self, kind: int) -> Tensors:
@@ -130,91 +120,73 @@ class Module:
             layout.append((name, shape, role, axis))
         return layout
 
-    def matched(self, present: dict[str, Array], state: Mapping[str, Any], source: str) -> dict[str, Array]:
-        """`present` with the values of a state dict, which needs every trainable tensor but no other."""
-        weights, given = dict(present), set()
-        faults: dict[str, list[str]] = {}
-        for key, values in state.items():
-            name = key
-            while name not in self.first_name and name.startswith(("module.", "_orig_mod.")):
-                name = name.partition(".")[2]
-            if name not in self.first_name and key not in present:
-                faults.setdefault("not in the model", []).append(key)
-            name = self.first_name.get(name, key)
-            given.add(name)
-            if name in present and tuple(values.shape) != present[name].shape:
-                faults.setdefault("of another shape", []).append(key)
-            elif name in present:
-                weights[name] = host_array(values)
-            elif name in self.arrays and not _is_same_constant(self.arrays[name], values):
-                faults.setdefault('changed, but a constant of the export (use engine="torch")', []).append(
-                    key
-                )
-        if missing := [name for name in self.parameters if name not in given]:
-            faults["missing"] = missing
-        if faults:
-            listed = "; ".join(f"{fault}: {_listed(names)}" for fault, names in faults.items())
-            raise InputError(f"{source} does not fit the model. Tensors {listed}")
-        return weights
+    def reseed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        for gpu in self._gpus:
+            torch.cuda.default_generators[gpu].manual_seed(seed)
 
-    @contextlib.contextmanager
-    def _settings(self, seed: int) -> Iterator[None]:
-        """Fixed random numbers, and kernels that have second derivatives."""
-        gpus = sorted({tensor.device.index for tensor in self.parameters.values() if tensor.is_cuda})
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(torch.inference_mode(False))
-            # Also for values: a loss may differentiate by its inputs.
-            stack.enter_context(torch.enable_grad())
-            stack.enter_context(torch.random.fork_rng(gpus))
-            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-            if gpus and self._has_rnn:
-                stack.enter_context(torch.backends.cudnn.flags(enabled=False))
-            for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
-                generator.manual_seed(seed)
-            stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
-            torch.backends.mha.set_fastpath_enabled(False)
-            yield
+    def random_state(self) -> list[Any]:
+        """It changes when a forward pass draws from any of the usual generators."""
+        states = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, self._gpus)]
+        _, words, *rest = np.random.get_state()
+        return [*(state.numpy().tobytes() for state in states), random.getstate(), words.tobytes(), *rest]
 
-    def borrow(self, function: Callable[[], T], mode: str = "eval", seed: int = 0) -> T:
-        """Calls `function` in the mode "eval", "train" or "batch-norm". Meanwhile each layer works on a copy
-        of its attributes, so whatever is assigned or registered is gone afterwards."""
+    def set_mode(self, mode: Mode) -> None:
+        """Only for a borrowed model. It avoids eval(), which some layers override to change their weights."""
+        for layer in self.model.modules():
+            layer.training = mode in ("train", "batch-norm" if isinstance(layer, _BatchNorm) else "dropout")
+
+    def borrow(self, function: Callable[[], T], mode: Mode = "eval", seed: int = 0) -> T:
+        """Calls `function` while each layer works on a copy of its attributes, so that whatever is assigned
+        or registered is gone afterwards."""
         layers = list(self.model.modules())
         own, modes = [vars(layer) for layer in layers], [layer.training for layer in layers]
         giving_back = map(object.__setattr__, layers, itertools.repeat("__dict__"), own)
-        with self._settings(seed):
+        with exact_settings(self.device.type, self._gpus, self._has_rnn):
+            self.reseed(seed)
             try:
                 for layer in layers:
                     object.__setattr__(layer, "__dict__", _copied_attributes(layer))
-                    # Not eval(), which some layers override to change their weights.
-                    layer.training = mode == "train" or (
-                        mode == "batch-norm" and isinstance(layer, _BatchNorm)
-                    )
+                self.set_mode(mode)
                 return function()
             finally:
                 # One call that runs no Python, so Ctrl-C cannot stop it halfway.
                 list(giving_back)
                 # TorchScript keeps the mode elsewhere.
-                for layer, training in zip(layers, modes, strict=True):
-                    layer.training = training
+                for layer, own_mode in zip(layers, modes, strict=True):
+                    layer.training = own_mode
 
-    def run(self, tensors: Tensors, function: Callable[[], T], mode: str = "eval", seed: int = 0) -> T:
+    def run(self, tensors: Tensors, function: Callable[[], T], mode: Mode = "eval", seed: int = 0) -> T:
         """Calls `function` while the model holds `tensors` in place of all its own."""
         named = {Shell.PREFIX + name: tensor for name, tensor in tensors.items()}
 
         def call() -> T:
-            with _TwiceDifferentiable():
+            with ExactOperations(self.device.type):
                 return torch.func.functional_call(Shell(self.model, function), named, ())
 
-        return self.borrow(call, mode, seed)
+        with explained():
+            return self.borrow(call, mode, seed)
 
-    def copies(self) -> Tensors:
+    def copies(self, trainable: bool = True) -> Tensors:
         """For a first look at the model: a forward pass may change these."""
         tensors = {name: cast(tensor, self.precision) for name, tensor in self.tensors.items()}
         return (
             tensors
             | {name: tensors[name].clone() for name in self.buffers}
-            | {name: tensors[name].detach().requires_grad_() for name in self.parameters}
+            | {name: tensors[name].detach().requires_grad_(trainable) for name in self.parameters}
         )
+
+    def perturbed(self, scale: float, seed: int = 0, frozen_too: bool = False) -> Tensors:
+        """copies() plus noise of `scale` times each parameter's typical size, or 1 where that is tiny."""
+        tensors, generator = self.copies(), torch.Generator().manual_seed(seed)
+        for name, tensor in tensors.items():
+            if name in self.parameters or (frozen_too and name not in self.buffers):
+                if tensor.is_floating_point():
+                    size = tensor.detach().square().mean().sqrt()
+                    noise = torch.randn(tensor.shape, generator=generator).to(tensor)
+                    moved = tensor.detach() + scale * torch.where(size > 1e-3, size, 1) * noise
+                    tensors[name] = moved.requires_grad_(name in self.parameters)
+        return tensors
 
     def fresh(self, seed: int) -> Tensors:
         """The trainable tensors and the statistics as their layers' reset_parameters() leave them."""
@@ -230,13 +202,12 @@ class Module:
 
         self.run(tensors, reset, seed=seed)
         if left := [name for name in self.parameters if tensors[name].isnan().any()]:
-            raise InputError(f"cannot draw fresh weights: no layer's reset_parameters() sets {_listed(left)}")
+            raise InputError(f"cannot draw fresh weights: no layer's reset_parameters() sets {listed(left)}")
         return tensors
 
 
-def _is_same_constant(array: Array, values: Any) -> bool:
-    """Of the tensors that an export lacks, those with axes are unused."""
-    return array.ndim > 0 or bool(array == host_array(values))
+def listed(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
 def cast(tensor: Tensor, precision: str) -> Tensor:
