@@ -101,7 +101,10 @@ class CallbackLandscape : public NetworkLandscape {
                                                                                  : Precision::float64;
     const auto state = nb::cast<HostVector>(objective.attr("state"));
     state_.assign(state.data(), state.data() + state.size());
-    task_ = {.classes = nb::cast<Index>(objective.attr("classes")), .has_batch_norm = !state_.empty()};
+    task_ = {.loss = static_cast<LossKind>(nb::cast<int>(objective.attr("loss_kind"))),
+             .classes = nb::cast<Index>(objective.attr("classes")),
+             .has_batch_norm = !state_.empty(),
+             .has_dropout = nb::cast<bool>(objective.attr("has_dropout"))};
   }
 
   const Layout& layout() const override { return *layout_; }

@@ -1,7 +1,7 @@
 """Random models, losses and batchings against PyTorch in float64.
 
-The reference is the loss of all samples at once, written out for each case, and its Hessian is a difference of
-gradients. `pytest --draws 1000` draws more cases, and `--first-draw 17 --draws 1` repeats one.
+The reference is the loss of all samples at once, written out for each case, and its Hessian is a difference
+of gradients. `pytest --draws 1000` draws more cases, and `--first-draw 17 --draws 1` repeats one.
 """
 
 import copy

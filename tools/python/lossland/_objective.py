@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import _core
 from ._arrays import BIAS, WEIGHT, Array, by_name, host_array, joined
 from ._core import InputError
 
@@ -42,6 +43,8 @@ class Objective:
 
     samples = 0
     classes = 0
+    # As LossKind in C++, which takes any loss but the usual ones for mse.
+    loss_kind = _core.loss_names.index("mse")
     # Whether training sees another function than evaluation does, apart from BatchNorm.
     has_dropout = False
     precision = "float64"

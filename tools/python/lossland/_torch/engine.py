@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import _core
 from .._arrays import FROZEN, Array, by_name, joined
 from .._core import InputError
 from .._objective import Objective, Operator, Value
@@ -147,6 +148,8 @@ class TorchObjective(Objective):
         self, network: Network, data: Samples, frozen: Tensors, state: Array, precision: str
     ) -> None:
         self._network, self._module, self._loss, self._data = network, network.module, network.loss, data
+        if network.loss.name in _core.loss_names:
+            self.loss_kind = _core.loss_names.index(network.loss.name)
         self.has_dropout = network.dropouts != 0
         self._frozen = {name: cast(tensor, precision) for name, tensor in frozen.items()}
         self.samples, self.classes, self.state, self.precision = (
