@@ -33,7 +33,8 @@ void Problem::take_tensors(Model model) {
 }
 
 void Problem::fit_to_data() {
-  if (data_.available() > 0) {
+  // A closure has data without any samples.
+  if (!data_.all().inputs.empty()) {
     objective_.fit(*weights_.model, data_, !weights_.state.empty());
     // From here on, other data is treated as this is.
     weights_.model->loss = objective_.task().loss;

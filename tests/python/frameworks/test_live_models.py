@@ -307,3 +307,15 @@ def test_none_in_a_pytree_is_a_part_without_weights():
     point = {"bias": None, "layers": [np.array([1.0, 2.0]), None]}
     land = lossland.from_functions(lambda w: w["layers"][0] @ w["layers"][0], gradient, None, point)
     assert (land.loss(), land.gradient()["layers.0"].tolist()) == (5, [2, 4])
+
+
+@pytest.mark.filterwarnings("ignore:.*jit")
+@pytest.mark.parametrize("mode", ["batch", "recompute"])
+def test_batch_norm_in_a_scripted_module(mode):
+    model, data = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 3)), labelled()
+    plain, scripted = (
+        lossland.from_torch(each, data, engine="torch", batch_norm=mode, batch_norm_size=8).loss()
+        for each in (model, torch.jit._script.script(model))
+    )
+    assert scripted == pytest.approx(plain, rel=1e-5)
+    assert scripted != pytest.approx(F.cross_entropy(model.eval()(data[0]), data[1]).item(), rel=1e-3)

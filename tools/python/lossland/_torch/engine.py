@@ -19,7 +19,7 @@ from .batches import Samples
 from .curvature import Curvature, Verdicts
 from .derivatives import derivative
 from .differences import BatchLoss
-from .losses import Loss, Terms, UsersLoss
+from .losses import Loss, Terms, UsersLoss, size_of
 from .module import Mode, Module, Tensors, cast
 from .reductions import Crossed
 from .settings import TorchError, explained
@@ -226,16 +226,26 @@ class TorchObjective(Objective):
     def _estimated(self, weights: list[Tensor]) -> Array:
         """The mean of the batches' statistics, by their sizes."""
         tensors, seen = self._tensors(weights, self.state), dict.fromkeys(self._module.batch_norms, 0)
+        scripted = [layer for layer in seen if isinstance(layer, torch.jit.ScriptModule)]
 
         def set_momentum(layer: Any, inputs: tuple[Tensor, ...]) -> None:
             seen[layer] += len(inputs[0])
             layer.momentum = len(inputs[0]) / seen[layer]
 
         def estimate() -> None:
-            hooks = [layer.register_forward_pre_hook(set_momentum) for layer in seen]
+            hooks = [layer.register_forward_pre_hook(set_momentum) for layer in seen if layer not in scripted]
+            # TorchScript takes no hooks and its momentum is fixed, so its updates are rescaled afterwards.
+            held = [
+                (x, layer.momentum) for layer in scripted for x in (layer.running_mean, layer.running_var)
+            ]
+            held, count = [(x.zero_(), momentum) for x, momentum in held if x is not None], 0
             try:
-                for _ in self._terms("batch-norm"):
-                    pass
+                for batch in self._batches("batch-norm"):
+                    before, size = [x.clone() for x, _ in held], size_of(batch) or 1
+                    self._loss.terms(self._module.model, batch)
+                    count += size
+                    for (x, momentum), old in zip(held, before, strict=True):
+                        x.copy_(old.lerp(x, size / count / momentum))
             finally:
                 for hook in hooks:
                     hook.remove()

@@ -166,20 +166,20 @@ def _check(network: Network, loss: Named, model: _core.Model, name: str, block: 
 
     nearby = nearby_point(module, loss, network.sets[name].example(module.precision))
     loss_tolerance, tolerance = _TOLERANCES[module.precision]
-    for weights in (point, joined([nearby[parameter] for parameter in module.parameters])):
+    floor = 0.0
+    for weights in (joined([nearby[parameter] for parameter in module.parameters]), point):
         value, expected = objective.gradient(weights)
         found, gradient = land._with_problem(partial(_gradient_at, weights))
         where = "" if weights is point else " at nearby weights"
-        whole, parts = np.linalg.norm(expected), by_name(gradient, land.shapes)
         if not abs(found - value.data_loss) <= loss_tolerance * max(abs(value.data_loss), 1e-2):
             raise NotNative(
                 f"the export's loss{where} is {found:.7g}, where PyTorch has {value.data_loss:.7g}"
             )
+        # Some gradients are zero but for rounding: that of the keys' bias in attention, and all at a minimum.
+        floor = 0.1 * max(float(np.linalg.norm(expected)), floor)
+        parts = by_name(gradient, land.shapes)
         for parameter, part in by_name(expected, land.shapes).items():
-            # Some gradients are zero but for rounding, such as that of the keys' bias in attention.
-            if not np.linalg.norm(parts[parameter] - part) <= tolerance * (
-                np.linalg.norm(part) + 0.1 * whole
-            ):
+            if not np.linalg.norm(parts[parameter] - part) <= tolerance * (np.linalg.norm(part) + floor):
                 raise NotNative(f"the export's gradient of {parameter}{where} differs from PyTorch's")
 
 

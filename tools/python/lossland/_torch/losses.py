@@ -92,7 +92,7 @@ class Observation(NamedTuple):
     watcher: Watcher
     samples: int | None
 
-    def count(self, weight: Weight) -> float | None:
+    def size(self, weight: Weight) -> float | None:
         if isinstance(weight, str):
             return self.samples if weight == "samples" else 0
         return self.watcher.denominators.get(weight)
@@ -101,7 +101,7 @@ class Observation(NamedTuple):
         if weight == "sum":
             return self.loss
         # A mean over nothing is NaN.
-        count = self.count(weight)
+        count = self.size(weight)
         return torch.zeros_like(self.loss) if count == 0 else self.loss * (count or self.samples or 1)
 
 
@@ -141,7 +141,7 @@ class UsersLoss(Loss):
         return self.weighed(self.observe(model, batch))
 
     def weighed(self, seen: Observation) -> Terms:
-        count = seen.count(self.weight)
+        count = seen.size(self.weight)
         counts = seen.loss.new_full((1,), (seen.samples or 1) if count is None else count)
         return Terms(seen.total(self.weight).reshape(1), counts, seen.outputs)
 

@@ -1,6 +1,7 @@
 """A snapshot of the user's module, and running the module on other tensors without changing it."""
 
 import itertools
+import pickle
 import random
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
@@ -41,6 +42,17 @@ def _unwrapped(model: Any) -> nn.Module:
     return _unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
 
 
+def _kind_of(layer: nn.Module) -> str:
+    """The name of a layer's class, also after torch.jit.script()."""
+    return str(getattr(layer, "original_name", type(layer).__name__))
+
+
+def _is_batch_norm(layer: nn.Module) -> bool:
+    # A traced layer has no momentum, and its mode is fixed.
+    is_scripted = isinstance(layer, torch.jit.ScriptModule) and bool(getattr(layer, "momentum", None))
+    return isinstance(layer, _BatchNorm) or (is_scripted and _kind_of(layer).startswith("BatchNorm"))
+
+
 def _copied_attributes(layer: nn.Module) -> dict[str, Any]:
     attributes = dict(vars(layer))
     for name in ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"):
@@ -54,7 +66,7 @@ def _copied_attributes(layer: nn.Module) -> dict[str, Any]:
 class Module:
     def __init__(self, model: Any) -> None:
         self.model = model = _unwrapped(model)
-        self.batch_norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+        self.batch_norms = [layer for layer in model.modules() if _is_batch_norm(layer)]
         statistics = {id(t) for layer in self.batch_norms for t in (layer.running_mean, layer.running_var)}
         self.tensors: Tensors = {}
         self.kinds: dict[str, int] = {}
@@ -103,14 +115,22 @@ class Module:
 
         def has_columns(layer: nn.Module) -> bool:
             # Conv1D is the linear layer of GPT-2.
-            transposed = getattr(layer, "transposed", False) or type(layer).__name__ == "Conv1D"
-            return transposed or isinstance(layer, nn.Embedding | nn.EmbeddingBag)
+            kind = _kind_of(layer)
+            is_table = isinstance(layer, nn.Embedding | nn.EmbeddingBag) or kind in (
+                "Embedding",
+                "EmbeddingBag",
+            )
+            return (
+                is_table
+                or getattr(layer, "transposed", False)
+                or kind.startswith(("Conv1D", "ConvTranspose"))
+            )
 
         layout = []
         for name, tensor in self.parameters.items():
             shape = tuple(tensor.shape)
             long_axes = [axis for axis, extent in enumerate(shape) if extent > 1]
-            if any("Norm" in type(layer).__name__ for layer in owners[name]):
+            if any("Norm" in _kind_of(layer) for layer in owners[name]):
                 role = NORMALIZATION
             elif len(long_axes) <= 1 and not (len(shape) > 1 and "weight" in name.rpartition(".")[2]):
                 role = BIAS
@@ -128,13 +148,13 @@ class Module:
     def random_state(self) -> list[Any]:
         """It changes when a forward pass draws from any of the usual generators."""
         states = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, self._gpus)]
-        _, words, *rest = np.random.get_state()
-        return [*(state.numpy().tobytes() for state in states), random.getstate(), words.tobytes(), *rest]
+        others = pickle.dumps((random.getstate(), np.random.get_state()))
+        return [*(state.numpy().tobytes() for state in states), others]
 
     def set_mode(self, mode: Mode) -> None:
         """Only for a borrowed model. It avoids eval(), which some layers override to change their weights."""
         for layer in self.model.modules():
-            layer.training = mode in ("train", "batch-norm" if isinstance(layer, _BatchNorm) else "dropout")
+            layer.training = mode in ("train", "batch-norm" if _is_batch_norm(layer) else "dropout")
 
     def borrow(self, function: Callable[[], T], mode: Mode = "eval", seed: int = 0) -> T:
         """Calls `function` while each layer works on a copy of its attributes, so that whatever is assigned

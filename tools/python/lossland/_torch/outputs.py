@@ -74,32 +74,51 @@ class ProbabilityTrace(TorchFunctionMode):
         return id(tensor) in self._steps and self._steps[id(tensor)].version == tensor._version
 
     def _is_only_moved(self, tensor: Tensor) -> bool:
+        """Whether each entry is one probability of a sigmoid or softmax, or its complement."""
         if not self.knows(tensor):
             return False
         step = self._steps[id(tensor)]
         operands = [x for x in leaves(step.args) if isinstance(x, Tensor) and x.is_floating_point()]
         name = name_of(step.function)
-        return name in _SOURCES or (name in _MOVES and all(map(self._is_only_moved, operands)))
+        moves = name in _MOVES or _is_complement(step)
+        return name in _SOURCES or (moves and all(map(self._is_only_moved, operands)))
 
-    def _rerun(self, tensor: Any, source: Callable[[_Step], Tensor]) -> Any:
-        if not self.knows(tensor):
-            return tensor
+    def _rerun(self, tensor: Tensor, operand: Callable[[Tensor], Tensor]) -> Tensor:
+        step = self._steps[id(tensor)]
+        args = mapped(lambda leaf: operand(leaf) if self.knows(leaf) else leaf, step.args)
+        keeps_type = name_of(step.function) in ("float", "to")
+        result: Tensor = args[0] if keeps_type else step.function(*args, **step.kwargs)
+        return result
+
+    def _moved_logarithm(self, tensor: Tensor, complement: bool) -> Tensor:
         step = self._steps[id(tensor)]
         if name_of(step.function) in _SOURCES:
-            return source(step)
-        args = mapped(lambda leaf: self._rerun(leaf, source), step.args)
-        return args[0] if name_of(step.function) in ("float", "to") else step.function(*args, **step.kwargs)
+            return _source_logarithm(step, complement)
+        if _is_complement(step):
+            return self._moved_logarithm(step.args[0], not complement)
+        return self._rerun(tensor, lambda operand: self._moved_logarithm(operand, complement))
+
+    def _in_float64(self, tensor: Tensor, of_complements: bool) -> Tensor:
+        if self._is_only_moved(tensor):
+            return self._moved_logarithm(tensor, of_complements).double().exp()
+        if not self.knows(tensor):
+            return tensor
+        return self._rerun(tensor, lambda operand: self._in_float64(operand, of_complements))
 
     def logarithm(self, output: Tensor, complement: bool = False) -> Tensor:
         """log p, or with `complement` log(1 - p)."""
         if self._is_only_moved(output):
-            return self._rerun(output, lambda step: _source_logarithm(step, complement))  # type: ignore[no-any-return]
-        p = self._rerun(output, lambda step: _source_logarithm(step, False).double().exp())
+            return self._moved_logarithm(output, complement)
+        p = self._in_float64(output, False)
         if complement:
             # In an average, the complements of the terms average to the complement.
-            rest = self._rerun(output, lambda step: _source_logarithm(step, True).double().exp())
+            rest = self._in_float64(output, True)
             p = torch.where((p + rest - 1).abs() < 1e-6, rest, 1 - p)
         return floored_log(p).to(output.dtype)
+
+
+def _is_complement(step: _Step) -> bool:
+    return name_of(step.function) == "__rsub__" and not isinstance(step.args[1], Tensor) and step.args[1] == 1
 
 
 def floored_log(p: Tensor) -> Tensor:

@@ -123,7 +123,7 @@ def _weight_of(network: Network, loss: UsersLoss) -> tuple[Weight, bool]:
     weight = next(weight for weight, misfit in misfits.items() if misfit <= 2 * best + 2e-7)
     # A sum that is divided by the loader's batch size is meant as a mean.
     own = next(iter(network.sets.values()))
-    divisors = [wholes[0].count(key) for key in denominators if key[0] == DIVISION]
+    divisors = [wholes[0].size(key) for key in denominators if key[0] == DIVISION]
     return (
         "samples" if weight == "sum" and own.came_in_batches and own.batch_size in divisors else weight,
         True,
@@ -133,7 +133,7 @@ def _weight_of(network: Network, loss: UsersLoss) -> tuple[Weight, bool]:
 def _misfit(splits: list[_Split], weight: Weight) -> float:
     error = size = 0.0
     for split in splits:
-        counts = [seen.count(weight) for seen in split]
+        counts = [seen.size(weight) for seen in split]
         known = [count for count in counts if count is not None]
         # Code may clamp a count to 1, or add a little to it, in case it is 0.
         if len(known) < 3 or abs(known[0] - known[1] - known[2]) > 1e-3 * known[0] + (
@@ -150,7 +150,7 @@ def _unchecked_weight(wholes: list[Observation], denominators: list[Any]) -> Wei
     if len(wholes) == 1:
         return "samples"
     for key in denominators:
-        if key[0] == LOSS_FUNCTION or len({seen.count(key) for seen in wholes}) > 1:
+        if key[0] == LOSS_FUNCTION or len({seen.size(key) for seen in wholes}) > 1:
             return key  # type: ignore[no-any-return]
     if all(seen.watcher.summed_losses for seen in wholes):
         return "sum"
