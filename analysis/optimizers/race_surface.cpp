@@ -100,7 +100,7 @@ RaceSurface surface_under(const std::vector<RaceRun>& runs, const LandscapePtr& 
     Vector& positions = surface.positions.emplace_back();
     Vector& distances = surface.distances.emplace_back();
     for (Index i = 0; i < run.path_length(); ++i) {
-      const Projection projection = projector.project(run.path_point(i));
+      const Projected projection = projector.project(run.path_point(i));
       positions.insert(positions.end(), projection.coordinates.begin(), projection.coordinates.end());
       distances.push_back(projection.distance);
     }

@@ -116,7 +116,7 @@ Projector::Projector(ConstSpan origin, const std::vector<Vector>& directions)
   }
 }
 
-Projection Projector::project(ConstSpan point) const {
+Projected Projector::project(ConstSpan point) const {
   Vector rest = moved(point, -1, origin_);
   Vector coordinates = orthogonalise(rest, basis_);
   for (Index k = std::ssize(basis_) - 1; k >= 0; --k) {

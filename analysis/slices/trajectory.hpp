@@ -35,7 +35,7 @@ PrincipalAxes principal_axes(const Trajectory& path, const PrincipalOptions& opt
 // Gram-Schmidt. A direction in the span of those before it becomes zero.
 std::vector<Vector> orthonormalised(std::vector<Vector> directions);
 
-struct Projection {
+struct Projected {
   // Of the nearest point of the plane, one per direction.
   Vector coordinates;
   double distance = 0;
@@ -46,7 +46,7 @@ struct Projection {
 class Projector {
  public:
   Projector(ConstSpan origin, const std::vector<Vector>& directions);
-  Projection project(ConstSpan point) const;
+  Projected project(ConstSpan point) const;
 
  private:
   Vector origin_;

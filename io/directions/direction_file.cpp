@@ -71,6 +71,24 @@ Slots in_state_dict_order(const Slots& slots) {
   return ordered;
 }
 
+// The tensors of one direction, in a file or in memory.
+struct StoredGroup {
+  struct Tensor {
+    Shape shape;
+    std::function<Array()> read;
+  };
+  // "report.h5: /xdirection"
+  std::string name;
+  std::map<std::string, Tensor> tensors;
+};
+
+StoredGroup stored_in(const hdf5::Group& group) {
+  StoredGroup stored{group.file() + ": " + group.path()};
+  for (const std::string& path : group.all_datasets())
+    stored.tensors[path] = {group.dataset(path).shape(), [=] { return group.dataset(path).read(); }};
+  return stored;
+}
+
 class DirectionReader {
  public:
   DirectionReader(const Layout& layout, const std::vector<ModelTensor>& tensors)
@@ -81,15 +99,15 @@ class DirectionReader {
     }
   }
 
-  Direction read(const hdf5::Group& group, bool& by_position) const {
+  Direction read(const StoredGroup& group, bool& by_position) const {
     Direction direction{Vector(size_), State(state_size_)};
-    const Index count = std::ssize(group.children());
-    const auto is_there = [&](const std::string& name) { return group.has_dataset(name); };
+    const Index count = std::ssize(group.tensors);
+    const auto is_there = [&](const std::string& name) { return group.tensors.contains(name); };
     // Old ONNX exports name their tensors by numbers, and a name wins over a position.
     by_position =
         count > 0 && !std::ranges::all_of(paths_of(only(slots_, kRequired)), is_there) &&
         std::ranges::all_of(index_range(count), [&](Index i) { return is_there(std::to_string(i)); });
-    by_position ? read_numbered(group, count, direction) : read_named(group, direction);
+    by_position ? read_numbered(group, direction) : read_named(group, direction);
     if (norm(direction.state) == 0) direction.state.clear();
     return direction;
   }
@@ -103,64 +121,65 @@ class DirectionReader {
     return hdf5::paths_for(names);
   }
 
-  static void fill(const hdf5::Dataset& dataset, const Slot& slot, Direction& direction) {
-    if (const Shape shape = dataset.shape(); shape != slot.shape) {
+  static void fill(const StoredGroup& group, const std::string& path, const Slot& slot,
+                   Direction& direction) {
+    const StoredGroup::Tensor& stored = group.tensors.at(path);
+    if (stored.shape != slot.shape) {
       refuse(
-          "{}: {} has shape {}, but the model's {} has shape {}. Directions follow the shapes and order that "
+          "{}/{} has shape {}, but the model's {} has shape {}. Directions follow the shapes and order that "
           "`lossland info` lists",
-          dataset.file(), dataset.path(), to_string(shape), slot.name, to_string(slot.shape));
+          group.name, path, to_string(stored.shape), slot.name, to_string(slot.shape));
     }
     if (slot.vector == nullptr) return;
-    const Vector values = dataset.read().to_doubles();
-    if (!all_finite(values)) {
-      refuse("{}: {} holds infinity or NaN. Make the direction again", dataset.file(), dataset.path());
-    }
+    const Vector values = stored.read().to_doubles();
+    if (!all_finite(values))
+      refuse("{}/{} holds infinity or NaN. Make the direction again", group.name, path);
     std::ranges::copy(values, (direction.*slot.vector).begin() + slot.offset);
   }
 
-  void read_numbered(const hdf5::Group& group, Index count, Direction& direction) const {
-    std::vector<hdf5::Dataset> datasets;
-    for (Index i = 0; i < count; ++i) {
+  void read_numbered(const StoredGroup& group, Direction& direction) const {
+    std::vector<std::string> paths;
+    for (std::size_t i = 0; i < group.tensors.size(); ++i) {
       // Scalars are BatchNorm's num_batches_tracked, or other tensors that are no parameters here.
-      hdf5::Dataset dataset = group.dataset(std::to_string(i));
-      if (!dataset.shape().empty()) datasets.push_back(std::move(dataset));
+      if (!group.tensors.at(std::to_string(i)).shape.empty()) paths.push_back(std::to_string(i));
     }
     const Slots parameters = only(slots_, [](const Slot& slot) { return !slot.is_statistic(); });
     for (const Slots& order : {parameters, in_state_dict_order(slots_), only(slots_, kRequired)}) {
-      if (order.size() != datasets.size()) continue;
-      for (std::size_t i = 0; i < order.size(); ++i) fill(datasets[i], order[i], direction);
+      if (order.size() != paths.size()) continue;
+      for (std::size_t i = 0; i < order.size(); ++i) fill(group, paths[i], order[i], direction);
       return;
     }
     refuse(
-        "{}: {} holds {} numbered tensors, but the model has {} parameter tensors{}. Use directions made for "
+        "{} holds {} numbered tensors, but the model has {} parameter tensors{}. Use directions made for "
         "this model; an export that folds BatchNorm into the weights has other tensors than its source",
-        group.file(), group.path(), datasets.size(), parameters.size(),
+        group.name, paths.size(), parameters.size(),
         state_size_ > 0 ? fmt::format(" ({} with BatchNorm's statistics)", slots_.size()) : "");
   }
 
-  void read_named(const hdf5::Group& group, Direction& direction) const {
+  void read_named(const StoredGroup& group, Direction& direction) const {
     const std::vector<std::string> paths = paths_of(slots_);
     std::set<std::string> used;
     for (std::size_t i = 0; i < slots_.size(); ++i) {
-      const std::string& path = group.has_dataset(paths[i]) ? paths[i] : slots_[i].name;
-      if (group.has_dataset(path)) {
-        const hdf5::Dataset dataset = group.dataset(path);
-        fill(dataset, slots_[i], direction);
-        used.insert(Path(dataset.path()).lexically_normal());
+      // HDF5 stores the name "/a//b" at the path "a/b".
+      const std::string path = group.tensors.contains(paths[i]) ? paths[i]
+                               : group.tensors.contains(slots_[i].name)
+                                   ? slots_[i].name
+                                   : Path(slots_[i].name).lexically_normal().relative_path().string();
+      if (group.tensors.contains(path)) {
+        fill(group, path, slots_[i], direction);
+        used.insert(path);
       } else if (slots_[i].is_required()) {
         refuse(
-            "{}: {} has no tensor {}. Use directions made for this model, store zeros for it, or leave it "
-            "out with --only",
-            group.file(), group.path(), slots_[i].name);
+            "{} has no tensor {}. Use directions made for this model, store zeros for it, or leave it out "
+            "with "
+            "--only",
+            group.name, slots_[i].name);
       }
     }
-    for (const std::string& path : group.all_datasets()) {
-      if (used.contains(Path(group.dataset(path).path()).lexically_normal()) || frozen_.contains(path) ||
-          path.ends_with("num_batches_tracked")) {
-        continue;
-      }
-      refuse("{}: {} holds {}, which is no tensor of this model. Use directions made for this model",
-             group.file(), group.path(), path);
+    for (const auto& [path, stored] : group.tensors) {
+      if (used.contains(path) || frozen_.contains(path) || path.ends_with("num_batches_tracked")) continue;
+      refuse("{} holds {}, which is no tensor of this model. Use directions made for this model", group.name,
+             path);
     }
   }
 
@@ -182,7 +201,24 @@ DirectionFile read_directions(const Path& file, const Layout& layout,
   const DirectionReader reader(layout, tensors);
   DirectionFile result;
   for (const char* name : kGroups) {
-    if (root.has(name)) result.directions.push_back(reader.read(root.group(name), result.by_position));
+    if (root.has(name))
+      result.directions.push_back(reader.read(stored_in(root.group(name)), result.by_position));
+  }
+  return result;
+}
+
+DirectionFile read_directions(const Report& content, const std::string& name, const Layout& layout,
+                              const std::vector<ModelTensor>& tensors) {
+  if (!content.has(kGroups[0])) refuse("{} has no directions. Give the result of a slice", name);
+  const DirectionReader reader(layout, tensors);
+  DirectionFile result;
+  for (const char* key : kGroups) {
+    if (!content.has(key)) continue;
+    const Report& group = content.group(key);
+    StoredGroup stored{name + ": /" + key};
+    for (const Report::Entry& entry : group.entries())
+      stored.tensors[entry.key] = {group.array(entry.key).shape(), [&] { return group.array(entry.key); }};
+    result.directions.push_back(reader.read(stored, result.by_position));
   }
   return result;
 }

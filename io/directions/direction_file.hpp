@@ -2,19 +2,14 @@
 
 #include <vector>
 
+#include "analysis/slices/frame.hpp"
 #include "io/files.hpp"
 #include "io/reports/report.hpp"
 #include "landscapes/networks/model/model.hpp"
 
-// The groups /xdirection and /ydirection of a report or a direction file. In both functions `layout` holds
+// The groups /xdirection and /ydirection of a report or a direction file. In all functions `layout` holds
 // the parameters that may move, and `tensors` all those of the model; a formula has none.
 namespace lossland {
-
-struct Direction {
-  Vector parameters;
-  // How BatchNorm's statistics move along it; empty if they stay.
-  State state;
-};
 
 struct DirectionFile {
   // x, then y if the file has one.
@@ -27,6 +22,10 @@ struct DirectionFile {
 // state_dict(). Those outside the layout are skipped. One that is missing, unknown, misshapen or not finite
 // is refused.
 DirectionFile read_directions(const Path& file, const Layout& layout,
+                              const std::vector<ModelTensor>& tensors);
+
+// The same from the content of a report in memory. `name` is for messages.
+DirectionFile read_directions(const Report& content, const std::string& name, const Layout& layout,
                               const std::vector<ModelTensor>& tensors);
 
 // Entries for the root of a report, which read_directions() reads back exactly.

@@ -8,6 +8,7 @@
 #include "landscapes/core/random.hpp"
 #include "tests/tools/run.hpp"
 #include "tools/cli/arguments.hpp"
+#include "tools/problem/checkpoints.hpp"
 
 namespace lossland {
 namespace {
@@ -189,7 +190,7 @@ TEST_CASE("the variants of a problem equal the problem loaded that way") {
   CHECK(parameters_of(partly_fresh.model())[0] == parameters_of(problem.model())[0]);
   // Tensors outside --only, and the statistics, come from the file too.
   save_model(scratch / "other.h5", load("").reinitialized(5).model());
-  CHECK(problem.at_file(scratch / "other.h5").value().loss ==
+  CHECK(at_checkpoint(problem, scratch / "other.h5", {}).value().loss ==
         load(" --only 5.* --samples 40 --weights " + scratch / "other.h5").value().loss);
 }
 

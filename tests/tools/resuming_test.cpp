@@ -10,6 +10,8 @@
 namespace lossland {
 namespace {
 
+using OptionValues = std::vector<std::pair<std::string, std::string>>;
+
 namespace fs = std::filesystem;
 using Catch::Contains;
 

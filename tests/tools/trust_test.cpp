@@ -113,9 +113,9 @@ TEST_CASE("dimension scores unbalanced classes against the commonest one") {
 
 TEST_CASE("the terminal prints every finding of the page") {
   const Scratch scratch;
-  const Words command =
-      GENERATE(Words{"spectrum", "--trace", "--density"}, Words{"classify", "--refine"},
-               Words{"classify", "--survey", "9"}, Words{"optimize", "--grid", "0"}, Words{"dimension"});
+  const Words command = GENERATE(Words{"spectrum", "--trace", "--density"}, Words{"classify", "--refine"},
+                                 Words{"classify", "--survey", "9"}, Words{"optimize", "--grid", "0"},
+                                 Words{"dimension"}, Words{"slice", "--x", "9"}, Words{"sharpness"});
   const Ran ran =
       run(command + Words{"--function", "(x1-1)^2+3*x2^2", "--at", "0,1", "-o", scratch / "r.h5"});
   ReportFile report = read_report(scratch / "r.h5");

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "io/figures/style.hpp"
 #include "tools/cli/arguments.hpp"
 #include "tools/options/text.hpp"

@@ -7,25 +7,6 @@
 namespace lossland {
 namespace {
 
-class ScopedRunner : public Runner {
- public:
-  ScopedRunner(Runner& outer, const std::string& scope) : outer_(outer), prefix_(scope + ": ") {}
-
-  std::vector<Vector> run(const Round& round) override {
-    Round scoped = round;
-    scoped.name = prefix_ + round.name;
-    if (!round.stage.job.empty()) scoped.stage.job = prefix_ + round.stage.job;
-    return outer_.run(scoped);
-  }
-  void step(std::string_view name, double done, double total) override {
-    outer_.step(prefix_ + std::string(name), done, total);
-  }
-
- private:
-  Runner& outer_;
-  std::string prefix_;
-};
-
 Options run_options(const Command& command) {
   using enum OptionType;
   const std::string named = "; by default named after the model, the command and a hash";
@@ -58,10 +39,6 @@ bool declares(const Options& options, const std::string& name) {
 
 }  // namespace
 
-void name_batch_norm(Outcome& outcome, const std::string& mode) {
-  if (outcome.report.find("batch_norm") == nullptr) outcome.report.set("batch_norm", mode);
-}
-
 const Command& command_named(std::string_view name) {
   std::vector<std::string> names;
   for (const Command& command : commands()) {
@@ -82,48 +59,6 @@ Options all_options(const Command& command) {
     }
   }
   return all;
-}
-
-Settings settings_of_part(const Command& command, const Settings& outer, const OptionValues& values) {
-  Settings settings(all_options(command));
-  for (const Option& option : settings.options()) {
-    const bool common = declares(problem_options(), option.name) || !declares(command.options, option.name);
-    if (common && outer.declares(option.name) && outer.given(option.name))
-      settings.set_all(option.name, outer.texts(option.name));
-  }
-  for (const auto& [name, value] : values) settings.set(name, value);
-  if (command.prepare) command.prepare(settings);
-  return settings;
-}
-
-Outcome run_part(const Command& command, const Context& outer, const Problem& problem,
-                 const OptionValues& values, const std::string& scope,
-                 const std::function<void(const Outcome&)>& publish) {
-  const Settings settings = settings_of_part(command, outer.settings, values);
-  const auto run = [&](const Context& scoped) {
-    Context context{settings,      &problem,    scoped.runner,
-                    scoped.output, scoped.note, publish ? publish : scoped.publish,
-                    scoped.claim};
-    context.plan = scoped.plan;
-    context.among_ranks = scoped.among_ranks;
-    return command.run(context);
-  };
-  return run_part(run, outer, problem, scope);
-}
-
-Outcome run_part(const std::function<Outcome(const Context&)>& run, const Context& outer,
-                 const Problem& problem, const std::string& scope) {
-  ScopedRunner runner(outer.runner, scope);
-  Outcome outcome = run({.settings = outer.settings,
-                         .loaded = &problem,
-                         .runner = runner,
-                         .output = outer.output,
-                         .note = outer.note,
-                         .claim = outer.claim,
-                         .plan = outer.plan,
-                         .among_ranks = outer.among_ranks});
-  name_batch_norm(outcome, problem.batch_norm_name());
-  return outcome;
 }
 
 }  // namespace lossland

@@ -3,7 +3,6 @@
 #include <functional>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "analysis/runner.hpp"
@@ -15,23 +14,21 @@
 
 namespace lossland {
 
-struct Eigenpairs;
-
 // What a command found. A command neither prints it nor writes it.
 struct Outcome {
   // What --json prints, and the group /<command> of the report. "batch_norm" is added unless it is set.
   Report report;
   // Entries for the root of the report, such as "xdirection". Never in the JSON.
   Report root;
-  // For people: whole lines, each ending in a newline.
+  // For people: whole lines, each ending in a newline. If it is empty, figures::summary() words the report.
   std::string summary;
   // False gives exit status 3.
   bool converged = true;
   // What a command that writes Writes::model has made.
   std::optional<Model> model;
+  // Options that were left to the run, with the Texts that would repeat its choice.
+  Report chosen_settings;
 };
-// Sets "batch_norm", unless the command has.
-void name_batch_norm(Outcome& outcome, const std::string& mode);
 
 // What a command is given.
 struct Context {
@@ -55,8 +52,6 @@ struct Context {
   double seconds_used = 0;
   // Other ranks run the command too, and would not follow a decision that is made outside a unit.
   bool among_ranks = false;
-  // What an earlier part of the run found of the Hessian of this problem, at its point.
-  const Eigenpairs* known_pairs = nullptr;
 
   const Problem& problem() const { return *loaded; }
 };
@@ -115,20 +110,5 @@ const std::vector<Command>& commands();
 const Command& command_named(std::string_view name);
 // The command's own options and the common ones.
 Options all_options(const Command& command);
-
-using OptionValues = std::vector<std::pair<std::string, std::string>>;
-
-// The command's defaults, then the common options of `outer`, then `values`.
-Settings settings_of_part(const Command& command, const Settings& outer, const OptionValues& values);
-
-// Runs `command` as a part of the one that `outer` belongs to, on `problem`, with settings_of_part(). `scope`
-// goes before the names of its rounds, and must be unique within the run. What it publishes goes to
-// `publish`, if given.
-Outcome run_part(const Command& command, const Context& outer, const Problem& problem,
-                 const OptionValues& values, const std::string& scope,
-                 const std::function<void(const Outcome&)>& publish = {});
-// The same for any function, with the settings of `outer`: one step of a series.
-Outcome run_part(const std::function<Outcome(const Context&)>& run, const Context& outer,
-                 const Problem& problem, const std::string& scope);
 
 }  // namespace lossland

@@ -3,35 +3,28 @@
 
 namespace lossland {
 
-// Each is defined in the file of its name.
-Command analyze_command();
-Command info_command();
-Command evaluate_command();
-Command train_command();
-Command slice_command();
-Command spectrum_command();
-Command sharpness_command();
-Command optimize_command();
-Command classify_command();
-Command dimension_command();
-Command convert_command();
-Command plot_command();
+// Declares and calls the function NAME_command(), which the file of that name defines.
+#define COMMAND(name)                \
+  [] {                               \
+    extern Command name##_command(); \
+    return name##_command();         \
+  }()
 
 const std::vector<Command>& commands() {
   // clang-format off
   static const std::vector<Command> all = {
-      analyze_command(),
-      info_command(),
-      with_series(evaluate_command()),
-      train_command(),
-      slice_command(),
-      with_series(spectrum_command()),
-      with_series(sharpness_command()),
-      optimize_command(),
-      classify_command(),
-      dimension_command(),
-      convert_command(),
-      plot_command(),
+      COMMAND(analyze),
+      COMMAND(info),
+      with_series(COMMAND(evaluate)),
+      COMMAND(train),
+      COMMAND(slice),
+      with_series(COMMAND(spectrum)),
+      with_series(COMMAND(sharpness)),
+      COMMAND(optimize),
+      COMMAND(classify),
+      COMMAND(dimension),
+      COMMAND(convert),
+      COMMAND(plot),
   };
   // clang-format on
   return all;

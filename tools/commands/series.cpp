@@ -14,7 +14,7 @@ namespace {
 using Run = std::function<Outcome(const Context&)>;
 
 Report row_at(const Run& run, const Context& context, const std::string& file) {
-  const Problem problem = context.problem().at_file(file);
+  const Problem problem = at_checkpoint(context.problem(), file, context.settings.held);
   InnerRunner runner(context.runner);
   Outcome outcome;
   try {
@@ -40,7 +40,8 @@ Outcome table_of(const std::vector<Report>& rows, Checkpoints checkpoints) {
 }
 
 Outcome run_series(const Run& run, const Context& context) {
-  const Checkpoints checkpoints = list_checkpoints(context.settings.texts("trajectory"));
+  const Checkpoints checkpoints =
+      list_checkpoints(context.settings.texts("trajectory"), context.settings.held);
   Forecast forecast(context, "checkpoints");
   std::vector<Report> rows;
   for (Index i = 0; i < checkpoints.size(); ++i) {

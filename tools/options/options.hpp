@@ -57,6 +57,11 @@ struct Option {
 };
 using Options = std::vector<Option>;
 
+// Inputs that a program supplies itself. Where an option's value is one of these names, lossland reads no
+// file: the function gives a checkpoint's tensors by name, or the content of a report with directions. It may
+// be called more than once, from any thread.
+using HeldInputs = std::map<std::string, std::function<Report()>>;
+
 // Values for declared options, checked when they are set. Using a name that was not declared, or reading
 // an option that has no value, is a programming error (std::logic_error).
 class Settings {
@@ -93,10 +98,7 @@ class Settings {
   std::optional<Index> optional_integer(std::string_view name) const;
   std::optional<double> optional_number(std::string_view name) const;
 
-  // Inputs that a program holds in memory. Where an option's value is one of these names, no file is read:
-  // the function gives a checkpoint's tensors by name, or a report with directions. It may be called
-  // more than once, from any thread.
-  std::map<std::string, std::function<Report()>> held;
+  HeldInputs held;
 
  private:
   Index choice_index(std::string_view name) const;

@@ -4,36 +4,48 @@
 #include <array>
 #include <charconv>
 
-#include "io/files.hpp"
+#include "io/reports/report.hpp"
+#include "io/weights/weights.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/networks/model/architectures.hpp"
 
 namespace lossland {
 namespace {
 
+namespace fs = std::filesystem;
 using Files = std::vector<std::string>;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 bool is_checkpoint(const Path& file) {
   constexpr std::array kExtensions{".h5", ".hdf5", ".keras", ".onnx", ".safetensors", ".npz"};
-  return !file.filename().string().starts_with('.') &&
-         std::ranges::find(kExtensions, file.extension().string()) != kExtensions.end();
+  return std::ranges::find(kExtensions, file.extension().string()) != kExtensions.end();
 }
 
-Files files_in(const std::string& folder) {
-  Files files;
+// Trainers put the optimiser's state beside these files, so the folder's other files are no checkpoints.
+std::optional<Path> pretrained_weights(const Path& folder, const HeldInputs& held) {
+  for (const char* name : {"model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors",
+                           "pytorch_model.bin", "adapter_model.bin"}) {
+    const Path file = folder / name;
+    if (file.extension() == ".bin" ? held.contains(file) : fs::exists(file)) return file;
+  }
+  return std::nullopt;
+}
+
+Files files_in(const Path& folder, const HeldInputs& held, bool may_descend) {
+  if (const auto weights = pretrained_weights(folder, held)) return {*weights};
+  Files files, in_folders;
   std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-    if (is_checkpoint(entry.path())) files.push_back(entry.path().string());
+  for (const auto& entry : fs::directory_iterator(folder, error)) {
+    if (entry.path().filename().string().starts_with('.')) continue;
+    if (!entry.is_directory()) {
+      if (is_checkpoint(entry.path()) || held.contains(entry.path())) files.push_back(entry.path());
+    } else if (may_descend) {
+      std::ranges::copy(files_in(entry.path(), held, false), std::back_inserter(in_folders));
+    }
   }
-  if (error) refuse("{} cannot be listed: {}", folder, error.message());
-  if (files.empty()) {
-    refuse(
-        "{} holds no .h5, .hdf5, .keras, .onnx, .safetensors or .npz file. Give --trajectory the folder that "
-        "`train --checkpoints` wrote, or the files themselves",
-        folder);
-  }
+  if (error && may_descend) refuse("{} cannot be listed: {}", folder.string(), error.message());
+  if (files.empty()) files = in_folders;
   std::ranges::sort(files, natural_less);
   return files;
 }
@@ -76,26 +88,50 @@ Option trajectory_option(std::string help) {
           .placeholder = "DIR|FILE..."};
 }
 
-Checkpoints list_checkpoints(const Files& files_or_folders) {
+Checkpoints list_checkpoints(const Files& files_or_folders, const HeldInputs& held) {
   if (files_or_folders.empty()) return {};
   Files files;
   for (const std::string& name : files_or_folders) {
     std::error_code ignored;
-    const Files found = std::filesystem::is_directory(name, ignored) ? files_in(name) : Files{name};
+    const Files found = fs::is_directory(name, ignored) ? files_in(name, held, true) : Files{name};
+    if (found.empty()) {
+      refuse(
+          "{} holds no .h5, .hdf5, .keras, .onnx, .safetensors or .npz file. Give --trajectory the folder "
+          "that "
+          "`train --checkpoints` wrote, or the files themselves",
+          name);
+    }
     files.insert(files.end(), found.begin(), found.end());
   }
-  for (const std::string& file : files) require_file(file);
+  for (const std::string& file : files) {
+    if (!held.contains(file)) require_file(file);
+  }
   if (std::ranges::is_sorted(files_or_folders) || differ_only_in_numbers(files)) {
     std::ranges::stable_sort(files, natural_less);
   }
   return {files, steps_of(files)};
 }
 
+Model with_checkpoint(Model model, const std::string& name, const HeldInputs& held,
+                      const ImportOptions& import) {
+  if (!held.contains(name)) return with_tensors_from(std::move(model), name, import);
+  const Report given = held.at(name)();
+  std::vector<io::NamedArray> tensors;
+  for (const Report::Entry& entry : given.entries()) tensors.push_back({entry.key, given.array(entry.key)});
+  return io::with_weights(std::move(model), tensors, name);
+}
+
+Problem at_checkpoint(const Problem& problem, const std::string& name, const HeldInputs& held) {
+  const Weights& weights = problem.weights();
+  if (!weights.model) refuse("{} holds a model's weights, which a formula does not have", name);
+  return problem.at_model(with_checkpoint(*weights.model, name, held, weights.import), Path(name).filename());
+}
+
 void default_to_last_checkpoint(Settings& settings) {
   if (!settings.has("trajectory")) return;
   if (settings.has("function"))
     refuse("--trajectory holds a model's weights. Give a MODEL instead of --function");
-  const std::string last = list_checkpoints(settings.texts("trajectory")).files.back();
+  const std::string last = list_checkpoints(settings.texts("trajectory"), settings.held).files.back();
   if (!settings.has("model")) {
     settings.set("model", last);
   } else if (is_architecture(settings.text("model")) && !settings.has("weights")) {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/options/options.hpp"
+#include "tools/problem/problem.hpp"
 
 namespace lossland {
 
@@ -18,9 +18,16 @@ struct Checkpoints {
 
 Option trajectory_option(std::string help);
 
-// A folder stands for the model and weights files in it. Files go in natural order (2 before 10), except
-// that differently named ones which were not listed alphabetically stay as they were typed.
-Checkpoints list_checkpoints(const std::vector<std::string>& files_or_folders);
+// A folder that save_pretrained() wrote is one checkpoint. Any other folder stands for the model and weights
+// files in it or, if it has none, for its folders. Checkpoints are sorted by the numbers in their paths (2
+// before 10). They keep the given order only if it is not alphabetical and their paths differ in more than
+// numbers.
+Checkpoints list_checkpoints(const std::vector<std::string>& files_or_folders, const HeldInputs& held = {});
+
+// `model` with the tensors of a checkpoint, which is held or else is a file.
+Model with_checkpoint(Model model, const std::string& name, const HeldInputs& held,
+                      const ImportOptions& import);
+Problem at_checkpoint(const Problem& problem, const std::string& name, const HeldInputs& held);
 
 // With --trajectory, MODEL defaults to the last checkpoint, and an architecture takes its weights from it.
 void default_to_last_checkpoint(Settings& settings);

@@ -90,11 +90,6 @@ Problem Problem::at_model(Model model, const std::string& name) const {
   return moved;
 }
 
-Problem Problem::at_file(const Path& file) const {
-  if (!is_network()) refuse("{} is a file of weights, which a formula does not have", file.string());
-  return at_model(with_tensors_from(*weights_.model, file, weights_.import), file.filename().string());
-}
-
 Problem Problem::reinitialized(std::uint64_t seed) const {
   if (!is_network()) return *this;
   Model fresh = *weights_.model;
@@ -125,7 +120,7 @@ Problem Problem::with_samples(Index count) const {
 }
 
 std::optional<Problem> Problem::on_test_data() const {
-  std::optional<Samples> test = data_.test();
+  std::optional<DataSelection> test = data_.test();
   if (!test) return std::nullopt;
   Problem other = *this;
   other.data_ = std::move(*test);

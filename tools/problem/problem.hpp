@@ -5,9 +5,9 @@
 #include <string>
 
 #include "tools/options/options.hpp"
-#include "tools/problem/objective.hpp"
+#include "tools/problem/data_selection.hpp"
+#include "tools/problem/network_loss.hpp"
 #include "tools/problem/origin.hpp"
-#include "tools/problem/samples.hpp"
 #include "tools/problem/weights.hpp"
 
 namespace lossland {
@@ -48,8 +48,8 @@ class Problem {
 
   const Origin& origin() const { return origin_; }
   const Weights& weights() const { return weights_; }
-  const Samples& data() const { return data_; }
-  const Objective& objective() const { return objective_; }
+  const DataSelection& data() const { return data_; }
+  const NetworkLoss& objective() const { return objective_; }
   // It is null without --manifold. The point lies on it.
   const std::shared_ptr<const Manifold>& manifold() const { return manifold_; }
 
@@ -75,8 +75,6 @@ class Problem {
   // With the tensors and statistics of `model`, which is model() with other values. A `name` replaces the
   // one in origin().
   Problem at_model(Model model, const std::string& name = {}) const;
-  // The same for another model or weights file, whose tensors are matched by name.
-  Problem at_file(const Path& file) const;
   // With fresh weights for the tensors that --only selects. A formula stays where it is.
   Problem reinitialized(std::uint64_t seed) const;
   Problem with_batch_norm(BatchNormMode mode) const;
@@ -99,8 +97,8 @@ class Problem {
 
   Origin origin_;
   Weights weights_;
-  Samples data_;
-  Objective objective_;
+  DataSelection data_;
+  NetworkLoss objective_;
   std::shared_ptr<const Manifold> manifold_;
 
   // The loss after --samples but before --only.

@@ -10,7 +10,7 @@
 #include "landscapes/networks/model/architectures.hpp"
 #include "landscapes/networks/objective/loss_choice.hpp"
 #include "landscapes/wrappers/manifold.hpp"
-#include "tools/problem/problem.hpp"
+#include "tools/problem/checkpoints.hpp"
 #include "tools/run/process_memory.hpp"
 #include "tools/run/resources.hpp"
 
@@ -108,8 +108,9 @@ class Problem::Loader {
     Model model = load_model_and_data(name);
     if (!subject_.model && !is_architecture(name)) weights_.import.model_file = name;
     if (settings_.has("weights")) {
-      model = with_tensors_from(std::move(model), settings_.text("weights"), weights_.import);
-      weights_.import.base_weights = settings_.text("weights");
+      const std::string weights = settings_.text("weights");
+      model = with_checkpoint(std::move(model), weights, settings_.held, weights_.import);
+      if (!settings_.held.contains(weights)) weights_.import.base_weights = weights;
     }
     if (network_.loss) model.loss = network_.loss;
     choose_preprocessing(model);
@@ -215,8 +216,8 @@ class Problem::Loader {
     if (!subject_.data) note_files(source, reading.split);
     reading.class_names = all.class_names;
     if (reading.headings.empty()) reading.headings = all.headings;
-    problem_.data_ = Samples(all, {settings_.optional_integer("samples"), origin_.seed, ranks_, read_ahead},
-                             test_loader(reading));
+    problem_.data_ = DataSelection(
+        all, {settings_.optional_integer("samples"), origin_.seed, ranks_, read_ahead}, test_loader(reading));
     // Test data that was asked for is read now, so that a fault in it costs no work.
     if (settings_.has("test-data")) problem_.data_.test();
   }

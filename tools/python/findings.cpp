@@ -5,7 +5,6 @@
 #include "io/models/model_file.hpp"
 #include "tools/python/binding.hpp"
 #include "tools/run/in_memory.hpp"
-#include "tools/run/output.hpp"
 
 namespace lossland::python {
 namespace {
@@ -115,8 +114,31 @@ figures::Document document_of(const Finding& finding) {
 
 Finding read_finding(const std::string& file) {
   Finding finding{read_report(file)};
+  for (const Report::Entry& input : finding.report.run.inputs.entries())
+    finding.inputs.emplace_back(input.key);
   if (const hdf5::Group root = hdf5::open(file); is_model_file(root)) finding.model = read_model(root);
   return finding;
+}
+
+// `call` replaces a command line that could not repeat the run. `folder` is a temporary one that holds the
+// model's file, and is left out of the report's paths.
+void set_origin(Finding& finding, const std::string& engine, const std::optional<std::string>& call,
+                const std::optional<std::string>& folder) {
+  Report& content = finding.report.content;
+  RunRecord& run = finding.report.run;
+  content.set("model", Report(content.group("model")).set("engine", engine), Shown::file_only);
+  if (call) {
+    run.command_line = *call;
+    run.settings.merge(finding.chosen_settings);
+  }
+  if (!folder) return;
+  const auto shown = [&](const Path& path) {
+    return (is_within(path, *folder) ? path.filename() : path).string();
+  };
+  run.settings.set("model", shown(run.settings.text("model")));
+  Report inputs;
+  for (const Report::Entry& input : run.inputs.entries()) inputs.set(shown(input.key), input.value);
+  run.inputs = inputs;
 }
 
 template <class T>
@@ -171,18 +193,8 @@ void bind_findings(nb::module_& module) {
              return to_dict(record.set("converged", run.converged).set("settings", run.settings));
            })
       .def("model", [](const Finding& finding) { return finding.model; })
-      .def(
-          "set_origin",
-          [](Finding& finding, const std::string& engine, const std::optional<std::string>& call) {
-            Report& content = finding.report.content;
-            content.set("model", Report(content.group("model")).set("engine", engine), Shown::file_only);
-            if (!call) return;
-            finding.report.run.command_line = *call;
-            // The call names the plan already.
-            if (content.has("analyze"))
-              finding.report.run.settings.set("plan", content.group("analyze").texts("plan"));
-          },
-          nb::arg(), nb::arg().none())
+      .def("chosen_settings", [](const Finding& finding) { return to_dict(finding.chosen_settings); })
+      .def("set_origin", &set_origin, nb::arg(), nb::arg().none(), nb::arg().none())
       .def("json",
            [](const Finding& finding) {
              return json_of(command_named(finding.report.run.command), finding.report.content);
@@ -195,12 +207,15 @@ void bind_findings(nb::module_& module) {
       .def(
           "save", [](const Finding& finding, const std::string& file) { save_report(file, finding); },
           ReleasingGil())
-      .def(
-          "save_page",
-          [](const Finding& finding, const std::string& file) {
-            write_file(file, render_page(document_of(finding)));
-          },
-          ReleasingGil());
+      .def("page",
+           [](const Finding& finding) {
+             const std::string page = render_page(document_of(finding));
+             return nb::bytes(page.data(), page.size());
+           })
+      .def("save_figure", [](const Finding& finding, const std::string& file, const nb::bytes& content) {
+        require_replaceable(file, finding);
+        write_file(file, {content.c_str(), content.size()});
+      });
 }
 
 }  // namespace lossland::python

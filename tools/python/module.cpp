@@ -9,6 +9,7 @@
 #include "tools/cli/cli.hpp"
 #include "tools/cli/help.hpp"
 #include "tools/cli/signals.hpp"
+#include "tools/problem/checkpoints.hpp"
 #include "tools/python/binding.hpp"
 #include "tools/ranks/ranks.hpp"
 #include "tools/run/identity.hpp"
@@ -48,11 +49,30 @@ class CallbackBuffer : public std::stringbuf {
   const nb::callable& write_;
 };
 
+// Each function returns a Finding, or arrays by name.
+HeldInputs held_inputs(const nb::dict& functions) {
+  HeldInputs held;
+  for (const auto& [name, function] : functions) {
+    held[nb::cast<std::string>(name)] = [kept = share(nb::borrow(function))] {
+      const nb::gil_scoped_acquire gil;
+      const nb::object given = (*kept)();
+      if (nb::isinstance<Finding>(given)) return nb::cast<const Finding&>(given).report.content;
+      Report tensors;
+      for (const auto& [key, values] : nb::cast<nb::dict>(given))
+        tensors.set(nb::cast<std::string>(key), to_array(nb::cast<HostArray>(values)));
+      return tensors;
+    };
+  }
+  return held;
+}
+
 // One run of a command.
 class Job {
  public:
-  Job(const std::string& command, const Values& values)
-      : command_(command_named(command)), settings_(settings_of(command_, values)) {}
+  Job(const std::string& command, const Values& values, const nb::dict& held)
+      : command_(command_named(command)), settings_(settings_of(command_, values, held_inputs(held))) {}
+
+  bool needs_data() const { return command_.takes == Takes::problem; }
 
   // The options that were given and that say which problem to load.
   Values problem_values() const {
@@ -63,9 +83,7 @@ class Job {
     return values;
   }
 
-  Problem load(const Subject& subject) const {
-    return Problem::load(settings_, command_.takes == Takes::problem, nullptr, subject);
-  }
+  Problem load(const Subject& subject) const { return load_problem(command_, settings_, nullptr, subject); }
 
   Finding run(const Problem& problem, const nb::callable& write, int columns) const {
     CallbackBuffer buffer(write);
@@ -128,7 +146,8 @@ void bind_problem(nb::module_& module) {
           "at_model", [](const Problem& problem, const Model& model) { return problem.at_model(model); },
           ReleasingGil())
       .def(
-          "at_file", [](const Problem& problem, const std::string& file) { return problem.at_file(file); },
+          "at_file",
+          [](const Problem& problem, const std::string& file) { return at_checkpoint(problem, file, {}); },
           ReleasingGil())
       .def(
           "at",
@@ -166,12 +185,20 @@ NB_MODULE(_core, module) {
   bind_problem(module);
 
   module.def("problem_options", [] { return describe(problem_options()); });
+  module.def("commands", [] {
+    std::vector<std::string> names;
+    for (const Command& command : commands()) {
+      if (command.takes != Takes::reports) names.push_back(command.name);
+    }
+    return names;
+  });
   module.def("describe_command", [](const std::string& name) {
     const Command& command = command_named(name);
     return nb::make_tuple(command.purpose, describe(all_options(command)));
   });
   nb::class_<Job>(module, "Job")
-      .def(nb::init<const std::string&, const Values&>())
+      .def(nb::init<const std::string&, const Values&, const nb::dict&>())
+      .def("needs_data", &Job::needs_data)
       .def("problem_values", &Job::problem_values)
       .def("load", &Job::load, ReleasingGil())
       .def("run", &Job::run, ReleasingGil())

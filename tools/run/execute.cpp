@@ -13,9 +13,7 @@
 #include "landscapes/core/parallel.hpp"
 #include "tools/cli/cli.hpp"
 #include "tools/cli/signals.hpp"
-#include "tools/problem/introduction.hpp"
 #include "tools/run/identity.hpp"
-#include "tools/run/memory_plan.hpp"
 #include "tools/run/output.hpp"
 #include "tools/run/rank_runner.hpp"
 
@@ -32,34 +30,15 @@ int terminal_columns(const std::ostream& stream) {
 
 class Execution {
  public:
-  Execution(const Command& command, const Settings& settings, std::ostream& out, std::ostream& err,
-            Ranks* ranks)
-      : command_(command),
+  Execution(Run& run, const Settings& settings, std::ostream& out, std::ostream& err, Ranks* ranks)
+      : run_(run),
+        command_(run.command()),
         settings_(settings),
         out_(out),
         prose_(settings.flag("json") ? err : out),
         progress_(err, terminal_columns(err)),
         ranks_(ranks) {}
 
-  int run() {
-    if (command_.writes == Writes::own_file && !settings_.has("out"))
-      refuse("{} needs -o FILE", command_.name);
-    if (command_.takes != Takes::reports) {
-      if (settings_.has("manifold") && !command_.on_manifolds)
-        refuse("{} does not work with --manifold", command_.name);
-      const bool splits = command_.splits_samples && command_.splits_samples(settings_);
-      problem_ = Problem::load(settings_, command_.takes == Takes::problem, splits ? ranks_ : nullptr);
-      plan_ = plan_memory(command_, settings_, *problem_, ranks_);
-    } else if (!settings_.has("reports")) {
-      refuse("{} needs one or more report files", command_.name);
-    }
-    int status = kDone;
-    const auto work = [&] { status = recall_or_compute(); };
-    problem_ ? within(plan_, work) : work();
-    return status;
-  }
-
- private:
   int recall_or_compute() {
     open_output();
     Vector finished = {output_ && output_->is_finished() ? 1.0 : 0.0};
@@ -67,22 +46,22 @@ class Execution {
     return finished[0] == 0 ? compute() : leads() ? recall() : kDone;
   }
 
+ private:
   bool leads() const { return ranks_ == nullptr || ranks_->rank() == 0; }
-  const Problem* problem() const { return problem_ ? &*problem_ : nullptr; }
+  bool is_split() const { return run_.problem()->data().is_split(); }
 
   void open_output() {
-    const std::vector<Path> inputs = inputs_of(settings_, problem());
-    rules_ = {inputs, settings_.flag("force")};
+    rules_ = {run_.inputs(), settings_.flag("force")};
     // Its settings are part of the run's identity, but its text is not.
     if (settings_.has("config")) rules_.inputs.emplace_back(settings_.text("config"));
     if (settings_.has("out")) file_ = settings_.text("out");
     if (command_.writes == Writes::own_file) return rules_.require_idle(file_);
     if (command_.writes == Writes::report_if_asked && file_.empty()) return;
-    RunRecord run = describe_run(command_, settings_, *problem_, plan_, inputs);
-    opened_.pin();
-    if (file_.empty()) file_ = default_output(run, *problem_);
-    if (ranks_ != nullptr) require_agreement(*ranks_, run.id, "the inputs, --memory or the program differ");
-    if (leads()) output_.emplace(file_, command_, std::move(run), rules_);
+    const RunRecord& record = run_.identify();
+    if (file_.empty()) file_ = default_output(record, *run_.problem());
+    if (ranks_ != nullptr)
+      require_agreement(*ranks_, record.id, "the inputs, --memory or the program differ");
+    if (leads()) output_.emplace(file_, run_, record.id, rules_);
   }
 
   int recall() {
@@ -93,41 +72,27 @@ class Execution {
     return conclude(report.run.converged, is_model_file(hdf5::open(file_)));
   }
 
-  Report print_introduction() {
-    const Introduction introduction = introduce_run(command_, settings_, *problem_);
-    if (problem_->data().is_split())
-      require_agreement(*ranks_, introduction.text, "the data or the loss differ");
+  void print_introduction() {
+    const Introduction& introduction = run_.introduce();
+    if (is_split()) require_agreement(*ranks_, introduction.text, "the data or the loss differ");
     prose_ << introduction.text << std::flush;
     if (!introduction.warning.empty()) progress_.say(introduction.warning);
-    if (!output_) return introduction.report;
-    output_->model = introduction.report;
-    output_->introduction =
-        introduction.text + (introduction.warning.empty() ? "" : introduction.warning + "\n");
-    return introduction.report;
-    if (output_->journal().size() > 0)
+    if (output_ && output_->journal().size() > 0)
       progress_.say("Continuing the unfinished run of " + file_.string() + ".");
   }
 
   Outcome run_command() {
     Journal* journal = output_ ? &output_->journal() : nullptr;
     const std::unique_ptr<Runner> runner =
-        ranks_ != nullptr
-            ? std::make_unique<RankRunner>(*ranks_, problem_->data().is_split(), journal, progress_)
-            : std::make_unique<ResumableRunner>(journal, progress_);
+        ranks_ != nullptr ? std::make_unique<RankRunner>(*ranks_, is_split(), journal, progress_)
+                          : std::make_unique<ResumableRunner>(journal, progress_);
+    const auto publish = [&](const Outcome& so_far) {
+      if (output_) output_->publish(so_far);
+    };
     const auto claim = [&](const Path& file) {
       if (leads()) output_ ? output_->claim(file) : rules_.require_idle(file);
     };
-    return command_.run(
-        {.settings = settings_,
-         .loaded = problem(),
-         .runner = *runner,
-         .output = file_,
-         .note = [&](const std::string& line) { progress_.say(line); },
-         .publish = [&](const Outcome& so_far) { output_ ? output_->publish(so_far) : void(); },
-         .claim = claim,
-         .plan = plan_,
-         .seconds_used = seconds_now() - started_,
-         .among_ranks = ranks_ != nullptr});
+    return run_.compute(*runner, progress_, {file_, publish, claim});
   }
 
   Outcome run_and_write() {
@@ -151,16 +116,11 @@ class Execution {
   }
 
   int compute() {
-    const Report model = problem_ ? print_introduction() : Report();
-    Outcome outcome = output_ ? run_and_write() : run_command();
+    if (run_.problem() != nullptr) print_introduction();
+    const Outcome outcome = output_ ? run_and_write() : run_command();
     progress_.clear();
-    if (problem_) name_batch_norm(outcome, problem_->batch_norm_name());
-    if (outcome.summary.empty()) outcome.summary = figures::summary(command_.name, outcome.report, model);
     out_ << (settings_.flag("json") ? to_json(outcome.report) + "\n" : outcome.summary) << std::flush;
-    if (output_) {
-      Report content = command_.composite ? outcome.report : Report().set(command_.name, outcome.report);
-      print_sketch(content.set("model", output_->model));
-    }
+    if (output_) print_sketch(run_.report_of(outcome, true).content);
     return conclude(outcome.converged, outcome.model && command_.writes == Writes::model);
   }
 
@@ -180,17 +140,14 @@ class Execution {
     return converged ? kDone : kNotConverged;
   }
 
+  Run& run_;
   const Command& command_;
   const Settings& settings_;
   std::ostream& out_;
   // Lines for people, which must stay out of the JSON.
   std::ostream& prose_;
-  double started_ = seconds_now();
   Progress progress_;
   Ranks* ranks_;
-  InputLog opened_;
-  std::optional<Problem> problem_;
-  MemoryPlan plan_;
   WriteRules rules_;
   Path file_;
   std::optional<Output> output_;
@@ -210,10 +167,11 @@ int execute(const Command& command, Settings settings, std::ostream& out, std::o
   if (ranks != nullptr && command.writes == Writes::own_file)
     return ranks->rank() == 0 ? execute(command, settings, out, err, nullptr) : kDone;
   if (ranks != nullptr) share_machine(settings, ranks->size_on_this_machine());
-  if (command.prepare) command.prepare(settings);
+  if (command.writes == Writes::own_file && !settings.has("out")) refuse("{} needs -o FILE", command.name);
+  complete_settings(command, settings);
   int status = kDone;
-  with_threads(static_cast<int>(settings.optional_integer("threads").value_or(0)),
-               [&] { status = Execution(command, settings, out, err, ranks).run(); });
+  Run::start(command, settings, nullptr, ranks,
+             [&](Run& run) { status = Execution(run, settings, out, err, ranks).recall_or_compute(); });
   return status;
 }
 

@@ -1,11 +1,8 @@
 #include "tools/run/in_memory.hpp"
 
 #include "io/models/model_file.hpp"
+#include "io/names.hpp"
 #include "landscapes/core/error.hpp"
-#include "landscapes/core/parallel.hpp"
-#include "tools/problem/introduction.hpp"
-#include "tools/run/identity.hpp"
-#include "tools/run/memory_plan.hpp"
 #include "tools/run/output.hpp"
 #include "tools/run/resumable_runner.hpp"
 
@@ -35,50 +32,63 @@ class StoppableRunner : public ResumableRunner {
   const std::atomic<bool>& stop_;
 };
 
+// An empty file counts too, since nothing is lost with it. A report that holds trained weights does not.
+bool is_report_or_figure(const Path& file) {
+  if (std::filesystem::is_directory(file)) return false;
+  if (hdf5::is_hdf5(file)) {
+    const hdf5::Group root = hdf5::open(file);
+    return read_run_record(file) && !is_model_file(root) && !root.has("weights");
+  }
+  const std::string start = lowercase(read_start(file, 1024));
+  const auto has_tag = [&](std::string_view tag) {
+    return start.starts_with('<') && start.find(tag) != std::string::npos;
+  };
+  return start.empty() || start.starts_with("\x89png") || start.starts_with("%pdf") || has_tag("html") ||
+         has_tag("<svg");
+}
+
 }  // namespace
 
-Settings settings_of(const Command& command, const std::map<std::string, std::vector<std::string>>& values) {
+Settings settings_of(const Command& command, const std::map<std::string, std::vector<std::string>>& values,
+                     HeldInputs held) {
   Settings settings(all_options(command));
   for (const auto& [name, texts] : values) {
     if (!settings.declares(name)) refuse("{} has no option --{}", command.name, name);
     settings.set_all(name, texts);
   }
-  if (settings.has("manifold") && !command.on_manifolds)
-    refuse("{} does not work with --manifold", command.name);
-  if (command.prepare) command.prepare(settings);
+  settings.held = std::move(held);
+  complete_settings(command, settings);
   return settings;
 }
 
 Finding run_in_memory(const Command& command, const Settings& settings, const Problem& problem,
                       Progress& progress, const std::atomic<bool>& stop) {
-  Finding finding{.inputs = inputs_of(settings, &problem)};
-  const WriteRules rules{finding.inputs, settings.flag("force")};
-  const auto compute = [&](const MemoryPlan& plan) {
-    RunRecord run = describe_run(command, settings, problem, plan, finding.inputs);
+  Finding finding;
+  Run::start(command, settings, &problem, nullptr, [&](Run& run) {
     // Nothing says that the problem is the one in those files, so no command line may take this for its own.
-    run.id = hash_of(run.id + " in memory");
-    Introduction introduction = introduce_run(command, settings, problem);
-    if (!introduction.warning.empty()) introduction.text += introduction.warning + "\n";
+    RunRecord& record = run.identify();
+    record.id = hash_of(record.id + " in memory");
+    run.introduce();
+    const WriteRules rules{run.inputs(), settings.flag("force")};
     StoppableRunner runner(progress, stop);
-    Outcome outcome = command.run({.settings = settings,
-                                   .loaded = &problem,
-                                   .runner = runner,
-                                   .note = [&](const std::string& line) { progress.say(line); },
-                                   .claim = [&](const Path& file) { rules.require_free(file); },
-                                   .plan = plan});
-    finding.model = std::exchange(outcome.model, std::nullopt);
-    finding.report = assemble_report(command, std::move(run), introduction.report, introduction.text,
-                                     std::move(outcome), true);
-  };
-  with_threads(static_cast<int>(settings.optional_integer("threads").value_or(0)), [&] {
-    const MemoryPlan plan = plan_memory(command, settings, problem);
-    within(plan, [&] { compute(plan); });
+    const Outcome outcome =
+        run.compute(runner, progress, {.claim = [&](const Path& file) { rules.require_free(file); }});
+    finding = {run.report_of(outcome, true), outcome.model, run.inputs(), outcome.chosen_settings};
   });
   return finding;
 }
 
-void save_report(const Path& file, const Finding& finding) {
+void require_replaceable(const Path& file, const Finding& finding) {
   WriteRules{finding.inputs, true}.require_free(file);
+  if (!std::filesystem::exists(file) || is_report_or_figure(file)) return;
+  refuse(
+      "{} exists and is not a report or a figure, so it may hold a model or data. Choose another name, or "
+      "delete it first",
+      file.string());
+}
+
+void save_report(const Path& file, const Finding& finding) {
+  require_replaceable(file, finding);
   hdf5::write_file(file, [&](const hdf5::Group& root) {
     ReportFile report = finding.report;
     if (finding.model && finding.model->graph) {

@@ -14,7 +14,7 @@
 #include "analysis/spectra/subset.hpp"
 #include "landscapes/float_training.hpp"
 #include "tools/commands/optimizers/optimizer_options.hpp"
-#include "tools/commands/slices/slice_frame.hpp"
+#include "tools/commands/slices/slice.hpp"
 #include "tools/commands/spectra/curvature.hpp"
 #include "tools/run/memory_tally.hpp"
 
@@ -331,12 +331,9 @@ class Count : private Tally {
   Index size_;
 };
 
-Needs needs_of_part(const Part& part, const OptionValues& sizes, const Settings& outer,
-                    const Problem& problem) {
-  OptionValues values = part.options;
-  std::ranges::copy_if(sizes, std::back_inserter(values),
-                       [](const auto& size) { return size.first != "samples"; });
-  Count count(part.command, settings_of_part(command_named(part.command), outer, values), problem);
+Needs needs_of_part(const Part& part, const Sizes& sizes, const Settings& outer, const Problem& problem) {
+  const Settings settings = settings_of(part, {part.name, sizes}, outer);
+  Count count(command_of(part).name, settings, problem);
   // A part may get a subset of the samples.
   count.shuffles();
   return count.total();
@@ -344,11 +341,8 @@ Needs needs_of_part(const Part& part, const OptionValues& sizes, const Settings&
 
 // The parts run one after the other, each beside the results of those before it.
 Needs needs_of_parts(const std::vector<Part>& parts, const Settings& settings, const Problem& problem) {
-  std::map<std::string, OptionValues> sizes;
-  for (const std::string& text : settings.texts("plan")) {
-    const Step step = parse_step(text, parts);
-    sizes[step.part] = step.sizes;
-  }
+  std::map<std::string, Sizes> sizes;
+  for (const Step& step : planned_steps(settings, parts)) sizes[step.part] = step.sizes;
   for (const Part& part : parts) {
     if (!settings.has("plan") || &part == &parts.front())
       sizes.emplace(part.name, part.efforts.front().sizes);

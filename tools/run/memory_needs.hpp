@@ -3,8 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/commands/analyze/analyze_plan.hpp"
-#include "tools/commands/command.hpp"
+#include "tools/commands/analyze/steps.hpp"
 
 namespace lossland {
 

@@ -6,11 +6,9 @@
 #include <cerrno>
 #include <system_error>
 
-#include "io/figures/describe/describe.hpp"
 #include "io/models/model_file.hpp"
 #include "io/names.hpp"
 #include "landscapes/core/error.hpp"
-#include "tools/run/progress.hpp"
 
 namespace lossland {
 namespace {
@@ -87,8 +85,8 @@ void WriteRules::require_idle(const Path& file, bool ours) const {
   require_free(file, ours);
 }
 
-Output::Output(Path file, const Command& command, RunRecord run, WriteRules rules)
-    : file_(std::move(file)), command_(command), run_(std::move(run)), rules_(std::move(rules)) {
+Output::Output(Path file, const Run& run, const std::string& id, WriteRules rules)
+    : file_(std::move(file)), run_(run), rules_(std::move(rules)) {
   const auto is_done = [&](const std::optional<RunRecord>& record) {
     return record && record->finished && !rules_.force;
   };
@@ -99,12 +97,12 @@ Output::Output(Path file, const Command& command, RunRecord run, WriteRules rule
   rules_.require_no_input(journal);
   require_honest_name(file_);
   // Before locking, so that a finished result can be printed from a folder that is read-only.
-  if (is_done(record_of_run(file_, run_.id)) && !fs::exists(journal)) return;
+  if (is_done(record_of_run(file_, id)) && !fs::exists(journal)) return;
   rules_.require_free(file_, /*ours=*/true);
 
   journal_.emplace(journal, file_);
-  const std::optional<RunRecord> record = record_of_run(file_, run_.id);
-  const bool foreign_journal = journal_->holds_other_than(run_.id);
+  const std::optional<RunRecord> record = record_of_run(file_, id);
+  const bool foreign_journal = journal_->holds_other_than(id);
   if (is_done(record)) {
     // The run was killed between writing its result and removing its journal.
     if (!foreign_journal) journal_->remove();
@@ -118,10 +116,11 @@ Output::Output(Path file, const Command& command, RunRecord run, WriteRules rule
         journal.string());
   }
   rules_.require_free(file_, record.has_value());
-  journal_->begin(run_.id);
+  journal_->begin(id);
   remove_partial_files(file_);
   // Even with --force, only a finished result replaces another.
-  writes_unfinished_ = command_.writes != Writes::model && (record ? !record->finished : !fs::exists(file_));
+  writes_unfinished_ =
+      run_.command().writes != Writes::model && (record ? !record->finished : !fs::exists(file_));
   next_write_ = seconds_now() + 1;
 }
 
@@ -152,7 +151,7 @@ bool Output::write_unfinished() {
   const std::lock_guard lock(mutex_);
   if (unwritten_) {
     const double start = seconds_now();
-    write_report(file_, report_of(*std::exchange(unwritten_, std::nullopt), false));
+    write_report(file_, run_.report_of(*std::exchange(unwritten_, std::nullopt), false));
     next_write_ = seconds_now() + std::max(kSecondsBetweenWrites, kWorkPerWrite * (seconds_now() - start));
   }
   return writes_unfinished_ && fs::exists(file_);
@@ -160,34 +159,10 @@ bool Output::write_unfinished() {
 
 void Output::write_finished(const Outcome& outcome) {
   hdf5::write_file(file_, [&](const hdf5::Group& root) {
-    if (outcome.model && command_.writes == Writes::model) write_model(root, *outcome.model);
-    write_report(root, report_of(outcome, true));
+    if (outcome.model && run_.command().writes == Writes::model) write_model(root, *outcome.model);
+    write_report(root, run_.report_of(outcome, true));
   });
   journal_->remove();
-}
-
-ReportFile Output::report_of(Outcome outcome, bool finished) const {
-  return assemble_report(command_, run_, model, introduction, std::move(outcome), finished);
-}
-
-ReportFile assemble_report(const Command& command, RunRecord run, const Report& model,
-                           const std::string& introduction, Outcome outcome, bool finished) {
-  ReportFile report{.run = std::move(run)};
-  report.run.finished = finished;
-  report.run.converged = finished && outcome.converged;
-  name_batch_norm(outcome, model.text("batch_norm"));
-  report.run.summary =
-      introduction +
-      (outcome.summary.empty() ? figures::summary(command.name, outcome.report, model) : outcome.summary);
-  command.composite ? report.content.merge(outcome.report) : report.content.set(command.name, outcome.report);
-  report.content.set("model", model, Shown::file_only);
-  for (const Report::Entry& entry : outcome.root.entries())
-    report.content.set(entry.key, entry.value, Shown::file_only);
-  return report;
-}
-
-std::string json_of(const Command& command, const Report& content) {
-  return to_json(command.composite ? content : content.group(command.name));
 }
 
 }  // namespace lossland

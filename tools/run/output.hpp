@@ -3,8 +3,7 @@
 #include <optional>
 
 #include "io/journal.hpp"
-#include "io/reports/report_file.hpp"
-#include "tools/commands/command.hpp"
+#include "tools/run/run.hpp"
 
 namespace lossland {
 
@@ -25,8 +24,8 @@ struct WriteRules {
 class Output {
  public:
   // Unless the finished result is there already, locks the file and opens its journal. Refuses what
-  // WriteRules refuses.
-  Output(Path file, const Command& command, RunRecord run, WriteRules rules);
+  // WriteRules refuses. `id` is that of the run's record.
+  Output(Path file, const Run& run, const std::string& id, WriteRules rules);
   ~Output();
 
   const Path& file() const { return file_; }
@@ -41,16 +40,9 @@ class Output {
   bool write_unfinished();
   void write_finished(const Outcome& outcome);
 
-  // The group "model", and the lines that go before the command's summary.
-  Report model;
-  std::string introduction;
-
  private:
-  ReportFile report_of(Outcome outcome, bool finished) const;
-
   Path file_;
-  const Command& command_;
-  RunRecord run_;
+  const Run& run_;
   WriteRules rules_;
   std::optional<Journal> journal_;
   std::vector<Path> claimed_;
@@ -59,12 +51,5 @@ class Output {
   double next_write_ = 0;
   std::recursive_mutex mutex_;
 };
-
-// `model` and `introduction` are as in Output.
-ReportFile assemble_report(const Command& command, RunRecord run, const Report& model,
-                           const std::string& introduction, Outcome outcome, bool finished);
-
-// What --json prints of a report's content.
-std::string json_of(const Command& command, const Report& content);
 
 }  // namespace lossland

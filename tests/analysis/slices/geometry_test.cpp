@@ -206,7 +206,7 @@ TEST_CASE("a straight or resting path has no second axis") {
 }
 
 TEST_CASE("projection onto oblique directions") {
-  const Projection found = Projector(Vector{1, 1, 1}, {{2, 0, 0}, {1, 1, 0}}).project(Vector{8, 4, 6});
+  const Projected found = Projector(Vector{1, 1, 1}, {{2, 0, 0}, {1, 1, 0}}).project(Vector{8, 4, 6});
   CHECK_THAT(found.coordinates, Catch::Approx(Vector{2, 3}));
   CHECK(found.distance == Approx(5));
   CHECK_THAT(Projector(Vector{0, 0}, {{2, 0}, {1, 0}}).project(Vector{4, 1}).coordinates,

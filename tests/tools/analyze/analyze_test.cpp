@@ -1,9 +1,10 @@
 #include <catch2/catch.hpp>
 #include <cstdlib>
 
+#include "analysis/overview/budget.hpp"
 #include "io/names.hpp"
 #include "tests/tools/run.hpp"
-#include "tools/commands/analyze/analyze_budget.hpp"
+#include "tools/commands/analyze/steps.hpp"
 
 namespace lossland::testing {
 namespace {
@@ -34,7 +35,7 @@ TEST_CASE("the budget holds however wrong the estimates are") {
   std::size_t finished = 0;
   for (std::size_t i = 0; i < parts.size(); ++i) {
     const auto attempt = [&](const Step& step, Runner& watched) {
-      const Index samples = parse_integer(step.sizes.at(0).second, "samples");
+      const Index samples = step.size("samples").value();
       Index effort = 0;
       while (step_of(parts[i], {effort, samples}).sizes != step.sizes) ++effort;
       // Only the first part, which shows how slow the machine is, runs at its predicted speed.

@@ -1,12 +1,14 @@
-#include <algorithm>
-#include <chrono>
-#include <cmath>
-
-#include "analysis/solvers/eigenpairs.hpp"
+#include "analysis/overview/overview.hpp"
 #include "io/figures/describe/describe.hpp"
 #include "io/figures/style.hpp"
 #include "landscapes/core/error.hpp"
-#include "tools/commands/analyze/analyze_budget.hpp"
+#include "tools/commands/analyze/steps.hpp"
+#include "tools/commands/critical_points/verdict.hpp"
+#include "tools/commands/dimension/dimension_outcome.hpp"
+#include "tools/commands/models/evaluate.hpp"
+#include "tools/commands/slices/slice.hpp"
+#include "tools/commands/slices/slice_report.hpp"
+#include "tools/commands/spectra/spectrum.hpp"
 #include "tools/options/text.hpp"
 #include "tools/problem/introduction.hpp"
 #include "tools/run/memory_needs.hpp"
@@ -14,191 +16,144 @@
 namespace lossland {
 namespace {
 
-// Of the budget: for timing the model, and kept back for writing the report and the page.
-constexpr double kTimingShare = 0.04;
-constexpr double kWritingShare = 0.04;
-
 Path page_of(Path report) { return report.replace_extension(".html"); }
 
-// Whether the eigenvalues and the verdict are within their tolerance. Layers get few products by design.
-bool has_converged(const Part& part, const Outcome& outcome) {
-  const Report& report = outcome.report;
-  if (part.name != "spectrum") return outcome.converged;
-  const auto within = [&](double residual) {
-    return residual <= report.number("tolerance") * report.number("norm");
-  };
-  return outcome.converged || (std::ranges::all_of(report.vector("top_residual"), within) &&
-                               std::ranges::all_of(report.vector("bottom_residual"), within));
+bool needs_batch_statistics(const Problem& problem) { return unlike_training(problem) == "batch-norm"; }
+
+OverviewOptions options_of(const Context& context) {
+  const Settings& settings = context.settings;
+  const Problem& problem = context.problem();
+  const std::uint64_t seed = problem.origin().seed;
+  OverviewOptions options{.parts = affordable_parts(settings, problem),
+                          .seconds = settings.number("budget"),
+                          .seconds_used = context.seconds_used,
+                          .shared_out = context.among_ranks};
+  options.plan = planned_steps(settings, options.parts);
+  EigenOptions eigen = wanted_eigenpairs(Settings(command_named("spectrum").options), problem);
+  eigen.memory = context.plan.solver;
+  eigen.seed = seed;
+  options.slice.frame.eigen = eigen;
+  options.spectrum = {.eigen = eigen, .is_training_loss = !unlike_training(problem)};
+  options.classify = {.memory = eigen.memory, .seed = seed, .before_critical_test = [&] {
+                        if (!context.plan.no_critical_test.empty())
+                          throw InputError(context.plan.no_critical_test);
+                      }};
+  options.dimension = {.seed = seed, .memory = context.plan.limit};
+  return options;
 }
 
-// The outermost pair of each end, which is all that the verdict and the eigenvector slice need.
-Eigenpairs outer_pairs(const Report& report, bool converged) {
-  const auto outermost = [&](const std::string& end) -> std::vector<Eigenpair> {
-    if (report.array(end).size() == 0) return {};
-    return {{report.array(end)[0], report.array(end + "_residual")[0],
-             report.array(end + "_vectors").rows(Indices{0}).to_doubles()}};
-  };
-  return {.top = outermost("top"),
-          .bottom = outermost("bottom"),
-          .norm = report.number("norm"),
-          .converged = converged};
-}
-
-class Analysis {
+// Gives the overview its subsets of the problem, and gathers its results in one report.
+class Analysis : public OverviewListener {
  public:
-  explicit Analysis(const Context& context)
-      : context_(context),
-        problem_(context.problem()),
-        parts_(affordable_parts(context.settings, problem_)) {}
+  explicit Analysis(const Context& context) : context_(context), subset_(context.problem()) {}
 
   Outcome run() {
     if (!context_.output.empty()) context_.claim(page_of(context_.output));
-    context_.settings.has("plan") ? follow_plan() : fit_budget();
+    take_overview(task(), options_of(context_), *this, context_.runner);
     Outcome outcome = so_far();
     outcome.summary = introduction_ + "\n";
-    for (const std::string& finding : figures::describe({{"", {.content = content(outcome)}}}).findings) {
+    const Report content = Report(outcome.report).set("model", outcome.root.group("model"));
+    for (const std::string& finding : figures::describe({{"", {.content = content}}}).findings)
       outcome.summary += "- " + join(figures::wrapped(figures::printable(finding), 98), "\n  ") + "\n";
-    }
     return outcome;
   }
 
- private:
-  static Report content(const Outcome& outcome) {
-    return Report(outcome.report).set("model", outcome.root.group("model"));
+  void begin(const Part& part, Index samples) override {
+    const Problem& problem = on_samples(samples);
+    const bool evaluates = part.kind == Part::Kind::evaluation;
+    group_ = part.name;
+    if (evaluates) introduce_model();
+    context_.note(
+        fmt::format("Computing {}{}.", part.title,
+                    problem.is_network() ? fmt::format(" on {} samples", format_count(samples)) : ""));
+    if (evaluates) latest_ = evaluation_outcome(problem, context_.settings.has("test-data"));
   }
 
-  Outcome so_far() const {
-    Outcome outcome = done_;
-    outcome.report.set("analyze", Report().set("plan", plan_).set("left_out", left_out_));
-    return outcome;
+  void take(const Slice& slice, const SliceOptions& options) override {
+    const bool is_subset = context_.settings.has("samples") || samples() < subset_.data().available();
+    publish(slice_outcome(slice, options, subset_, {.is_subset = is_subset}));
+  }
+  void take(const DimensionResult& result, const DimensionOptions& options) override {
+    publish(dimension_outcome(result, options, "fastfood"));
+  }
+  // The root holds the directions of /slice, as in that command's own report.
+  void take(Frame frame) override { done_.root.merge(take_directions(frame, subset_)); }
+  void take(Spectrum spectrum, const SpectrumOptions& options, bool converged) override {
+    latest_ = spectrum_outcome(std::move(spectrum), options, FreeProblem(subset_));
+    latest_.converged = converged;
+    if (latest_.report.has("stable_step") && needs_batch_statistics(subset_))
+      latest_.report.set("stable_step_batch_norm", "batch");
+  }
+  void take(Classification verdict) override {
+    latest_ = classification_outcome(std::move(verdict), FreeProblem(subset_));
   }
 
-  void follow_plan() {
-    std::vector<Step> steps;
-    for (const std::string& text : context_.settings.texts("plan")) steps.push_back(parse_step(text, parts_));
-    for (const Part& part : parts_) {
-      const auto is_its = [&](const Step& step) { return step.part == part.name; };
-      if (std::count_if(steps.begin(), steps.end(), is_its) > 1)
-        refuse("--plan names {} twice. Give it once", part.name);
-    }
-    for (const Part& part : parts_) {
-      const auto step =
-          std::find_if(steps.begin(), steps.end(), [&](const Step& one) { return one.part == part.name; });
-      if (step == steps.end() && &part != &parts_.front()) {
-        left_out_.push_back(part.title + ", which is not in the plan");
-      } else {
-        run_step(part, step == steps.end() ? Step{part.name} : *step, context_.runner);
-      }
-    }
-  }
-
-  void fit_budget() {
-    const Clock clock = [start = std::chrono::steady_clock::now(), used = context_.seconds_used] {
-      return used + std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    };
-    const double seconds = context_.settings.number("budget");
-    Budget budget((1 - kWritingShare) * seconds, !context_.among_ranks,
-                  measure_speeds(problem_, clock, kTimingShare * seconds), problem_.landscape()->samples(),
-                  clock, context_.runner);
-    for (std::size_t i = 0; i < parts_.size(); ++i) {
-      const Part& part = parts_[i];
-      const auto attempt = [&](const Step& step, Runner& runner) {
-        run_step(part, step, runner);
-        if (known_.converged && !known_.top.empty() && !known_.bottom.empty())
-          budget.know_pairs(known_samples_);
-      };
-      try {
-        if (!budget.spend(std::span(parts_).subspan(i), i == 0, attempt))
-          left_out_.push_back(part.title + kNoTime);
-      } catch (const InputError& error) {
-        if (i == 0) throw;
-        left_out_.push_back(fmt::format("{} ({})", part.title, error.what()));
-      }
-    }
-  }
-
-  void run_step(const Part& part, const Step& step, Runner& runner) {
-    Problem problem = problem_;
-    OptionValues values = part.options;
-    for (const auto& [name, value] : step.sizes) {
-      if (name == "samples" && problem_.is_network()) {
-        const Index samples = parse_integer(value, "plan");
-        if (samples < 1) refuse("--plan {}: samples must be at least 1", to_string(step));
-        if (samples < problem_.landscape()->samples()) problem = problem_.with_samples(samples);
-      } else {
-        values.emplace_back(name, value);
-      }
-    }
-    if (&part == &parts_.front()) introduce_model(problem);
-    context_.note(fmt::format(
-        "Computing {}{}.", part.title,
-        problem.is_network() ? fmt::format(" on {} samples", format_count(problem.landscape()->samples()))
-                             : ""));
-
-    const Context context{.settings = context_.settings,
-                          .loaded = &problem,
-                          .runner = runner,
-                          .output = context_.output,
-                          .plan = context_.plan,
-                          .among_ranks = context_.among_ranks};
-    const auto publish = [&](const Outcome& partial) {
-      Outcome outcome = so_far();
-      outcome.report.set(part.name, partial.report);
-      context_.publish(outcome);
-    };
-    const std::string scope =
-        ++attempts_[part.name] == 1 ? part.name : fmt::format("{} {}", part.name, attempts_[part.name]);
-    const Index samples = problem.landscape()->samples();
-    Command command = command_named(part.command);
-    command.run = [&, run = command.run](Context informed) {
-      if (samples == known_samples_) informed.known_pairs = &known_;
-      return run(informed);
-    };
-    Outcome outcome = run_part(command, context, problem, values, scope, publish);
-    // On a manifold, a report's vectors are not in the coordinates that the solver uses.
-    if (outcome.report.has("top_vectors") && !problem.manifold()) {
-      known_ = outer_pairs(outcome.report, has_converged(part, outcome));
-      known_samples_ = samples;
-    }
-
-    done_.report.set(part.name, outcome.report.set("samples", samples));
-    // The root holds the directions of /slice, as in that command's own report.
-    if (part.name == "slice") done_.root.merge(outcome.root);
-    done_.converged = done_.converged && has_converged(part, outcome);
+  void end(const Step& step) override {
+    done_.report.set(group_,
+                     latest_.report.set("batch_norm", subset_.batch_norm_name()).set("samples", samples()));
+    done_.converged = done_.converged && latest_.converged;
     plan_.push_back(to_string(step));
-    if (part.name == "spectrum") note_what_is_missing(outcome.report);
     context_.publish(so_far());
   }
+  void leave_out(const std::string& what_and_why) override { left_out_.push_back(what_and_why); }
 
-  void introduce_model(const Problem& problem) {
-    require_finite_loss(problem);
-    const Introduction introduction = introduce(problem);
+ private:
+  Index samples() const { return subset_.landscape()->samples(); }
+
+  const Problem& on_samples(Index count) {
+    const Problem& all = context_.problem();
+    if (count != samples()) subset_ = count < all.landscape()->samples() ? all.with_samples(count) : all;
+    return subset_;
+  }
+
+  OverviewTask task() {
+    const Problem& problem = context_.problem();
+    const bool with_test_data = context_.settings.has("test-data");
+    OverviewTask task{
+        .samples = problem.landscape()->samples(),
+        .available_samples = problem.data().available(),
+        .on_samples = [=, this](Index count) { return slice_task(on_samples(count), with_test_data); },
+        .for_dimension = [this](Index count) { return dimension_task(on_samples(count), false); },
+        // Each point then first estimates its own statistics.
+        .passes_per_point = problem.batch_norm_name() == "recompute" ? 3.0 : 1.0};
+    if (needs_batch_statistics(problem))
+      task.in_training = [this](Index count) {
+        return on_samples(count).with_batch_norm(BatchNormMode::batch).landscape();
+      };
+    return task;
+  }
+
+  void introduce_model() {
+    require_finite_loss(subset_);
+    const Introduction introduction = introduce(subset_);
     introduction_ = introduction.text.substr(0, introduction.text.find('\n'));
     done_.root.set("model", introduction.report);
     if (!introduction.warning.empty()) context_.note(introduction.warning);
   }
 
-  void note_what_is_missing(const Report& spectrum) {
-    for (const auto& [key, title] :
-         {std::pair{"trace", "the trace"}, {"density", "the density"}, {"layers", "curvature by layer"}}) {
-      const bool applies = key != std::string("layers") || (problem_.is_network() && !problem_.manifold());
-      if (applies && !spectrum.has(key)) left_out_.push_back(title + std::string(kNoTime));
-    }
+  void publish(Outcome part) {
+    latest_ = std::move(part);
+    Outcome outcome = so_far();
+    outcome.report.set(group_, latest_.report);
+    context_.publish(outcome);
   }
 
-  static constexpr const char* kNoTime = ", for lack of time (raise --budget)";
+  Outcome so_far() const {
+    Outcome outcome = done_;
+    outcome.report.set("analyze", Report().set("plan", plan_).set("left_out", left_out_));
+    outcome.chosen_settings.set("plan", plan_);
+    return outcome;
+  }
 
   const Context& context_;
-  const Problem& problem_;
-  std::vector<Part> parts_;
+  Problem subset_;
+  // The name of the part that is running, and what it has found.
+  std::string group_;
+  Outcome latest_;
   Outcome done_;
   std::string introduction_;
   Report::Texts plan_;
   Report::Texts left_out_;
-  std::map<std::string, int> attempts_;
-  // The latest eigenpairs, and on how many samples they were found.
-  Eigenpairs known_;
-  Index known_samples_ = -1;
 };
 
 void prepare_analyze(Settings& settings) {
@@ -236,7 +191,7 @@ Command analyze_command() {
       .options =
           {{.name = "budget",
             .type = OptionType::duration,
-            .fallback = "2m",
+            .fallback = fmt::format("{}m", OverviewOptions().seconds / 60),
             .help = "how long the whole command may take",
             .positive = true},
            {.name = "dimension", .type = OptionType::flag, .help = "also measure the intrinsic dimension"},

@@ -46,10 +46,8 @@ Array eigenvector_rows(const DenseMatrix& vectors, const FreeProblem& problem) {
 
 Outcome classify_here(const Context& context) {
   const FreeProblem problem(context.problem());
-  ClassifyOptions options = classify_options(context);
-  options.known = context.known_pairs;
-  return classification_outcome(classify(problem.landscape(), problem.point(), options, context.runner),
-                                problem);
+  return classification_outcome(
+      classify(problem.landscape(), problem.point(), classify_options(context), context.runner), problem);
 }
 
 Outcome refine_and_classify(const Context& context) {

@@ -3,15 +3,20 @@
 #include "landscapes/core/error.hpp"
 #include "landscapes/wrappers/chart.hpp"
 #include "tools/commands/command.hpp"
-#include "tools/options/text.hpp"
 
 namespace lossland {
 namespace {
 
+constexpr SharpnessOptions kUsual;
+// The radius of Kwon et al. The usual one is that of Foret et al.
+constexpr double kAdaptiveRho = 0.5;
+constexpr Index kFormulaSteps = 2000;
+
 void prepare_sharpness(Settings& settings) {
-  // The radii of Foret et al. and of Kwon et al.
-  if (!settings.has("rho")) settings.set("rho", settings.flag("adaptive") ? "0.5" : "0.05");
-  if (!settings.has("steps")) settings.set("steps", settings.has("function") ? "2000" : "50");
+  if (!settings.has("rho"))
+    settings.set("rho", fmt::format("{}", settings.flag("adaptive") ? kAdaptiveRho : kUsual.rho));
+  if (!settings.has("steps"))
+    settings.set("steps", std::to_string(settings.has("function") ? kFormulaSteps : kUsual.steps));
 }
 
 void check_problem(const Problem& problem, const SharpnessOptions& options) {
@@ -22,29 +27,6 @@ void check_problem(const Problem& problem, const SharpnessOptions& options) {
     refuse("--batch-size {} is more than the {} samples of {}. Lower it, or leave it out", options.batch_size,
            problem.landscape()->samples(), problem.origin().name);
   }
-}
-
-std::string summary_of(const Sharpness& result, const SharpnessOptions& options) {
-  std::string text =
-      fmt::format("Moved by e, with {} <= {}:\n", options.adaptive ? "|e / w|" : "|e|", options.rho);
-  text += fmt::format("  worst rise in loss    {:.6g}", result.worst);
-  if (result.worst_error) text += fmt::format(" +- {:.2g}", *result.worst_error);
-  if (options.batch_size > 0) {
-    text += fmt::format(", mean of {} batches of {}", format_count(result.batches), options.batch_size);
-  }
-  text += fmt::format(" (a lower bound; best of {} ascents)\n", options.restarts);
-  text += fmt::format("  average rise in loss  {:.6g} +- {:.2g} ({} opposite pairs of {})\n",
-                      result.average.value, result.average.error, options.draws,
-                      options.noise ? fmt::format("Gaussian noise with deviation {}", *options.noise)
-                                    : "random points on the ball's surface");
-  if (!result.settled) {
-    text += fmt::format("An ascent was still gaining after {} steps; more --steps may find a worse point.\n",
-                        options.steps);
-  }
-  if (result.undefined > 0) {
-    text += fmt::format("The loss was NaN at {} of the points tried; they do not count.\n", result.undefined);
-  }
-  return text;
 }
 
 Outcome run_sharpness(const Context& context) {
@@ -62,13 +44,16 @@ Outcome run_sharpness(const Context& context) {
   const Chart chart = problem.chart(problem.landscape());
   const Sharpness result = sharpness(chart.landscape(), chart.origin(), options, context.runner);
 
-  Outcome outcome{.summary = summary_of(result, options)};
+  Outcome outcome;
   outcome.report.set("worst", result.worst)
       .set("worst_error", result.worst_error)
       .set("average", result.average.value)
       .set("average_error", result.average.error)
       .set("rho", options.rho)
       .set("adaptive", options.adaptive)
+      .set("batch_size", options.batch_size)
+      .set("draws", options.draws)
+      .set("noise", options.noise)
       .set("batches", result.batches)
       .set("restarts", result.restarts)
       .set("settled", result.settled)
@@ -96,7 +81,8 @@ Command sharpness_command() {
       .options =
           {{.name = "rho",
             .type = number,
-            .help = "the ball's radius (default 0.05, or 0.5 with --adaptive)",
+            .help = fmt::format("the ball's radius (default {}, or {} with --adaptive)", kUsual.rho,
+                                kAdaptiveRho),
             .placeholder = "R",
             .positive = true},
            {.name = "adaptive", .type = flag, .help = "scale the ball by each parameter's size |w|"},
@@ -104,15 +90,21 @@ Command sharpness_command() {
             .type = integer,
             .help = "m-sharpness: the mean of the worst rises of batches of this size",
             .least = 1},
-           {.name = "restarts", .type = integer, .fallback = "3", .help = "ascents", .least = 1, .most = 1e4},
+           {.name = "restarts",
+            .type = integer,
+            .fallback = std::to_string(kUsual.restarts),
+            .help = "ascents",
+            .least = 1,
+            .most = 1e4},
            {.name = "steps",
             .type = integer,
-            .help = "the most gradients per ascent (default 50, or 2000 for a formula)",
+            .help = fmt::format("the most gradients per ascent (default {}, or {} for a formula)",
+                                kUsual.steps, kFormulaSteps),
             .least = 1,
             .most = 1e9},
            {.name = "draws",
             .type = integer,
-            .fallback = "32",
+            .fallback = std::to_string(kUsual.draws),
             .help = "opposite pairs of noise for the average",
             .least = 2,
             .most = 1e6},

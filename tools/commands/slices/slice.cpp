@@ -1,130 +1,96 @@
+#include "tools/commands/slices/slice.hpp"
+
+#include <algorithm>
+
+#include "io/directions/direction_file.hpp"
+#include "io/names.hpp"
 #include "tools/commands/forecast.hpp"
-#include "tools/commands/slices/slice_loss.hpp"
 #include "tools/commands/slices/slice_report.hpp"
-#include "tools/options/text.hpp"
 
 namespace lossland {
 namespace {
 
-// One run of the command: the frame's models and checkpoints, its grid, any further draws, then curvature.
-void require_points_within_limit(Index points, Index repeats) {
-  if (points <= kMaxSlicePoints / repeats) return;
-  refuse("{} points{} are past the limit of {}. Lower the counts in --x and --y", format_count(points),
-         repeats > 1 ? fmt::format(" in each of {} slices", repeats) : "", format_count(kMaxSlicePoints));
+// This many points from -0.5 to 1.5 include both models.
+constexpr Index kPointsBetweenModels = 41;
+
+// The pointer keeps `owner` alive.
+std::shared_ptr<const Vector> point_of(const std::shared_ptr<Problem>& owner) {
+  return {owner, &owner->point()};
 }
 
-class SliceRun {
- public:
-  explicit SliceRun(const Context& context)
-      : context_(context),
-        problem_(context.problem()),
-        repeats_(context.settings.integer("repeats")),
-        checkpoints_(list_checkpoints(context.settings.texts("trajectory"))),
-        frame_(choose_frame(context, 0)) {}
+const std::string& usual_norm() { return kNormNames.at(static_cast<std::size_t>(*kFilterNormalised.norm)); }
 
-  Outcome run() {
-    require_points_within_limit(frame_.grid.size(), repeats_);
-    if (checkpoints_.size() > 0) place_checkpoints();
-    const bool with_curvature = context_.settings.flag("curvature");
-    Forecast forecast(context_, "points", with_curvature ? " --curvature then takes far longer." : "");
-    for (Index draw = 0; draw < repeats_; ++draw) {
-      const Surface surface =
-          draw == 0 ? evaluate(frame_, 0, forecast) : evaluate(choose_frame(context_, draw), draw, forecast);
-      if (draw == 0) surface_ = surface;
-      draws_.push_back(losses(surface.train));
-      if (draw + 1 < repeats_ || with_curvature) context_.publish(outcome_of(surface_));
-    }
-    if (with_curvature) map_curvature();
+std::string directions_of(const Settings& settings) {
+  return settings.has("directions") ? settings.text("directions") : "random";
+}
 
-    Outcome outcome = outcome_of(surface_);
-    for (Direction& direction : frame_.directions)
-      direction.parameters = frame_.chart.vector(std::move(direction.parameters));
-    outcome.root =
-        directions_report(std::move(frame_.directions), problem_.layout(), problem_.weights().tensors());
-    return outcome;
+SliceOptions options_of(const Context& context) {
+  const Settings& settings = context.settings;
+  SliceOptions options{.repeats = settings.integer("repeats"),
+                       .maps_curvature = settings.flag("curvature"),
+                       .shared_out = context.among_ranks};
+  FrameOptions& frame = options.frame;
+  if (!settings.has("to") && (settings.has("directions") || options.repeats > 1)) {
+    const auto place = std::ranges::find(kDirectionNames, directions_of(settings)) - kDirectionNames.begin();
+    frame.kind = std::min(static_cast<DirectionKind>(place), DirectionKind::file);
   }
+  if (settings.has("x") || settings.has("y")) frame.rank = settings.has("y") ? 2 : 1;
+  frame.axes = {axis_request(settings, "x"), axis_request(settings, "y")};
+  if (settings.has("norm")) frame.scaling.norm = settings.choice<Norm>("norm");
+  frame.scaling.holds_biases = settings.has("ignore") && settings.text("ignore") == "biasbn";
+  if (settings.has("eigenvectors")) frame.eigenvectors = settings.integers("eigenvectors");
+  frame.rise = settings.number("rise");
+  frame.eigen = {.tolerance = default_eigen_tolerance(context.problem().landscape()->precision()),
+                 .max_products = settings.integer("max-products"),
+                 .memory = context.plan.solver,
+                 .seed = context.problem().origin().seed};
+  return options;
+}
 
- private:
-  void place_checkpoints() {
-    std::vector<Vector> directions;
-    for (const Direction& direction : frame_.directions) directions.push_back(direction.parameters);
-    const Projector projector(problem_.point(), directions);
-    const auto place = [&](Index i) {
-      const Problem checkpoint = problem_.at_file(checkpoints_.files[i]);
-      auto [packed, distance] = projector.project(checkpoint.point());
-      packed.push_back(distance);
-      for (const double number : pack({.train = {checkpoint.value()}})) packed.push_back(number);
-      return packed;
-    };
-    const std::size_t rank = directions.size();
-    for (const ConstSpan packed : context_.runner.run(
-             {.name = "checkpoints", .units = checkpoints_.size(), .compute = place, .side_by_side = 1})) {
-      places_.push_back({Vector(packed.data(), packed.data() + rank), packed[rank]});
-      checkpoint_values_.push_back(unpack_scores(packed.subspan(rank + 1)).train[0]);
-    }
-  }
+SliceTask task_of(const Settings& settings, const Problem& problem, SliceInputs& inputs) {
+  SliceTask task = slice_task(problem, settings.has("test-data"));
+  const auto load = [&](const std::string& name) {
+    const auto other = std::make_shared<Problem>(at_checkpoint(problem, name, settings.held));
+    return OtherModel{other->landscape(), point_of(other)};
+  };
+  task.targets = {settings.texts("to"), load};
+  task.checkpoints = {inputs.checkpoints.files, load};
+  task.directions_name = inputs.directions;
+  task.read_directions = [&] {
+    const std::string& name = inputs.directions;
+    const std::vector<ModelTensor> tensors = problem.weights().tensors();
+    DirectionFile read = settings.held.contains(name)
+                             ? read_directions(settings.held.at(name)(), name, problem.layout(), tensors)
+                             : read_directions(name, problem.layout(), tensors);
+    inputs.by_position = read.by_position;
+    return std::move(read.directions);
+  };
+  return task;
+}
 
-  Surface evaluate(const Frame& frame, Index draw, Forecast& forecast) {
-    const SliceLoss loss(context_, frame);
-    for (const Landmark& model : frame.models)
-      model_values_.push_back(loss.scores(model.coordinates).train[0]);
-    const Index later = (repeats_ - 1 - draw) * frame.grid.size();
-    // A unit of its own, so that a run continues with the same units, with or without mpirun.
-    const auto choose = [&](Index /*unit*/) {
-      return Vector{static_cast<double>(points_per_unit(*problem_.landscape(), context_.among_ranks))};
-    };
-    const double per_unit = context_.runner.run(
-        {.name = fmt::format("points per unit {}", draw), .units = 1, .compute = choose})[0][0];
-    const GridOptions options{
-        .name = repeats_ == 1 ? "slice" : fmt::format("slice {} of {}", draw + 1, repeats_),
-        .points_per_unit = static_cast<Index>(per_unit),
-        .after_round =
-            [&](const Surface& so_far) {
-              if (draw == 0) context_.publish(outcome_of(so_far));
-            },
-        .after_unit = [&](Index points, Index left) { forecast.advance(points, left + later); }};
-    return evaluate_grid([&](ConstSpan at) { return loss.scores(at); }, frame.grid, options, context_.runner);
-  }
-
-  void map_curvature() {
-    Forecast forecast(context_, "Hessians");
-    const CurvatureOptions options{.eigen = eigen_options(context_),
-                                   .after_round =
-                                       [&](const CurvatureMap& so_far) {
-                                         curvature_ = so_far;
-                                         context_.publish(outcome_of(surface_));
-                                       },
-                                   .after_point = [&](Index left) { forecast.advance(1, left); }};
-    curvature_ = curvature_map([&](ConstSpan at) { return hessian_at(problem_, frame_, at); }, frame_.grid,
-                               options, context_.runner);
-  }
-
-  Outcome outcome_of(const Surface& surface) const {
-    const bool finished = !draws_.empty();
-    Outcome outcome;
-    add_surface(outcome, context_, frame_, surface);
-    if (finished) add_measures(outcome, context_, frame_.grid, surface);
-    if (!frame_.models.empty()) add_models(outcome, frame_, model_values_, finished ? &surface : nullptr);
-    if (!places_.empty()) add_trajectory(outcome, checkpoints_, places_, checkpoint_values_);
-    if (draws_.size() > 1) add_repeats(outcome, context_, frame_.grid, draws_);
-    if (curvature_) add_curvature(outcome, frame_.grid, *curvature_);
-    return outcome;
-  }
-
-  const Context& context_;
-  const Problem& problem_;
-  Index repeats_;
-  Checkpoints checkpoints_;
-  Frame frame_;
-
-  std::vector<Projection> places_;
-  std::vector<Value> checkpoint_values_;
-  std::vector<Value> model_values_;
-  // Of the first draw.
-  Surface surface_;
-  std::vector<Vector> draws_;
-  std::optional<CurvatureMap> curvature_;
-};
+Outcome run_slice(const Context& context) {
+  const Settings& settings = context.settings;
+  const Problem& problem = context.problem();
+  SliceInputs inputs{
+      .is_subset = settings.has("samples") || problem.landscape()->samples() < problem.data().available(),
+      .checkpoints = list_checkpoints(settings.texts("trajectory"), settings.held),
+      .directions = directions_of(settings)};
+  SliceOptions options = options_of(context);
+  options.after_round = [&](const Slice& so_far) {
+    context.publish(slice_outcome(so_far, options, problem, inputs));
+  };
+  std::optional<Forecast> forecast;
+  options.progress = [&](SliceWork work, Index done, Index left) {
+    if (done > 0) return forecast->advance(done, left);
+    const bool points = work == SliceWork::points;
+    forecast.emplace(context, points ? "points" : "Hessians",
+                     points && options.maps_curvature ? " --curvature then takes far longer." : "");
+  };
+  Slice slice = take_slice(task_of(settings, problem, inputs), options, context.runner);
+  Outcome outcome = slice_outcome(slice, options, problem, inputs);
+  outcome.root = take_directions(slice.frame, problem);
+  return outcome;
+}
 
 void check_models(const Settings& settings, const std::string& kind) {
   const std::size_t count = settings.texts("to").size();
@@ -141,7 +107,7 @@ void prepare_slice(Settings& settings) {
   const Index rows = settings.has("y") ? axis_request(settings, "y").axis.count : 1;
   require_points_within_limit(axis_request(settings, "x").axis.count * rows, settings.integer("repeats"));
   default_to_last_checkpoint(settings);
-  const std::string kind = settings.has("directions") ? settings.text("directions") : "random";
+  const std::string kind = directions_of(settings);
   const bool to_models = settings.has("to");
   if (to_models) check_models(settings, kind);
   if (kind == "pca" && !settings.has("trajectory")) {
@@ -167,8 +133,8 @@ void prepare_slice(Settings& settings) {
   if (is_fixed || kind == "pca") refuse_if_set("norm");
   if (is_fixed) refuse_if_set("ignore");
   if (is_random && !settings.has("function")) {
-    if (!settings.has("norm")) settings.set("norm", "filter");
-    if (!settings.has("ignore")) settings.set("ignore", "biasbn");
+    if (!settings.has("norm")) settings.set("norm", usual_norm());
+    if (!settings.has("ignore")) settings.set("ignore", kFilterNormalised.holds_biases ? "biasbn" : "none");
   }
   // Stored statistics describe one model only.
   if ((to_models || kind == "pca") && !settings.given("batch-norm")) settings.set("batch-norm", "recompute");
@@ -176,26 +142,31 @@ void prepare_slice(Settings& settings) {
 
 Options slice_options() {
   using enum OptionType;
+  const SliceOptions usual;
+  const Axis& axis = usual.frame.axes[0].axis;
   return {
       {.name = "x",
-       .help = "the first axis (default -1:1:51); alone, a line. A count alone keeps the default range",
+       .help = fmt::format(
+           "the first axis (default {}:{}:{}); alone, a line. A count alone keeps the default range",
+           axis.low, axis.high, axis.count),
        .placeholder = "LOW:HIGH:COUNT"},
       {.name = "y", .help = "the second axis; with neither, a plane", .placeholder = "LOW:HIGH:COUNT"},
       {.name = "directions",
        .type = input,
        .help = "default random, or axes for a formula of one or two variables",
        .placeholder = "random|eigen|pca|axes|FILE",
-       .choices = {"random", "eigen", "pca", "axes"}},
+       .choices = {kDirectionNames.begin(), kDirectionNames.begin() + static_cast<int>(DirectionKind::file)}},
       {.name = "norm",
-       .help =
-           "how directions are scaled against the weights (default filter; a file's are left as they are)",
-       .choices = {"filter", "layer", "weight", "dfilter", "dlayer", "none"}},
+       .help = fmt::format(
+           "how directions are scaled against the weights (default {}; a file's are left as they are)",
+           usual_norm()),
+       .choices = kNormNames},
       {.name = "ignore",
        .help = "biasbn holds biases and normalisation parameters fixed (the default for random directions)",
        .choices = {"biasbn", "none"}},
       {.name = "repeats",
        .type = integer,
-       .fallback = "1",
+       .fallback = std::to_string(usual.repeats),
        .help = "random lines or planes to draw",
        .least = 1},
       {.name = "to",
@@ -205,22 +176,70 @@ Options slice_options() {
       trajectory_option("checkpoints to project onto the slice, and to fit --directions pca to"),
       {.name = "eigenvectors",
        .type = integers,
-       .help = "for --directions eigen: 1, 2, ... from the top, -1, -2, ... from the bottom (default 1,-1)",
+       .help = fmt::format(
+           "for --directions eigen: 1, 2, ... from the top, -1, -2, ... from the bottom (default {},{})",
+           usual.frame.eigenvectors[0], usual.frame.eigenvectors[1]),
        .placeholder = "I,J"},
       {.name = "curvature", .type = flag, .help = "the Hessian's extreme eigenvalues at every point"},
       {.name = "max-products",
        .type = integer,
-       .fallback = "2000",
+       .fallback = std::to_string(usual.frame.eigen.max_products),
        .help = "the most Hessian products at one point",
        .least = 1},
       {.name = "rise",
        .type = number,
-       .fallback = "0.1",
+       .fallback = fmt::format("{}", usual.frame.rise),
        .help = "the rise in loss at which the basin's width is measured",
        .positive = true}};
 }
 
 }  // namespace
+
+SliceTask slice_task(const Problem& problem, bool with_test_data) {
+  const std::string mode = problem.batch_norm_name();
+  SliceTask task{.name = problem.origin().name,
+                 .landscape = problem.landscape(),
+                 .manifold = problem.manifold(),
+                 .point = point_of(std::make_shared<Problem>(problem)),
+                 .loss = [&] { return problem.value().loss; },
+                 .is_formula = !problem.is_network(),
+                 .stores_statistics = mode == "stored"};
+  if (!with_test_data) return task;
+  // Held-out samples must not shape the statistics that they are scored with.
+  const Problem stored = problem.with_batch_norm(BatchNormMode::stored);
+  task.test = stored.on_test_data().value().landscape();
+  if (mode == "recompute" || mode == "batch")
+    task.estimate_state = [&](ConstSpan point) { return problem.estimate_state(point); };
+  if (mode == "recompute") task.with_estimated_state = stored.landscape();
+  return task;
+}
+
+AxisRequest axis_request(const Settings& settings, const std::string& option) {
+  AxisRequest request;
+  if (option == "x" && settings.texts("to").size() == 1) request.axis.count = kPointsBetweenModels;
+  if (!settings.has(option)) return request;
+  const std::string text = settings.text(option);
+  const std::vector<std::string> parts = split(text, ':');
+  if (parts.size() != 1 && parts.size() != 3) {
+    refuse("--{} {} is neither LOW:HIGH:COUNT, such as -1:1:51, nor a count alone", option, text);
+  }
+  Axis& axis = request.axis;
+  axis.count = parse_integer(parts.back(), option);
+  request.has_range = parts.size() == 3;
+  if (request.has_range) axis = {parse_number(parts[0], option), parse_number(parts[1], option), axis.count};
+  const Index fewest = axis.low == axis.high ? 1 : 2;
+  if (axis.count < fewest || axis.count > kMaxSlicePoints) {
+    refuse("--{} {}: the count must be between {} and {}", option, text, fewest,
+           format_count(kMaxSlicePoints));
+  }
+  const Vector coordinates = axis.coordinates();
+  if (!all_finite(coordinates) ||
+      std::ranges::adjacent_find(coordinates, std::greater_equal()) != coordinates.end()) {
+    refuse("--{} {} does not give distinct, rising points. LOW must be below HIGH, as in -1:1:51", option,
+           text);
+  }
+  return request;
+}
 
 Command slice_command() {
   return {
@@ -235,7 +254,7 @@ Command slice_command() {
           "  lossland slice --function himmelblau --at 0 --x=-5:5:101 --y=-5:5:101\n",
       .on_manifolds = true,
       .options = slice_options(),
-      .run = [](const Context& context) { return SliceRun(context).run(); },
+      .run = run_slice,
       .prepare = prepare_slice};
 }
 

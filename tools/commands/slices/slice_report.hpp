@@ -1,26 +1,29 @@
 #pragma once
 
-#include <vector>
-
-#include "analysis/slices/trajectory.hpp"
-#include "tools/commands/slices/slice_frame.hpp"
+#include "analysis/slices/slice.hpp"
+#include "tools/commands/command.hpp"
 #include "tools/problem/checkpoints.hpp"
 
-// Each adds one part of a slice to the outcome's report and summary. docs/slices.md lists the keys.
 namespace lossland {
 
-// The grids, finished or not.
-void add_surface(Outcome& outcome, const Context& context, const Frame& frame, const Surface& surface);
-// What a finished surface shows: overflow, the basin's width and the convex share.
-void add_measures(Outcome& outcome, const Context& context, const Grid& grid, const Surface& surface);
-// `values` holds the plane's loss at each of the frame's models.
-void add_models(Outcome& outcome, const Frame& frame, const std::vector<Value>& values,
-                const Surface* finished);
-void add_trajectory(Outcome& outcome, const Checkpoints& checkpoints, const std::vector<Projection>& places,
-                    const std::vector<Value>& values);
-// `draws` holds each plane's losses.
-void add_repeats(Outcome& outcome, const Context& context, const Grid& grid,
-                 const std::vector<Vector>& draws);
-void add_curvature(Outcome& outcome, const Grid& grid, const CurvatureMap& map);
+// In the order of DirectionKind and of Norm.
+inline const std::vector<std::string> kDirectionNames{"random", "eigen", "pca", "axes", "file", "models"};
+inline const std::vector<std::string> kNormNames{"filter", "layer", "weight", "dfilter", "dlayer", "none"};
+
+// What the report of a slice says about its inputs.
+struct SliceInputs {
+  // Whether the samples count as a subset, so that the losses have standard errors.
+  bool is_subset = false;
+  Checkpoints checkpoints;
+  // The source of directions that were read, and whether its tensors were matched by their order.
+  std::string directions;
+  bool by_position = false;
+};
+
+// The report of a slice, finished or not. docs/slices.md lists its keys.
+Outcome slice_outcome(const Slice& slice, const SliceOptions& options, const Problem& problem,
+                      const SliceInputs& inputs);
+// The frame's directions as entries for the root of a report. They are taken out of the frame.
+Report take_directions(Frame& frame, const Problem& problem);
 
 }  // namespace lossland

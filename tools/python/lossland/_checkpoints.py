@@ -1,12 +1,13 @@
 """Weights as users hold them: modules, state dicts and PyTorch's files."""
 
+import glob
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ._arrays import is_array
-from ._core import InputError
+from ._core import InputError, read_weights
 
 TORCH_SUFFIXES = {".pt", ".pth", ".ckpt", ".bin", ".tar"}
 OTHER_SUFFIXES = {".h5", ".hdf5", ".keras", ".onnx", ".safetensors", ".npz"}
@@ -31,6 +32,10 @@ def read_torch_file(path: Path) -> Any:
         ) from error
 
 
+def read_file(path: str) -> Any:
+    return read_torch_file(Path(path)) if Path(path).suffix in TORCH_SUFFIXES else read_weights(path)
+
+
 def state_dict_of(weights: Any, source: str) -> dict[str, Any]:
     if hasattr(weights, "state_dict"):
         weights = weights.state_dict()
@@ -44,8 +49,13 @@ def state_dict_of(weights: Any, source: str) -> dict[str, Any]:
     raise InputError(f"{source} holds no arrays by name, at its top or under one of {', '.join(_NESTINGS)}")
 
 
-def checkpoint_files(folder: Path) -> list[Path]:
-    suffixes = TORCH_SUFFIXES | OTHER_SUFFIXES
-    return sorted(
-        file for file in folder.iterdir() if file.suffix in suffixes and not file.name.startswith(".")
+def checkpoint_files(folder: str) -> list[str]:
+    """The files that a folder may stand for. The core chooses among them and sorts them."""
+    found = (
+        os.path.join(folder, name) for depth in ("*", "*/*") for name in glob.glob(depth, root_dir=folder)
     )
+    return [
+        file
+        for file in found
+        if Path(file).suffix in TORCH_SUFFIXES | OTHER_SUFFIXES or file.endswith(".safetensors.index.json")
+    ]

@@ -1,10 +1,11 @@
 """A landscape at a point, and the commands that analyse it."""
 
+import functools
 import os
 import reprlib
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -13,9 +14,9 @@ import numpy as np
 
 from . import _core, _threads
 from ._arrays import Array, by_name, host_array, joined
-from ._checkpoints import TORCH_SUFFIXES, checkpoint_files, is_path, read_torch_file, state_dict_of
+from ._checkpoints import TORCH_SUFFIXES, checkpoint_files, is_path, read_file, state_dict_of
 from ._core import InputError
-from ._options import Values, command, in_keywords, options_of, values_of
+from ._options import Values, describe, in_keywords, options_of, values_of
 from ._result import Result
 from ._trial import try_first
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Weights = dict[str, Array]
+Readers = dict[str, Callable[[], Any]]
 _MATRICES = ["hessian", "gauss-newton", "empirical-fisher"]
 
 
@@ -52,11 +54,15 @@ class Source:
     folder: tempfile.TemporaryDirectory[str] | None = None
     _problems: dict[str, _core.Problem] = field(default_factory=dict, init=False)
 
-    def problem(self, job: _core.Job, name: str) -> _core.Problem:
+    def problem(self, job: _core.Job, held: Collection[str] = ()) -> _core.Problem:
         """Keeps the first problem and the latest, since each holds its data and compiled graphs."""
-        key = repr(job.problem_values()) + ("" if self.has_landscape or name == "info" else name)
+        texts = [text for texts in job.problem_values().values() for text in texts]
+        if any(text in held for text in texts):
+            # The same name may stand for other weights in the next call.
+            return job.load(self.subject)
+        key = repr((job.problem_values(), self.has_landscape or job.needs_data()))
         if (problem := self._problems.get(key)) is None:
-            try_first(text for texts in job.problem_values().values() for text in texts)
+            try_first(texts)
             problem = job.load(self.subject)
             self._problems = dict([*list(self._problems.items())[:1], (key, problem)])
         return problem
@@ -148,49 +154,9 @@ class Land:
             return Land(self._source.moved(weights))
         return Land(self._source, self._weights_from(weights))
 
-    @command
-    def analyze(self, **options: Any) -> Result:
-        return self._run("analyze", options)
-
-    @command
-    def info(self, **options: Any) -> Result:
-        return self._run("info", options)
-
-    @command
-    def evaluate(self, **options: Any) -> Result:
-        return self._run("evaluate", options)
-
-    @command
-    def train(self, **options: Any) -> Result:
-        return self._run("train", options)
-
-    @command
-    def slice(self, **options: Any) -> Result:
-        return self._run("slice", options)
-
-    @command
-    def spectrum(self, **options: Any) -> Result:
-        return self._run("spectrum", options)
-
-    @command
-    def sharpness(self, **options: Any) -> Result:
-        return self._run("sharpness", options)
-
-    @command
-    def optimize(self, **options: Any) -> Result:
-        return self._run("optimize", options)
-
-    @command
-    def classify(self, **options: Any) -> Result:
-        return self._run("classify", options)
-
-    @command
-    def dimension(self, **options: Any) -> Result:
-        return self._run("dimension", options)
-
-    @command
-    def convert(self, **options: Any) -> Result:
-        return self._run("convert", options)
+    if TYPE_CHECKING:
+        # Each command is a method, added below.
+        def __getattr__(self, command: str) -> Callable[..., Result]: ...
 
     def __repr__(self) -> str:
         name = (self._source.values.get("model") or self._source.values["function"])[0]
@@ -207,8 +173,8 @@ class Land:
                 f"{method}() knows no manifold. Give `manifold` to the commands that need it instead"
             )
 
-    def _problem(self, job: _core.Job, name: str) -> _core.Problem:
-        problem = self._source.problem(job, name)
+    def _problem(self, job: _core.Job, held: Collection[str] = ()) -> _core.Problem:
+        problem = self._source.problem(job, held)
         if self._weights is None:
             return problem
         if (moved := self._moved) is None or moved[0] is not problem:
@@ -218,7 +184,7 @@ class Land:
     def _with_problem(self, work: Callable[[_core.Problem], T], name: str = "evaluate") -> T:
         source = self._source
         return _threads.run(
-            lambda _: work(self._problem(_core.Job(name, source.values), name)), source.dispatcher
+            lambda _: work(self._problem(_core.Job(name, source.values, {}))), source.dispatcher
         )
 
     def _tensors(self, move: Callable[[_core.Problem], _core.Problem] = lambda problem: problem) -> Weights:
@@ -226,79 +192,94 @@ class Land:
         return {name: values for name, _, values in model.tensors()}
 
     def _weights_from(self, given: Any) -> Weights:
-        match, name = self._source.match_weights, "the given state dict"
+        return self._reader(given, self._tensors)()
+
+    def _is_read_by_core(self, path: str) -> bool:
+        return not self._source.match_weights and Path(path).suffix not in TORCH_SUFFIXES
+
+    def _reader(self, given: Any, present: Callable[[], Weights]) -> Callable[[], Weights]:
+        """Whatever needs the landscape happens now, and the rest when the weights are wanted."""
+        match = self._source.match_weights
+        name = os.fspath(given) if is_path(given) else "the given state dict"
         if isinstance(given, Result):
             given = given.weights
         elif is_path(given):
-            name = os.fspath(given)
             try_first([name])
-            if Path(name).suffix in TORCH_SUFFIXES:
-                given = read_torch_file(Path(name))
-            elif match:
-                given = _core.read_weights(name)
-            else:
-                return self._tensors(lambda problem: problem.at_file(name))
+            if self._is_read_by_core(name):
+                return self._tensors(lambda problem: problem.at_file(name)).copy
         elif hasattr(given, "save_weights"):
             with tempfile.TemporaryDirectory() as folder:
                 given.save_weights(file := Path(folder, "model.weights.h5"))
-                return self._weights_from(file)
+                return self._weights_from(file).copy
         elif hasattr(given, "shape"):
-            return self._tensors(lambda problem: problem.at(joined([given])))
-        state = state_dict_of(given, name)
-        if match:
-            return match(self._tensors(), state, name)
-        return {key: host_array(values) for key, values in state.items()}
+            return self._tensors(lambda problem: problem.at(joined([given]))).copy
+        tensors = present() if match else {}
 
-    def _as_files(self, given: Any, folder: Path) -> list[Path]:
-        """Checkpoints as files that the commands read. Those that are written keep their names' stems."""
-        files: list[Path] = []
-        for item in given if isinstance(given, list | tuple) else [given]:
-            inside = checkpoint_files(Path(item)) if is_path(item) and Path(item).is_dir() else []
-            for one in inside or [item]:
-                if is_path(one) and not self._source.match_weights and Path(one).suffix not in TORCH_SUFFIXES:
-                    files.append(Path(one))
-                    continue
-                stem = Path(one).stem if is_path(one) else f"weights-{len(files)}"
-                while (folder / f"{stem}.npz").exists():
-                    stem += "+"
-                files.append(folder / f"{stem}.npz")
-                weights: dict[str, Any] = self._weights_from(one)
-                np.savez(files[-1], **weights)
-        return files
+        def read() -> Weights:
+            state = state_dict_of(read_file(name) if is_path(given) else given, name)
+            if match:
+                return match(tensors, state, name)
+            return {key: host_array(values) for key, values in state.items()}
+
+        return read
+
+    def _name_checkpoints(self, given: Any, kind: str, readers: Readers) -> list[str]:
+        """Files and folders keep their paths. What the core cannot read itself gets an entry in `readers`."""
+        present = functools.cache(self._tensors)
+        names = []
+        for place, item in enumerate(given if isinstance(given, list | tuple) else [given]):
+            name = os.fspath(item) if is_path(item) else f"given {kind} {place}"
+            names.append(name)
+            if not is_path(item):
+                readers[name] = self._reader(item, present)
+                continue
+            files = checkpoint_files(name) if os.path.isdir(name) else [name]
+            try_first(files)
+            readers |= {
+                file: self._reader(file, present) for file in files if not self._is_read_by_core(file)
+            }
+        return names
 
     def _run(self, name: str, keywords: dict[str, Any]) -> Result:
         if self._source.for_training and _trains(name, keywords):
             return self._source.for_training(self._tensors())._run(name, keywords)
         line = _threads.ProgressLine() if keywords.pop("progress", True) else None
-        source, given = self._source, dict(keywords)
+        source, options, given = self._source, options_of(name), dict(keywords)
         for key in ("save_model", "checkpoints"):
             if given.get(key) is not None and self.engine != "native":
                 raise InputError(f"`{key}` writes model files, which only the native engine can")
-        with tempfile.TemporaryDirectory(prefix="lossland-") as folder:
-            for key in ("to", "trajectory"):
-                if key in options_of(name) and given.get(key) is not None and not source.moved:
-                    given[key] = self._as_files(given[key], Path(folder))
-            if isinstance(given.get("directions"), Result):
-                given["directions"] = given["directions"].save(Path(folder, "directions.h5"))
-            in_memory = source.in_memory or self._weights is not None or any(Path(folder).iterdir())
-            values = source.values | values_of(given, options_of(name), name)
-            try_first(text for key in given for text in values.get(key.replace("_", "-"), []))
-            try:
-                job = _core.Job(name, values)
-            except InputError as error:
-                raise InputError(in_keywords(str(error))) from None
+        readers: Readers = {}
+        for key, value in keywords.items():
+            kind = options[key].type if key in options and value is not None else None
+            if kind == "inputs" and not source.moved:
+                given[key] = self._name_checkpoints(
+                    value, "checkpoint" if key == "trajectory" else "model", readers
+                )
+            elif kind == "input" and isinstance(value, Result):
+                given[key] = f"the given {value.command}"
+                readers[given[key]] = functools.partial(getattr, value, "_finding")
+        values = source.values | values_of(given, options, name)
+        try_first(text for key in given for text in values.get(key.replace("_", "-"), []))
+        # The core asks on its own threads, and this thread reads.
+        courier = _threads.Dispatcher()
+        held = {label: functools.partial(courier, reader, "__call__") for label, reader in readers.items()}
+        try:
+            job = _core.Job(name, values, dict(held))
+        except InputError as error:
+            raise InputError(in_keywords(str(error))) from None
 
-            def work(errands: _threads.Errands) -> _core.Finding:
-                def write(text: str) -> None:
-                    if line:
-                        errands.post(lambda: line.write(text))
+        def work(errands: _threads.Errands) -> _core.Finding:
+            def write(text: str) -> None:
+                if line:
+                    errands.post(lambda: line.write(text))
 
-                return job.run(self._problem(job, name), write, line.columns if line else 0)
+            courier.errands = errands
+            return job.run(self._problem(job, held), write, line.columns if line else 0)
 
-            finding = _threads.run(work, source.dispatcher, job.stop)
-        if name == "analyze":
-            keywords["plan"] = finding.content()["analyze"]["plan"]
-        finding.set_origin(self.engine, _call_text(name, keywords) if in_memory else None)
+        finding = _threads.run(work, source.dispatcher, job.stop)
+        in_memory = source.in_memory or self._weights is not None or bool(held)
+        call = _call_text(name, keywords | finding.chosen_settings()) if in_memory else None
+        finding.set_origin(self.engine, call, source.folder.name if source.folder else None)
         result = Result(finding)
         if not result.converged:
             warnings.warn(f"{name} did not converge:\n{result.summary}", NotConvergedWarning, stacklevel=3)
@@ -306,8 +287,21 @@ class Land:
 
 
 def _trains(name: str, keywords: Mapping[str, Any]) -> bool:
-    parts = str(keywords.get("plan", ""))
-    return name in ("train", "dimension") or bool(keywords.get("dimension")) or "dimension" in parts
+    """Commands that take steps on minibatches have an optimiser and epochs."""
+    has_dimension = bool(keywords.get("dimension")) or "dimension" in str(keywords.get("plan", ""))
+    return {"optimizer", "epochs"} <= options_of(name).keys() or has_dimension
+
+
+def _add_method(command: str) -> None:
+    def method(self: Land, /, **options: Any) -> Result:
+        return self._run(command, options)
+
+    describe(method, command)
+    setattr(Land, command, method)
+
+
+for _command in _core.commands():
+    _add_method(_command)
 
 
 def _call_text(name: str, keywords: Mapping[str, Any]) -> str:

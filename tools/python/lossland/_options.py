@@ -7,14 +7,13 @@ import os
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _core
 
 Values = dict[str, list[str]]
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 # These belong to the command line, or say what is analysed and so are given when it is opened.
 _NEVER = {"out", "json", "config", "model", "data", "function"}
@@ -90,11 +89,12 @@ def in_keywords(message: str) -> str:
     return re.sub(r"(?<![\w/'-])--([a-z]+(?:-[a-z]+)*)", keyword, message)
 
 
-def command(method: Method) -> Method:
-    """Gives a method the signature and the help of the command of its name."""
-    options = options_of(method.__name__)
+def describe(method: Callable[..., Any], command: str) -> None:
+    """Gives a method the name, the signature and the help of a command."""
+    method.__name__, method.__qualname__ = command, f"Land.{command}"
+    options = options_of(command)
     parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)]
-    lines = [_core.describe_command(method.__name__)[0].capitalize() + ".", ""]
+    lines = [_core.describe_command(command)[0].capitalize() + ".", ""]
     for keyword, option in options.items():
         parameters.append(inspect.Parameter(keyword, inspect.Parameter.KEYWORD_ONLY, default=None))
         default = f" (default: {option.fallback})" if option.fallback else ""
@@ -105,4 +105,3 @@ def command(method: Method) -> Method:
     parameters.append(inspect.Parameter("progress", inspect.Parameter.KEYWORD_ONLY, default=True))
     method.__doc__ = "\n".join([*lines, "progress : bool", "    show progress and notes"])
     method.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return method

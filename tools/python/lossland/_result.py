@@ -123,14 +123,18 @@ class Result(Group):
         return draw_panel(description["panels"][panel], ax)
 
     def save(self, path: FilePath, figure: str | None = None) -> Path:
-        """Writes the report (.h5), its page (.html) or one figure (.png, .svg, .pdf), replacing any other."""
+        """Writes the report (.h5), its page (.html) or one figure (.png, .svg, .pdf).
+
+        It replaces an earlier report or figure, but no other file.
+        """
         file = Path(path)
+        try_first([str(file)])
         if file.suffix.lower() in (".h5", ".hdf5"):
             self._finding.save(str(file))
         elif file.suffix.lower() == ".html":
-            self._finding.save_page(str(file))
+            self._finding.save_figure(str(file), self._finding.page())
         elif file.suffix.lower() in (".png", ".svg", ".pdf"):
-            file.write_bytes(_picture(self._figure(figure), file.suffix.lower()[1:], 200))
+            self._finding.save_figure(str(file), _picture(self._figure(figure), file.suffix.lower()[1:], 200))
         else:
             raise InputError(
                 f"cannot tell a format from the name {file}. End it in .h5, .html, .png, .svg or .pdf"

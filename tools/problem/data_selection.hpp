@@ -13,7 +13,7 @@ namespace lossland {
 class Ranks;
 
 // A data set, the subset of it that is in use, and its test data. Copies share all that has been read.
-class Samples {
+class DataSelection {
  public:
   struct Choice {
     // The size of the subset, which is drawn from `seed`. Smaller subsets lie within larger ones.
@@ -25,9 +25,9 @@ class Samples {
   };
 
   // No data.
-  Samples() = default;
+  DataSelection() = default;
   // `load_test` is empty without test data. It is called at most once.
-  Samples(Dataset all, Choice choice, std::function<Dataset()> load_test);
+  DataSelection(Dataset all, Choice choice, std::function<Dataset()> load_test);
 
   const Dataset& all() const { return all_; }
   // The number of samples before --samples.
@@ -44,7 +44,7 @@ class Samples {
   // where the file is ordered by class.
   void shuffle(bool always) { always_shuffled_ = always; }
   // The same choice of samples from the test data.
-  std::optional<Samples> test() const;
+  std::optional<DataSelection> test() const;
 
   // Returns the rows that this process computes on: its share if `may_split` and there are ranks, else all.
   const Dataset& share_out(bool may_split);

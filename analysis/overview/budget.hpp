@@ -4,15 +4,17 @@
 #include <optional>
 #include <span>
 
-#include "tools/commands/analyze/analyze_plan.hpp"
+#include "analysis/overview/plan.hpp"
+#include "analysis/slices/frame.hpp"
 
 namespace lossland {
 
 // Seconds since the run began.
 using Clock = std::function<double()>;
 
-// Times the problem on growing subsets, for about `seconds` or one call of each kind.
-Speeds measure_speeds(const Problem& problem, const Clock& clock, double seconds);
+// Times growing subsets of the `available` samples, for about `seconds` or one call of each kind.
+Speeds measure_speeds(const std::function<SliceTask(Index samples)>& on_samples, Index available,
+                      double passes_per_point, const Clock& clock, double seconds);
 
 // Runs a step through the given runner.
 using Attempt = std::function<void(const Step& step, Runner& runner)>;

@@ -1,4 +1,4 @@
-#include "tools/commands/analyze/analyze_budget.hpp"
+#include "analysis/overview/budget.hpp"
 
 #include <fmt/core.h>
 
@@ -57,36 +57,35 @@ struct Timing {
   double point, gradient, product;
 };
 
-Timing time_calls(const Problem& problem, const Clock& clock) {
-  const Landscape& landscape = *problem.landscape();
-  const Vector& point = problem.point();
+Timing time_calls(const SliceTask& task, double passes_per_point, const Clock& clock) {
+  const Landscape& landscape = *task.landscape;
+  const Vector& point = *task.point;
   Vector result(point.size());
   const Vector direction(point.size(), 1 / std::sqrt(static_cast<double>(point.size())));
   const auto plane = landscape.plane(point, {direction, direction});
   const auto hessian = landscape.curvature(point, Matrix::hessian);
   const Vector corners{0, 0, 0, 1, 1, 0, 1, 1};
-  // Without stored statistics, each point first estimates its own.
-  const double passes = problem.batch_norm_name() == "recompute" ? 3 : 1;
-  return {passes * seconds_of(clock, [&] { plane->values(corners); }) / 4,
+  return {passes_per_point * seconds_of(clock, [&] { plane->values(corners); }) / 4,
           seconds_of(clock, [&] { landscape.gradient(point, result); }),
           seconds_of(clock, [&] { hessian->multiply(direction, result); })};
 }
 
 }  // namespace
 
-Speeds measure_speeds(const Problem& problem, const Clock& clock, double seconds) {
+Speeds measure_speeds(const std::function<SliceTask(Index samples)>& on_samples, Index available,
+                      double passes_per_point, const Clock& clock, double seconds) {
   const double end = clock() + seconds;
-  const Index available = problem.landscape()->samples();
   Index samples = std::min<Index>(available, 2);
-  const Timing few = time_calls(problem.with_samples(samples), clock);
+  const Timing few = time_calls(on_samples(samples), passes_per_point, clock);
   Timing many = few;
   // The next subset is four times as large, and is timed by twice four points, a gradient and a product.
   while (samples < available && clock() + 4 * 2 * (4 * many.point + many.gradient + many.product) < end) {
     samples = std::min(available, 4 * samples);
-    many = time_calls(problem.with_samples(samples), clock);
+    many = time_calls(on_samples(samples), passes_per_point, clock);
   }
-  Vector scratch = problem.point();
-  const double pass = seconds_of(clock, [&] { add_scaled(scratch, 1, problem.point()); });
+  const std::shared_ptr<const Vector> point = on_samples(samples).point;
+  Vector scratch = *point;
+  const double pass = seconds_of(clock, [&] { add_scaled(scratch, 1, *point); });
   const auto rate = [&](double first, double last, double passes) {
     const double fixed = std::min(first, last) * (samples > 2 || available == 0 ? 1 : 0.5);
     return Rate{fixed + passes * pass,

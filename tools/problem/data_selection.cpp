@@ -1,4 +1,4 @@
-#include "tools/problem/samples.hpp"
+#include "tools/problem/data_selection.hpp"
 
 #include <fmt/core.h>
 
@@ -33,28 +33,28 @@ class ColumnRows : public Column {
 
 }  // namespace
 
-struct Samples::TestData {
+struct DataSelection::TestData {
   std::function<Dataset()> load;
   std::mutex mutex;
   Dataset loaded;
 };
 
-Samples::Samples(Dataset all, Choice choice, std::function<Dataset()> load_test)
+DataSelection::DataSelection(Dataset all, Choice choice, std::function<Dataset()> load_test)
     : all_(std::move(all)), choice_(choice), test_(std::make_shared<TestData>()) {
   test_->load = std::move(load_test);
 }
 
-std::optional<Samples> Samples::test() const {
+std::optional<DataSelection> DataSelection::test() const {
   if (!test_ || !test_->load) return std::nullopt;
   const std::lock_guard lock(test_->mutex);
   if (test_->loaded.inputs.empty()) test_->loaded = test_->load();
-  Samples test = *this;
+  DataSelection test = *this;
   test.all_ = test_->loaded;
   test.is_test_ = true;
   return test;
 }
 
-Indices Samples::chosen_rows() const {
+Indices DataSelection::chosen_rows() const {
   if (is_in_file_order()) return index_range(available());
   Indices rows = Random(choice_.seed, "samples").permutation(available());
   rows.resize(count());
@@ -62,14 +62,14 @@ Indices Samples::chosen_rows() const {
 }
 
 // The ranks take turns, so that the first half of the samples is shared evenly too.
-Indices Samples::own_places() const {
+Indices DataSelection::own_places() const {
   Indices places;
   for (Index place = choice_.ranks->rank(); place < count(); place += choice_.ranks->size())
     places.push_back(place);
   return places;
 }
 
-const Dataset& Samples::share_out(bool may_split) {
+const Dataset& DataSelection::share_out(bool may_split) {
   share_ = {};
   if (!may_split || !is_among_ranks() || count() < choice_.ranks->size()) return all_;
   const Indices chosen = chosen_rows();
@@ -87,7 +87,7 @@ const Dataset& Samples::share_out(bool may_split) {
   return share_;
 }
 
-LandscapePtr Samples::subset_of(LandscapePtr whole) const {
+LandscapePtr DataSelection::subset_of(LandscapePtr whole) const {
   if (is_split()) {
     return make_split_landscape(std::move(whole), own_places(), count(),
                                 [ranks = choice_.ranks](Span values) { ranks->sum(values); });
@@ -95,7 +95,7 @@ LandscapePtr Samples::subset_of(LandscapePtr whole) const {
   return is_in_file_order() ? whole : whole->on_samples(chosen_rows());
 }
 
-std::vector<ColumnPtr> Samples::columns() const {
+std::vector<ColumnPtr> DataSelection::columns() const {
   std::vector<ColumnPtr> all;
   if (!test_) return all;
   const std::lock_guard lock(test_->mutex);
@@ -106,13 +106,13 @@ std::vector<ColumnPtr> Samples::columns() const {
   return all;
 }
 
-Index Samples::releasable_bytes() const {
+Index DataSelection::releasable_bytes() const {
   Index bytes = 0;
   for (const ColumnPtr& column : columns()) bytes += column->held().releasable;
   return bytes;
 }
 
-void Samples::release() const {
+void DataSelection::release() const {
   for (const ColumnPtr& column : columns()) column->release();
 }
 

@@ -1,4 +1,4 @@
-#include "tools/problem/objective.hpp"
+#include "tools/problem/network_loss.hpp"
 
 #include <algorithm>
 #include <map>
@@ -6,20 +6,20 @@
 #include <stdexcept>
 
 #include "io/models/model_file.hpp"
-#include "tools/problem/samples.hpp"
+#include "tools/problem/data_selection.hpp"
 
 namespace lossland {
 
-// Copies of an objective share their landscapes, because making one reads all the data, and it keeps the
+// Copies share their landscapes, because making one reads all the data, and it keeps the
 // programs that it has compiled. The key is the BatchNorm mode and whether the data is the test data.
-struct Objective::Compiled {
+struct NetworkLoss::Compiled {
   std::mutex mutex;
   std::map<std::pair<BatchNormMode, bool>, std::shared_ptr<const NetworkLandscape>> landscapes;
 };
 
-std::shared_ptr<Objective::Compiled> Objective::make_cache() { return std::make_shared<Compiled>(); }
+std::shared_ptr<NetworkLoss::Compiled> NetworkLoss::make_cache() { return std::make_shared<Compiled>(); }
 
-void Objective::fit(const Model& model, Samples& data, bool has_statistics) {
+void NetworkLoss::fit(const Model& model, DataSelection& data, bool has_statistics) {
   const auto per_sample = [&](graph::NodeId id) { return (*model.graph)[id].per_sample; };
   const bool uses_batches = has_statistics && options.batch_norm != BatchNormMode::stored;
   data.shuffle(uses_batches);
@@ -31,12 +31,12 @@ void Objective::fit(const Model& model, Samples& data, bool has_statistics) {
   whole_ = made;
 }
 
-const Task& Objective::task() const {
+const Task& NetworkLoss::task() const {
   if (!whole_) throw std::logic_error("only a network with data has a task");
   return whole_->task();
 }
 
-std::string Objective::loss_name() const {
+std::string NetworkLoss::loss_name() const {
   return own_loss.empty() ? kLossNames[static_cast<std::size_t>(task().loss)] : own_loss;
 }
 

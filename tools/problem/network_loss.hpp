@@ -8,13 +8,13 @@
 
 namespace lossland {
 
-class Samples;
+class DataSelection;
 
 using Engine = std::function<std::shared_ptr<const NetworkLandscape>(const Model&, const Dataset&,
                                                                      const NetworkOptions&)>;
 
 // How a network's loss is computed from its weights and its data.
-class Objective {
+class NetworkLoss {
  public:
   NetworkOptions options;
   Engine engine = make_network_landscape;
@@ -22,7 +22,7 @@ class Objective {
   std::string own_loss;
 
   // Makes whole() the loss of this model on this data. The data may be shared out among the ranks.
-  void fit(const Model& model, Samples& data, bool has_statistics);
+  void fit(const Model& model, DataSelection& data, bool has_statistics);
   // Call it when the model's frozen tensors have changed, since they are part of what was compiled.
   void forget_compiled() { compiled_ = make_cache(); }
 

@@ -1,12 +1,7 @@
-#include "tools/commands/analyze/analyze_plan.hpp"
+#include "analysis/overview/plan.hpp"
 
 #include <algorithm>
 #include <cmath>
-
-#include "analysis/spectra/layers.hpp"
-#include "io/names.hpp"
-#include "landscapes/core/error.hpp"
-#include "tools/commands/spectra/curvature.hpp"
 
 namespace lossland {
 namespace {
@@ -16,18 +11,14 @@ constexpr double kShareOfCap = 0.7;
 // As `fewest_samples`: not worth giving up any.
 constexpr Index kAllSamples = kMaxElements;
 
-std::pair<std::string, std::string> size(std::string name, Index value) {
-  return {std::move(name), std::to_string(value)};
-}
-
 Effort grid(Index side, bool is_plane, Index eigen_products, Index fewest_samples) {
-  Effort effort{.sizes = {size("x", side)},
+  Effort effort{.sizes = {{"x", side}},
                 .points = static_cast<double>(is_plane ? side * side : side),
                 .gradients = 1,
                 .products = kShareOfCap * static_cast<double>(eigen_products),
                 .fewest_samples = fewest_samples};
-  if (is_plane) effort.sizes.push_back(size("y", side));
-  if (eigen_products > 0) effort.sizes.push_back(size("max-products", eigen_products));
+  if (is_plane) effort.sizes.push_back({"y", side});
+  if (eigen_products > 0) effort.sizes.push_back({"max-products", eigen_products});
   return effort;
 }
 
@@ -47,9 +38,7 @@ Effort spectrum(const SpectrumSizes& s, Index layers) {
   // Sampling errors take a second run on half the samples.
   const Index capped = 2 * s.eigen_products;
   const Index fixed = s.trace_products + s.density_steps * s.density_probes + layers * s.layer_products;
-  Effort effort{.sizes = {size("top", s.top), size("bottom", s.bottom),
-
-                          size("max-products", capped + fixed)},
+  Effort effort{.sizes = {{"top", s.top}, {"bottom", s.bottom}, {"max-products", capped + fixed}},
                 .gradients = 1,
                 .products = kShareOfCap * 0.75 * static_cast<double>(capped) + static_cast<double>(fixed),
                 .fewest_samples = s.fewest_samples};
@@ -57,13 +46,13 @@ Effort spectrum(const SpectrumSizes& s, Index layers) {
                                     {"density-steps", s.density_steps},
                                     {"density-probes", s.density_probes},
                                     {"layer-products", layers > 0 ? s.layer_products : 0}}) {
-    if (value > 0) effort.sizes.push_back(size(name, value));
+    if (value > 0) effort.sizes.push_back({name, value});
   }
   return effort;
 }
 
 Effort verdict(Index products, double typical, Index fewest_samples) {
-  return {.sizes = {size("max-products", products)},
+  return {.sizes = {{"max-products", products}},
           .points = 8,
           .gradients = 2,
           .products = typical,
@@ -72,7 +61,7 @@ Effort verdict(Index products, double typical, Index fewest_samples) {
 
 // The search visits about 15 dimensions. Choosing rates, validating and small batches triple the cost.
 Effort dimension(Index seeds, Index epochs, Index fewest_samples) {
-  return {.sizes = {size("seeds", seeds), size("epochs", epochs)},
+  return {.sizes = {{"seeds", seeds}, {"epochs", epochs}},
           .gradients = static_cast<double>(seeds * epochs * 15 * 3),
           .fewest_samples = fewest_samples};
 }
@@ -92,44 +81,39 @@ double Effort::seconds(const Speeds& speeds, Index samples) const {
   return points * of(speeds.point) + gradients * of(speeds.gradient) + products * of(speeds.product);
 }
 
-std::vector<Part> parts_of_analysis(const Problem& problem, bool with_dimension) {
-  const bool plane = FreeProblem(problem).landscape().size() > 1;
-  const Index layers =
-      problem.is_network() && !problem.manifold() ? std::ssize(layers_of(problem.layout())) : 0;
+std::vector<Part> parts_of_overview(Index size, Index layers, bool with_dimension) {
+  using Kind = Part::Kind;
+  const bool plane = size > 1;
   std::vector<Effort> spectra;
   for (const SpectrumSizes& sizes : kSpectra) spectra.push_back(spectrum(sizes, layers));
 
   std::vector<Part> parts = {
-      {"evaluate", "evaluate", "the evaluation", 0.07, {}, {{.points = 2, .gradients = 1}}},
-      {"slice",
+      {Kind::evaluation, "evaluate", "the evaluation", 0.07, {{.points = 2, .gradients = 1}}},
+      {Kind::random_slice,
        "slice",
        "the random slice",
        0.25,
-       {},
        {grid(51, plane, 0, 1024), grid(35, plane, 0, 256), grid(25, plane, 0, 64), grid(15, plane, 0, 16),
         grid(9, plane, 0, 1)}},
-      {"spectrum", "spectrum", "the spectrum", 0.4, {}, spectra, true},
-      {"classify",
+      {Kind::spectrum, "spectrum", "the spectrum", 0.4, spectra, true},
+      {Kind::verdict,
        "classify",
        "the verdict",
        0.08,
-       {},
        {verdict(4000, 1000, kAllSamples), verdict(300, 100, kAllSamples), verdict(100, 60, 1)},
        true},
-      {"eigen_slice",
-       "slice",
+      {Kind::eigen_slice,
+       "eigen_slice",
        "the eigenvector slice",
        0.2,
-       {{"directions", "eigen"}},
        {grid(41, plane, 400, kAllSamples), grid(25, plane, 150, kAllSamples), grid(21, plane, 80, 32),
         grid(11, plane, 40, 1)},
        true}};
   if (with_dimension) {
-    parts.push_back({"dimension",
+    parts.push_back({Kind::dimension,
                      "dimension",
                      "the intrinsic dimension",
                      2,
-                     {},
                      {dimension(3, 300, kAllSamples), dimension(2, 100, kAllSamples), dimension(3, 30, 8192),
                       dimension(2, 15, 2048), dimension(1, 10, 512), dimension(1, 5, 128)}});
   }
@@ -151,39 +135,14 @@ std::optional<Choice> fit(const Part& part, const Speeds& speeds, Index availabl
 
 Step step_of(const Part& part, Choice choice) {
   Step step{part.name, part.efforts.at(choice.effort).sizes};
-  if (choice.samples > 0) step.sizes.insert(step.sizes.begin(), size("samples", choice.samples));
+  if (choice.samples > 0) step.sizes.insert(step.sizes.begin(), {"samples", choice.samples});
   return step;
 }
 
-std::string to_string(const Step& step) {
-  std::vector<std::string> sizes;
-  for (const auto& [name, value] : step.sizes) sizes.push_back(name + "=" + value);
-  return step.part + (sizes.empty() ? "" : ":" + join(sizes, ","));
-}
-
-Step parse_step(const std::string& text, const std::vector<Part>& parts) {
-  const std::size_t colon = text.find(':');
-  Step step{text.substr(0, colon)};
-  std::vector<std::string> names;
-  for (const Part& part : parts) names.push_back(part.name);
-  const auto place = std::find(names.begin(), names.end(), step.part);
-  if (place == names.end()) refuse("--plan {}: the parts are {}", text, list_names(names));
-  if (colon == std::string::npos) return step;
-
-  std::vector<std::string> known{"samples"};
-  for (const Effort& effort : parts[place - names.begin()].efforts) {
-    for (const auto& [name, value] : effort.sizes) {
-      if (find_name(known, name) < 0) known.push_back(name);
-    }
-  }
-  for (const std::string& item : split(text.substr(colon + 1), ',')) {
-    const std::vector<std::string> sides = split(item, '=');
-    if (sides.size() != 2 || std::count(known.begin(), known.end(), sides[0]) == 0) {
-      refuse("--plan {}: '{}' is not SIZE=VALUE with one of the sizes {}", text, item, list_names(known));
-    }
-    step.sizes.emplace_back(sides[0], sides[1]);
-  }
-  return step;
+std::optional<Index> Step::size(std::string_view name) const {
+  const auto last =
+      std::find_if(sizes.rbegin(), sizes.rend(), [&](const auto& size) { return size.first == name; });
+  return last == sizes.rend() ? std::nullopt : std::optional(last->second);
 }
 
 }  // namespace lossland

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "tools/commands/command.hpp"
+#include "landscapes/core/shape.hpp"
 
-// What `analyze` runs, what that costs, and the sizes that fit a given time. Reads no clock.
+// What an overview runs, what that costs, and the sizes that fit a given time. Nothing here reads a clock.
 namespace lossland {
 
 // Seconds for one call on some samples.
@@ -21,9 +21,12 @@ struct Speeds {
   Rate product;
 };
 
+// Numbers that set the size of a part, by name: "samples", "x", "max-products".
+using Sizes = std::vector<std::pair<std::string, Index>>;
+
 // One way to run a part.
 struct Effort {
-  OptionValues sizes;
+  Sizes sizes;
   // Typical numbers of slice points, gradients and Hessian products.
   double points = 0;
   double gradients = 0;
@@ -35,22 +38,23 @@ struct Effort {
 };
 
 struct Part {
-  // Its group in the report, and its name in --plan.
+  enum class Kind { evaluation, random_slice, spectrum, verdict, eigen_slice, dimension };
+
+  Kind kind = Kind::evaluation;
+  // Its group in the report, and its name in a plan.
   std::string name;
-  std::string command;
   // "the random slice"
   std::string title;
-  // Of the budget, relative to the other parts.
+  // Its share of the budget, relative to the other parts.
   double share = 1;
-  OptionValues options;
-  // The richest first.
+  // The richest comes first.
   std::vector<Effort> efforts;
   // Such parts describe one Hessian, so none takes more samples than the one before it.
   bool uses_hessian = false;
 };
 
-// In the order in which they run.
-std::vector<Part> parts_of_analysis(const Problem& problem, bool with_dimension);
+// The parts in the order in which they run, for a landscape of this dimension with this many layers.
+std::vector<Part> parts_of_overview(Index size, Index layers, bool with_dimension);
 
 struct Choice {
   Index effort = 0;
@@ -61,14 +65,15 @@ struct Choice {
 // The richest effort, on the most of the `available` samples, that takes at most `seconds`.
 std::optional<Choice> fit(const Part& part, const Speeds& speeds, Index available, double seconds);
 
-// A part with its sizes: "slice:samples=512,x=31,y=31".
+// A part with its sizes.
 struct Step {
   std::string part;
-  OptionValues sizes;
+  Sizes sizes;
+
+  std::optional<Index> size(std::string_view name) const;
+  // Leaves `option` as it is if the step has no such size.
+  void set(std::string_view name, Index& option) const { option = size(name).value_or(option); }
 };
 Step step_of(const Part& part, Choice choice);
-std::string to_string(const Step& step);
-// Refuses a part or a size that `parts` does not have.
-Step parse_step(const std::string& text, const std::vector<Part>& parts);
 
 }  // namespace lossland

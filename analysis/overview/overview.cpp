@@ -1,0 +1,234 @@
+#include "analysis/overview/overview.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+
+#include "landscapes/core/error.hpp"
+#include "landscapes/core/spare_memory.hpp"
+#include "landscapes/footprint.hpp"
+
+namespace lossland {
+namespace {
+
+// The shares of the budget for timing the model, and for writing the results afterwards.
+constexpr double kTimingShare = 0.04;
+constexpr double kWritingShare = 0.04;
+
+constexpr const char* kNoTime = ", for lack of time (raise --budget)";
+
+// Puts `scope` before the names of rounds, which must be unique within a run.
+class ScopedRunner : public Runner {
+ public:
+  ScopedRunner(Runner& outer, const std::string& scope) : outer_(outer), prefix_(scope + ": ") {}
+
+  std::vector<Vector> run(const Round& round) override {
+    Round scoped = round;
+    scoped.name = prefix_ + round.name;
+    if (!round.stage.job.empty()) scoped.stage.job = prefix_ + round.stage.job;
+    return outer_.run(scoped);
+  }
+  void step(std::string_view name, double done, double total) override {
+    outer_.step(prefix_ + std::string(name), done, total);
+  }
+
+ private:
+  Runner& outer_;
+  std::string prefix_;
+};
+
+bool are_within(const Eigenpairs& pairs, double tolerance) {
+  const auto within = [&](const Eigenpair& pair) { return pair.residual <= tolerance * pairs.norm; };
+  return std::ranges::all_of(pairs.top, within) && std::ranges::all_of(pairs.bottom, within);
+}
+
+class Overview {
+ public:
+  Overview(const OverviewTask& task, const OverviewOptions& options, OverviewListener& listener)
+      : task_(task), options_(options), listener_(listener) {}
+
+  void follow_plan(Runner& runner) {
+    for (const Part& part : options_.parts) {
+      const auto step = std::ranges::find(options_.plan, part.name, &Step::part);
+      if (step != options_.plan.end() || part.kind == Part::Kind::evaluation) {
+        run_step(part, step != options_.plan.end() ? *step : Step{part.name}, runner);
+      } else {
+        listener_.leave_out(part.title + ", which is not in the plan");
+      }
+    }
+  }
+
+  void fit_budget(Runner& runner) {
+    const Clock clock = [start = std::chrono::steady_clock::now(), used = options_.seconds_used] {
+      return used + std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    };
+    const Speeds speeds = measure_speeds(task_.on_samples, task_.samples, task_.passes_per_point, clock,
+                                         kTimingShare * options_.seconds);
+    Budget budget((1 - kWritingShare) * options_.seconds, !options_.shared_out, speeds, task_.samples, clock,
+                  runner);
+    for (std::span parts(options_.parts); !parts.empty(); parts = parts.subspan(1)) {
+      const Part& part = parts.front();
+      const bool required = part.kind == Part::Kind::evaluation;
+      const auto attempt = [&](const Step& step, Runner& watched) {
+        run_step(part, step, watched);
+        if (known_.converged && !known_.top.empty() && !known_.bottom.empty())
+          budget.know_pairs(known_samples_);
+      };
+      try {
+        if (!budget.spend(parts, required, attempt)) listener_.leave_out(part.title + kNoTime);
+      } catch (const InputError& error) {
+        if (required) throw;
+        listener_.leave_out(fmt::format("{} ({})", part.title, error.what()));
+      }
+    }
+  }
+
+ private:
+  void run_step(const Part& part, const Step& step, Runner& outer) {
+    samples_ = std::min(task_.samples, step.size("samples").value_or(task_.samples));
+    listener_.begin(part, samples_);
+    const int attempt = ++attempts_[part.name];
+    ScopedRunner runner(outer, attempt == 1 ? part.name : fmt::format("{} {}", part.name, attempt));
+    using enum Part::Kind;
+    if (part.kind == random_slice || part.kind == eigen_slice) slice(step, part.kind == eigen_slice, runner);
+    if (part.kind == spectrum) measure(step, runner);
+    if (part.kind == verdict) judge(step, runner);
+    if (part.kind == dimension) find_dimension(step, runner);
+    listener_.end(step);
+  }
+
+  Chart chart() const {
+    const SliceTask task = task_.on_samples(samples_);
+    return {task.landscape, task.manifold, task.point};
+  }
+
+  const Eigenpairs* known_pairs() const { return samples_ == known_samples_ ? &known_ : nullptr; }
+
+  // The outermost pair of each end is all that the verdict and the eigenvector slice need.
+  void remember(const Eigenpairs& pairs, bool converged) {
+    known_ = {.norm = pairs.norm, .converged = converged};
+    if (!pairs.top.empty()) known_.top.push_back(pairs.top.front());
+    if (!pairs.bottom.empty()) known_.bottom.push_back(pairs.bottom.front());
+    known_samples_ = samples_;
+  }
+
+  void slice(const Step& step, bool along_eigenvectors, Runner& runner) {
+    const SliceTask task = task_.on_samples(samples_);
+    SliceOptions options = options_.slice;
+    FrameOptions& frame = options.frame;
+    if (along_eigenvectors) frame.kind = DirectionKind::eigen;
+    if (!along_eigenvectors && !task.is_formula) frame.scaling = kFilterNormalised;
+    if (step.size("x") || step.size("y")) frame.rank = step.size("y") ? 2 : 1;
+    step.set("x", frame.axes[0].axis.count);
+    step.set("y", frame.axes[1].axis.count);
+    step.set("max-products", frame.eigen.max_products);
+    frame.eigen.known = known_pairs();
+    options.shared_out = options_.shared_out;
+    options.after_round = [&](const Slice& so_far) { listener_.take(so_far, options); };
+    Slice slice = take_slice(task, options, runner);
+    listener_.take(slice, options);
+    if (!along_eigenvectors) listener_.take(std::move(slice.frame));
+  }
+
+  SpectrumOptions spectrum_options(const Step& step) const {
+    SpectrumOptions options = options_.spectrum;
+    step.set("top", options.eigen.top);
+    step.set("bottom", options.eigen.bottom);
+    step.set("max-products", options.eigen.max_products);
+    options.max_products = step.size("max-products");
+    options.follows_negative_end = !step.size("bottom");
+    options.is_subset = samples_ < task_.available_samples;
+    options.trace_products = step.size("trace-products");
+    options.layer_products = step.size("layer-products");
+    if (step.size("density-steps") || step.size("density-probes")) {
+      options.density.emplace();
+      step.set("density-steps", options.density->steps);
+      step.set("density-probes", options.density->probes);
+    }
+    return options;
+  }
+
+  void measure(const Step& step, Runner& runner) {
+    const SpectrumOptions options = spectrum_options(step);
+    // This goes first, while no eigenvectors are held.
+    const std::optional<Eigenpairs> in_training =
+        task_.in_training ? top_in_training(options.eigen, runner) : std::nullopt;
+    const Chart chart = this->chart();
+    Spectrum spectrum = measure_spectrum(*chart.landscape(), chart.origin(), options, runner);
+    if (in_training && in_training->converged) {
+      spectrum.stable_step = stable_step(*in_training, chart.landscape()->precision());
+    } else if (task_.in_training) {
+      listener_.leave_out(std::string("the largest stable step") +
+                          (in_training ? kNoTime : ", for lack of memory (raise --memory)"));
+    }
+    if (!spectrum.trace) listener_.leave_out(std::string("the trace") + kNoTime);
+    if (!spectrum.density) listener_.leave_out(std::string("the density") + kNoTime);
+    if (const SliceTask task = task_.on_samples(samples_);
+        spectrum.layers.empty() && !task.is_formula && !task.manifold)
+      listener_.leave_out(std::string("curvature by layer") + kNoTime);
+
+    const bool converged =
+        spectrum.unfinished.empty() || are_within(spectrum.eigenpairs, options.eigen.tolerance);
+    remember(spectrum.eigenpairs, converged);
+    listener_.take(std::move(spectrum), options, converged);
+  }
+
+  // Batch statistics make the engine hold a whole batch, which may be far more than the other parts need. So
+  // that memory is borrowed, and without it there is no result.
+  std::optional<Eigenpairs> top_in_training(EigenOptions options, Runner& outer) const {
+    const SliceTask task = task_.on_samples(samples_);
+    const Chart chart(task_.in_training(samples_), task.manifold, task.point);
+    const auto bytes = [](const Landscape& landscape) {
+      return footprint_of(landscape, {Work::Kind::curvature}).total();
+    };
+    const Loan loan(std::max<Index>(bytes(*chart.landscape()) - bytes(*task.landscape), 1), 1);
+    ScopedRunner runner(outer, "in training");
+    // The decision is a unit of work, so that all ranks follow it, and a run that is continued does.
+    const auto decide = [&](Index /*unit*/) { return Vector{static_cast<double>(loan.count())}; };
+    if (runner.run({.name = "memory", .units = 1, .compute = decide})[0][0] == 0) return std::nullopt;
+    options.top = 1;
+    options.bottom = 0;
+    Eigenpairs pairs =
+        extreme_eigenpairs(*chart.landscape()->curvature(chart.origin(), Matrix::hessian), options, runner);
+    for (Eigenpair& pair : pairs.top) pair.vector = Vector();
+    return pairs;
+  }
+
+  void judge(const Step& step, Runner& runner) {
+    ClassifyOptions options = options_.classify;
+    step.set("max-products", options.max_products);
+    options.known = known_pairs();
+    const Chart chart = this->chart();
+    Classification verdict = classify(*chart.landscape(), chart.origin(), options, runner);
+    remember(verdict.eigenpairs, verdict.converged);
+    listener_.take(std::move(verdict));
+  }
+
+  void find_dimension(const Step& step, Runner& runner) {
+    DimensionOptions options = options_.dimension;
+    step.set("seeds", options.seeds);
+    options.training.epochs = step.size("epochs");
+    const auto show = [&](const DimensionResult& result) { listener_.take(result, options); };
+    show(measure_dimension(task_.for_dimension(samples_), options, runner, show));
+  }
+
+  const OverviewTask& task_;
+  const OverviewOptions& options_;
+  OverviewListener& listener_;
+  std::map<std::string, int> attempts_;
+  // The samples of the step that is running.
+  Index samples_ = 0;
+  // The latest eigenpairs, and on how many samples they were found.
+  Eigenpairs known_;
+  Index known_samples_ = -1;
+};
+
+}  // namespace
+
+void take_overview(const OverviewTask& task, const OverviewOptions& options, OverviewListener& listener,
+                   Runner& runner) {
+  Overview overview(task, options, listener);
+  options.plan.empty() ? overview.fit_budget(runner) : overview.follow_plan(runner);
+}
+
+}  // namespace lossland

@@ -1,0 +1,184 @@
+#include "analysis/slices/slice.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "landscapes/core/error.hpp"
+#include "landscapes/core/spare_memory.hpp"
+
+namespace lossland {
+namespace {
+
+bool moves_state(const Frame& frame) {
+  return std::ranges::any_of(frame.directions,
+                             [](const Direction& direction) { return !direction.state.empty(); });
+}
+
+Vector point_at(const Frame& frame, ConstSpan coordinates) {
+  Vector z = frame.chart.origin();
+  for (std::size_t k = 0; k < coordinates.size(); ++k)
+    add_scaled(z, coordinates[k], frame.directions[k].parameters);
+  return frame.chart.point(std::move(z));
+}
+
+// Stored BatchNorm statistics move with the directions that have some.
+State stored_state_at(const SliceTask& task, const Frame& frame, ConstSpan coordinates) {
+  State state = task.landscape->state();
+  for (std::size_t k = 0; k < coordinates.size(); ++k) {
+    if (!frame.directions[k].state.empty()) add_scaled(state, coordinates[k], frame.directions[k].state);
+  }
+  return state;
+}
+
+// For statistics that stay the same all over the plane, which lets the landscape share work between points.
+Scorer plane_scorer(const SliceTask& task, const Frame& frame) {
+  const auto plane_of = [&](const LandscapePtr& landscape) -> std::shared_ptr<const Plane> {
+    if (!landscape) return nullptr;
+    std::vector<ConstSpan> directions;
+    for (const Direction& direction : frame.directions) directions.emplace_back(direction.parameters);
+    const Chart chart(landscape, task.manifold, task.point);
+    return chart.landscape()->plane(chart.origin(), directions);
+  };
+  return [train = plane_of(task.landscape), test = plane_of(task.test)](ConstSpan coordinates) {
+    return Scores{train->values(coordinates), test ? test->values(coordinates) : std::vector<Value>()};
+  };
+}
+
+// The task and the frame must outlive the scorer.
+Scorer scorer_of(const SliceTask& task, const Frame& frame) {
+  if (!task.estimate_state && !moves_state(frame)) return plane_scorer(task, frame);
+  return [&](ConstSpan coordinates) {
+    const LandscapePtr& train = task.with_estimated_state ? task.with_estimated_state : task.landscape;
+    const std::size_t rank = frame.directions.size();
+    const std::size_t count = coordinates.size() / rank;
+    Scores scores{std::vector<Value>(count), std::vector<Value>(task.test ? count : 0)};
+    parallel_tasks(static_cast<Index>(count), [&](Index i) {
+      const ConstSpan at = coordinates.subspan(i * rank, rank);
+      const Vector point = point_at(frame, at);
+      const State state = task.estimate_state ? task.estimate_state(point) : stored_state_at(task, frame, at);
+      scores.train[i] = train->with_state(state)->value(point);
+      if (task.test) scores.test[i] = task.test->with_state(state)->value(point);
+    });
+    return scores;
+  };
+}
+
+// The Hessian in all parameters, at one point of the frame's plane.
+std::unique_ptr<SymmetricOperator> hessian_at(const SliceTask& task, const Frame& frame,
+                                              ConstSpan coordinates) {
+  const LandscapePtr landscape = moves_state(frame)
+                                     ? task.landscape->with_state(stored_state_at(task, frame, coordinates))
+                                     : task.landscape;
+  // The Riemannian Hessian is that of a chart centred on the point itself.
+  const Chart chart(landscape, task.manifold, std::make_shared<const Vector>(point_at(frame, coordinates)));
+  return chart.landscape()->curvature(chart.origin(), Matrix::hessian);
+}
+
+class Slicer {
+ public:
+  Slicer(const SliceTask& task, const SliceOptions& options, Runner& runner)
+      : task_(task), options_(options), runner_(runner), slice_{.frame = frame_of(0)} {}
+
+  Slice take() && {
+    const Index repeats = options_.repeats;
+    require_points_within_limit(slice_.frame.grid.size(), repeats);
+    if (!task_.checkpoints.names.empty()) place_checkpoints();
+    options_.progress(SliceWork::points, 0, repeats * slice_.frame.grid.size());
+    for (Index draw = 0; draw < repeats; ++draw) {
+      const Surface surface = draw == 0 ? evaluate(slice_.frame, 0) : evaluate(frame_of(draw), draw);
+      if (draw == 0) slice_.surface = surface;
+      slice_.draws.push_back(losses(surface.train));
+      if (draw + 1 < repeats || options_.maps_curvature) options_.after_round(slice_);
+    }
+    if (options_.maps_curvature) map_curvature();
+    return std::move(slice_);
+  }
+
+ private:
+  Frame frame_of(Index draw) const { return choose_frame(task_, options_.frame, draw, runner_); }
+
+  void place_checkpoints() {
+    std::vector<Vector> directions;
+    for (const Direction& direction : slice_.frame.directions) directions.push_back(direction.parameters);
+    const Projector projector(*task_.point, directions);
+    const std::vector<std::string>& names = task_.checkpoints.names;
+    const auto place = [&](Index i) {
+      const OtherModel checkpoint = task_.checkpoints.load(names[i]);
+      auto [packed, distance] = projector.project(*checkpoint.point);
+      packed.push_back(distance);
+      std::ranges::copy(pack({.train = {checkpoint.landscape->value(*checkpoint.point)}}),
+                        std::back_inserter(packed));
+      return packed;
+    };
+    const std::size_t rank = directions.size();
+    for (const ConstSpan packed : runner_.run(
+             {.name = "checkpoints", .units = std::ssize(names), .compute = place, .side_by_side = 1})) {
+      slice_.checkpoints.push_back({Vector(packed.data(), packed.data() + rank), packed[rank]});
+      slice_.checkpoint_values.push_back(unpack_scores(packed.subspan(rank + 1)).train[0]);
+    }
+  }
+
+  Surface evaluate(const Frame& frame, Index draw) {
+    const Scorer scorer = scorer_of(task_, frame);
+    for (const Landmark& model : frame.models)
+      slice_.model_values.push_back(scorer(model.coordinates).train[0]);
+    const Index repeats = options_.repeats, later = (repeats - 1 - draw) * frame.grid.size();
+    // The choice is a unit of its own, so that a run continues with the same units, with or without mpirun.
+    const auto choose = [&](Index /*unit*/) {
+      return Vector{static_cast<double>(points_per_unit(*task_.landscape, options_.shared_out))};
+    };
+    const double per_unit =
+        runner_.run({.name = fmt::format("points per unit {}", draw), .units = 1, .compute = choose})[0][0];
+    const auto show = [&](const Surface& so_far) {
+      if (draw > 0) return;
+      slice_.surface = so_far;
+      options_.after_round(slice_);
+    };
+    const GridOptions options{
+        .name = repeats == 1 ? "slice" : fmt::format("slice {} of {}", draw + 1, repeats),
+        .points_per_unit = static_cast<Index>(per_unit),
+        .after_round = show,
+        .after_unit = [&](Index points, Index left) {
+          options_.progress(SliceWork::points, points, left + later);
+        }};
+    return evaluate_grid(scorer, frame.grid, options, runner_);
+  }
+
+  void map_curvature() {
+    const Frame& frame = slice_.frame;
+    options_.progress(SliceWork::hessians, 0, frame.grid.size());
+    const auto show = [&](const CurvatureMap& so_far) {
+      slice_.curvature = so_far;
+      options_.after_round(slice_);
+    };
+    CurvatureOptions options{
+        .eigen = options_.frame.eigen, .after_round = show, .after_point = [&](Index left) {
+          options_.progress(SliceWork::hessians, 1, left);
+        }};
+    // Known pairs are those of the centre alone.
+    options.eigen.known = nullptr;
+    slice_.curvature = curvature_map([&](ConstSpan at) { return hessian_at(task_, frame, at); }, frame.grid,
+                                     options, runner_);
+  }
+
+  const SliceTask& task_;
+  const SliceOptions& options_;
+  Runner& runner_;
+  Slice slice_;
+};
+
+}  // namespace
+
+void require_points_within_limit(Index points, Index repeats) {
+  if (points <= kMaxSlicePoints / repeats) return;
+  refuse("{} points{} are past the limit of {}. Lower the counts in --x and --y", fmt::group_digits(points),
+         repeats > 1 ? fmt::format(" in each of {} slices", repeats) : "",
+         fmt::group_digits(kMaxSlicePoints));
+}
+
+Slice take_slice(const SliceTask& task, const SliceOptions& options, Runner& runner) {
+  return Slicer(task, options, runner).take();
+}
+
+}  // namespace lossland
