@@ -8,6 +8,7 @@
 #include "landscapes/core/random.hpp"
 #include "landscapes/functions/formula.hpp"
 #include "landscapes/networks/model/architectures.hpp"
+#include "landscapes/networks/objective/data_fitting.hpp"
 #include "landscapes/networks/objective/loss_choice.hpp"
 #include "landscapes/wrappers/manifold.hpp"
 #include "tools/problem/checkpoints.hpp"
