@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/replace.hpp>
 #include <charconv>
 #include <cmath>
 #include <set>
@@ -155,6 +156,14 @@ bool is_comment(std::string_view line, std::span<const Cell> cells, Index width)
 
 std::optional<CellNumber> parse_cell(std::string_view cell, char thousands) {
   if (cell.size() > 1 && cell[0] == '+' && cell[1] != '-') cell.remove_prefix(1);
+  // A space or an apostrophe between groups of three digits can only separate thousands.
+  for (const char* space : {"\xC2\xA0", "\xE2\x80\xAF", " ", "'"}) {
+    if (cell.find(space) == std::string_view::npos) continue;
+    std::string spaced = boost::replace_all_copy(std::string(cell), space, " ");
+    if (!has_groups(spaced.substr(0, spaced.find_first_of(".,")), ' ')) return std::nullopt;
+    std::erase(spaced, ' ');
+    return parse_cell(spaced, thousands);
+  }
   const std::size_t first = cell.find_first_of(".,");
   CellNumber number{.mark = first == std::string_view::npos ? '\0' : cell[first]};
   std::string plain(cell);

@@ -161,6 +161,10 @@ Model load_model(const Path& file, const ImportOptions& options, std::vector<std
   return model;
 }
 
+Model lossland_model_in(const Path& file) {
+  return recognise(file) == ModelFormat::lossland ? read_model(hdf5::open(file)) : Model();
+}
+
 Model with_tensors_from(Model model, const Path& file_or_folder, const ImportOptions& options) {
   const Path file = io::weights_file(file_or_folder);
   const std::optional<ModelFormat> format = recognise(file);

@@ -40,6 +40,9 @@ struct ImportOptions {
 Model load_model(const Path& file, const ImportOptions& options = {},
                  std::vector<std::string>* notes = nullptr);
 
+// The model in a lossland file. For any other file or folder, an empty one.
+Model lossland_model_in(const Path& file);
+
 // `model` with its tensors replaced, by name, by those of a weights file or of another model file.
 Model with_tensors_from(Model model, const Path& file, const ImportOptions& options = {});
 

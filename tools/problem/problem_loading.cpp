@@ -170,7 +170,7 @@ class Problem::Loader {
     if (is_architecture(name) && !std::filesystem::is_regular_file(name)) {
       refuse_given(settings_, {"output", "freeze", "unfreeze"},
                    "applies to model files, not to an architecture");
-      load_data({});
+      load_data(settings_.has("weights") ? lossland_model_in(settings_.text("weights")) : Model());
       origin_.is_fresh = !settings_.has("weights");
       const ArchitectureOptions options{text_or_empty(settings_, "normalization"),
                                         text_or_empty(settings_, "activation"), network_.loss};

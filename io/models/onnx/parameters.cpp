@@ -85,6 +85,36 @@ std::optional<TensorKind> stated_kind(const File& file, const StoredTensor& tens
   return TensorKind::parameter;
 }
 
+void drop_added_biases(File& file) {
+  if (file.producer != "tf2onnx") return;
+  std::map<std::string, Index> readers;
+  for (const Operation& operation : file.graph.operations)
+    for (const std::string& name : operation.inputs) ++readers[name];
+  std::map<std::string, StoredTensor*> stored;
+  for (StoredTensor& tensor : file.graph.initializers) stored[tensor.name] = &tensor;
+  std::vector<Operation> pads;
+  for (Operation& layer : file.graph.operations) {
+    const auto resets_after = layer.attributes.find("linear_before_reset");
+    const bool has_one_bias =
+        (layer.type == "LSTM" || layer.type == "RNN" || layer.type == "GRU") &&
+        (resets_after == layer.attributes.end() || resets_after->second.integers == Indices{0});
+    if (!has_one_bias || layer.inputs.size() < 4 || !stored.contains(layer.inputs[3]) ||
+        readers[layer.inputs[3]] > 1)
+      continue;
+    Array& both = stored[layer.inputs[3]]->values;
+    if (both.size() == 0 || both.shape().size() != 2 || both.shape()[1] % 2 != 0) continue;
+    const Index half = both.shape()[1] / 2;
+    std::vector<double> first, second;
+    for (Index i = 0; i < both.size(); ++i) (i / half % 2 == 0 ? first : second).push_back(both[i]);
+    if (std::ranges::count(second, 0) < std::ssize(second)) continue;
+    both = Array({both.shape()[0], half}, std::move(first)).as(both.dtype());
+    pads.push_back({.type = "Pad", .inputs = {layer.inputs[3]}, .outputs = {layer.inputs[3] + "/padded"}});
+    pads.back().attributes["pads"].integers = {0, 0, 0, half};
+    layer.inputs[3] += "/padded";
+  }
+  file.graph.operations.insert(file.graph.operations.end(), pads.begin(), pads.end());
+}
+
 void settle_tensors(Model& model) {
   const graph::Graph& graph = *model.graph;
   std::vector<bool> reached(graph.size());

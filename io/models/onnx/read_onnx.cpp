@@ -194,6 +194,7 @@ Model read_onnx(const std::filesystem::path& path, const std::string& output_nam
                 std::vector<std::string>* unclear) {
   onnx::File file = onnx::read_file(path);
   onnx::gather_dropouts(file.graph);
+  onnx::drop_added_biases(file);
   try {
     onnx::Names found = onnx::export_notes(file);
     Model model = onnx::imported(file, onnx::chosen_output(file.graph, output_name), sample_shapes, found);

@@ -85,6 +85,7 @@ TEST_CASE("a label that starts as a comment does is still a label") {
 TEST_CASE("thousands separators are read where one number shows what they are") {
   const std::string text =
       GENERATE(as<std::string>{}, "a,b,label\n\"1,300\",\"-1,200.5\",0\n0.25,\"2,000,000\",1\n",
+               "a;b;label\n1 300;-1\u00a0200,5;0\n0,25;2'000'000;1\n",
                "a;b;label\n1.300;-1.200,5;0\n0,25;2.000.000;1\n",
                "a\tb\tlabel\n1,300\t-1,200.5\t0\n0.25\t2000000\t1\n");
   CAPTURE(text);

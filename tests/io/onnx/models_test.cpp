@@ -98,8 +98,9 @@ TEST_CASE("exported models give ONNX Runtime's outputs, and PyTorch's parameters
     CHECK_THAT(testing::difference(predict(model, expected.inputs(model, samples)), outputs.rows(samples),
                                    1e-4, 1e-5),
                Catch::Equals(""));
-    if (expected.arrays.contains("parameters"))
-      CHECK(parameter_layout(model).size() == expected.arrays.at("parameters")[0]);
+    for (const char* total : {"parameters", "keras_parameters"})
+      if (expected.arrays.contains(total))
+        CHECK(parameter_layout(model).size() == expected.arrays.at(total)[0]);
     if (expected.arrays.contains("gradient_norm"))
       CHECK(expected.gradient_norm(model) == Approx(expected.arrays.at("gradient_norm")[0]).epsilon(1e-4));
   }

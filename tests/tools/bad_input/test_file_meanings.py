@@ -174,6 +174,8 @@ def test_a_table_is_standardised_for_an_architecture_and_the_model_remembers_it(
     right = loss("mlp:3-2", "--data", few_standard, "--weights", "w.npz")
     assert loss("m.h5", "--data", few) == pytest.approx(right)
     assert loss("mlp:3-2", "--weights", "m.h5", "--data", few) == pytest.approx(right)
+    np.savetxt("turned.txt", np.loadtxt(few)[:, ::-1], header="label c b a")
+    assert loss("mlp:3-2", "--weights", "m.h5", "--data", "turned.txt") == pytest.approx(right)
     assert "another scale, mean or std" in run(["slice", "mlp:3-2", "--data", few, "--to", "m.h5"]).stderr
     assert "Give --scale 1" in run(["slice", "mlp:3-2", "--data", raw, "--to", "w.npz"]).stderr
     result("slice", "mlp:3-2", "--seed", "1", "--data", raw, "--to", "m.h5", "--x", "3")
