@@ -133,15 +133,18 @@ enum class Verdict { parameter, buffer, unclear };
 // `name` is TensorFlow's path of the tensor, such as "model/normalization/sub/y:0".
 Verdict judge_tensorflow(const std::string& name, const ModelTensor& tensor, const UseFinder& uses) {
   const Names path = split(name.substr(0, name.rfind(':')), "/");
-  const auto is_preprocessing = [](const std::string& layer) {
-    const std::string type = layer.substr(0, layer.find_last_not_of("_0123456789") + 1);
-    return type == "normalization" || type == "rescaling";
+  const auto unnumbered = [](const std::string& part) {
+    return part.substr(0, part.find_last_not_of("_0123456789") + 1);
   };
-  // A Python constant is named after the argument that it fills, and a constant divisor is stored inverted.
-  const std::string& leaf = path.back();
-  const bool is_constant = path.size() > 1 && (leaf == "x" || leaf == "y" || leaf.starts_with("Const") ||
-                                               leaf.ends_with("_recip"));
-  if (is_constant || leaf.starts_with("moving_")) return Verdict::buffer;
+  const auto is_preprocessing = [&](const std::string& layer) {
+    return unnumbered(layer) == "normalization" || unnumbered(layer) == "rescaling";
+  };
+  // A constant is named after the call that made it or the argument that it fills, and a divisor is stored
+  // inverted.
+  static const Words kConstants = {"x",    "y",          "Const",     "Fill",        "zeros",
+                                   "ones", "zeros_like", "ones_like", "moving_mean", "moving_variance"};
+  if (path.size() > 1 && (kConstants.contains(unnumbered(path.back())) || path.back().ends_with("_recip")))
+    return Verdict::buffer;
   if (uses.has(tensor, in_product)) return Verdict::parameter;
   if (std::ranges::any_of(path, is_preprocessing)) return Verdict::buffer;
   if (has_word(name, kTrainedWords)) return Verdict::parameter;

@@ -202,7 +202,7 @@ def test_a_newer_hdf5_format_is_not_called_damaged() -> None:
     content = bytearray(Path(hdf5(lambda file: file.create_group("a"))).read_bytes())
     # The superblock's version follows the signature.
     content[8] = 9
-    message = refusal(as_weights(saved("f.h5", content)))
+    message = refusal(as_weights(saved("f.h5", bytes(content))))
     assert "newer HDF5 format" in message and "damaged" not in message
 
 

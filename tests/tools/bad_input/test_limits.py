@@ -171,7 +171,7 @@ PAST_LIMITS: dict[str, tuple[Callable[[], Arguments], str]] = {
         "m.onnx.*limit of 134217728 numbers",
     ),
     "overlapping external data": (
-        lambda: onnx(external(saved("d", bytes(4 << 20)), size=1 << 20) * 5000),
+        lambda: onnx(external(saved("m.data", bytes(4 << 20)), size=1 << 20) * 5000),
         "m.onnx.*limit of 100 times",
     ),
     "keras steps": (lambda: keras_recurrent(1 << 30), "m.keras.*limit of 1000000 operations"),
@@ -187,7 +187,7 @@ PAST_LIMITS: dict[str, tuple[Callable[[], Arguments], str]] = {
     "json bytes": (lambda: keras([], text=b" " * (257 << 20)), "m.keras.*limit of 268435456 bytes"),
     "safetensors header": (
         lambda: as_weights(saved("w", struct.pack("<Q", 1 << 31) + b"{}")),
-        "w is.*67108864",
+        "w is.*268435456",
     ),
     "nodes of a model file": (lambda: long_model_file(1_500_000), "m.h5.*limit of 1000000 operations"),
     "npz array": (
