@@ -35,41 +35,42 @@ struct Splitter {
 
   bool ends_cell(const char* at) const { return at == end || *at == delimiter || *at == '\n' || *at == '\r'; }
 
+  // The cell still holds the one above it, which tells which way of reading is worth trying.
   const char* take_cell(const char* at, Cell& cell) const {
+    if (int whole = 0; cell.kind <= Cell::whole) {
+      const auto [stop, error] = std::from_chars(at, end, whole);
+      cell = {{at, stop}, Cell::whole, static_cast<double>(whole)};
+      if (error == std::errc{} && ends_cell(stop)) return stop;
+    }
     while (at != end && *at == ' ') ++at;
-    // The cell still holds the one above it, which tells whether a short number is worth trying.
     if (cell.text.size() <= kPowersOfTen.size())
-      if (const char* const stop = take_short_number(at, cell)) return stop;
+      if (const char* const stop = take_short_decimal(at, cell)) return stop;
     const auto [stop, error] = std::from_chars(at, end, cell.value);
     cell.text = {at, stop};
     cell.kind = Cell::with_point;
     return error == std::errc{} && ends_cell(stop) && std::isfinite(cell.value) ? stop : take_text(at, cell);
   }
 
-  // from_chars reads integers in half the time of doubles. Up to 15 digits and a power of ten are both exact,
-  // so their quotient is correctly rounded.
-  const char* take_short_number(const char* at, Cell& cell) const {
-    const bool is_negative = at != end && *at == '-';
-    const char* const first = at + (is_negative ? 1 : 0);
+  // from_chars reads two integers in less time than one double. Up to 15 digits and a power of ten are both
+  // exact, so their quotient is correctly rounded.
+  const char* take_short_decimal(const char* at, Cell& cell) const {
+    const char* const first = at + (at != end && *at == '-' ? 1 : 0);
     std::uint32_t whole = 0;
-    std::from_chars_result read = std::from_chars(first, end, whole);
-    if (read.ec != std::errc{}) return nullptr;
-    double value = whole;
-    cell.kind = Cell::whole;
-    if (const char* const mark = read.ptr; !ends_cell(mark)) {
-      if (*mark != '.' && *mark != ',') return nullptr;
-      std::uint64_t fraction = 0;
-      read = std::from_chars(mark + 1, end, fraction);
-      if (read.ec != std::errc{} || read.ptr - first > std::ssize(kPowersOfTen) || !ends_cell(read.ptr))
-        return nullptr;
-      const double power = kPowersOfTen[read.ptr - mark - 1];
-      value = (value * power + static_cast<double>(static_cast<std::int64_t>(fraction))) / power;
-      cell.kind = *mark == '.' ? Cell::with_point : Cell::with_comma;
-    }
-    cell.text = {at, read.ptr};
+    std::uint64_t fraction = 0;
+    const auto [mark, error] = std::from_chars(first, end, whole);
+    if (error != std::errc{}) return nullptr;
+    const bool has_mark = !ends_cell(mark) && (*mark == '.' || *mark == ',');
+    const char* const stop = has_mark ? std::from_chars(mark + 1, end, fraction).ptr : mark;
+    if (stop - first > std::ssize(kPowersOfTen) || !ends_cell(stop)) return nullptr;
+    const double power = kPowersOfTen[has_mark ? stop - mark - 1 : 0];
     // A branch on the sign would be mispredicted half of the time.
-    cell.value = value * static_cast<double>(1 - 2 * (first - at));
-    return read.ptr;
+    const auto sign = static_cast<double>(1 - 2 * (first - at));
+    cell = {{at, stop},
+            !has_mark      ? Cell::whole
+            : *mark == '.' ? Cell::with_point
+                           : Cell::with_comma,
+            sign * (whole * power + static_cast<double>(static_cast<std::int64_t>(fraction))) / power};
+    return stop;
   }
 
   const char* take_text(const char* at, Cell& cell) const {
