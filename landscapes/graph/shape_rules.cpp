@@ -8,9 +8,11 @@
 namespace lossland::graph {
 namespace {
 
-std::size_t operand_count(Op op) {
+std::size_t operand_count(const Node& node) {
+  const Op op = node.op;
   if (op <= Op::fill) return 0;
-  if (op == Op::batch_norm) return 5;
+  // The sixth operand, a mask, is optional.
+  if (op == Op::batch_norm) return node.operands.size() == 6 ? 6 : 5;
   if (op == Op::select) return 3;
   const bool binary = (op >= Op::add && op <= Op::gate) || (op >= Op::contract && op <= Op::put);
   return binary ? 2 : 1;
@@ -101,7 +103,8 @@ bool fits(const Graph& graph, const Node& node) {
       return same_shape && node.scalars[0] >= 0 && node.scalars[0] < 1;
     case Op::batch_norm:
       return same_shape && has_axis &&
-             std::all_of(node.operands.begin() + 1, node.operands.end(),
+             (node.operands.size() == 5 || graph[node.operands[5]].shape == node.shape) &&
+             std::all_of(node.operands.begin() + 1, node.operands.begin() + 5,
                          [&](NodeId id) { return graph[id].shape == Shape{node.shape[node.axis]}; });
     default:
       return std::all_of(node.operands.begin(), node.operands.end(),
@@ -117,7 +120,7 @@ void check_node(const Graph& graph, const Node& node) {
     refuse("a tensor is past the limit of {} axes", kMaxRank);
   }
   const auto known = [&](NodeId id) { return id >= 0 && id < graph.size(); };
-  if (node.operands.size() != operand_count(node.op) || node.scalars.size() != scalar_count(node.op) ||
+  if (node.operands.size() != operand_count(node) || node.scalars.size() != scalar_count(node.op) ||
       !std::all_of(node.operands.begin(), node.operands.end(), known)) {
     refuse("a '{}' operation has the wrong operands", name_of(node.op));
   }

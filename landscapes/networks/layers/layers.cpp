@@ -33,9 +33,11 @@ Tensor batch_norm(Tensor x, const BatchNorm& layer) {
   const auto vector = [&](Tensor given, double usual) {
     return (given ? reshape(given, channels) : x.graph->fill(channels, usual)).id;
   };
+  std::vector<graph::NodeId> operands = {x.id, vector(layer.scale, 1), vector(layer.shift, 0),
+                                         vector(layer.mean, 0), vector(layer.variance, 1)};
+  if (layer.mask) operands.push_back(broadcast_to(layer.mask, x.shape()).id);
   return x.graph->add({.op = Op::batch_norm,
-                       .operands = {x.id, vector(layer.scale, 1), vector(layer.shift, 0),
-                                    vector(layer.mean, 0), vector(layer.variance, 1)},
+                       .operands = std::move(operands),
                        .shape = x.shape(),
                        .scalars = {layer.epsilon, layer.momentum},
                        .axis = graph::normalize_axis(layer.axis, x.rank())});

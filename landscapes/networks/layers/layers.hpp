@@ -39,6 +39,8 @@ struct BatchNorm {
   double epsilon = 1e-5;
   // The weight of a new batch in the running statistics.
   double momentum = 0.1;
+  // Optional, and broadcast against x. A batch's statistics leave out the entries where it is 0.
+  Tensor mask;
 };
 Tensor batch_norm(Tensor x, const BatchNorm& layer);
 

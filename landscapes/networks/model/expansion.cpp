@@ -112,7 +112,18 @@ class Expander {
     return (scaled ? scaled : x[0] * per_channel(factor)) + per_channel(x[2] - x[3] * factor);
   }
 
-  Tensor with_batch_statistics(const Node& node, const Tensors& x) {
+  struct Moments {
+    Tensor count, mean, variance;
+  };
+
+  static Moments masked_moments(const Node& node, Tensor x, Tensor mask) {
+    const auto total = [&](Tensor terms) { return batch_sum(sum(spread(terms), other_axes(node))); };
+    const Tensor count = maximum(total(mask), scalar_like(x, 1)), mean = total(gate(mask, x)) / count;
+    return {count, mean, total(gate(mask, power(x - layers::along_axis(mean, x, node.axis), 2))) / count};
+  }
+
+  static Moments moments(const Node& node, const Tensors& x) {
+    if (x.size() == 6) return masked_moments(node, x[0], x[5]);
     const auto per_channel = [&](Tensor vector) { return layers::along_axis(vector, x[0], node.axis); };
     const Index positions = x[0].size() / node.shape[node.axis];
     const Tensor count = batch_sum(scalar_like(x[0], static_cast<double>(positions)));
@@ -126,7 +137,13 @@ class Expander {
       squares =
           squares + (sum(power(x[0] - per_channel(t), 2), other_axes(node)) - size * power(means - t, 2));
     }
-    const Tensor variance = batch_sum(squares) / count, factor = x[1] / sqrt(variance + node.scalars[0]);
+    return {count, mean, batch_sum(squares) / count};
+  }
+
+  Tensor with_batch_statistics(const Node& node, const Tensors& x) {
+    const auto per_channel = [&](Tensor vector) { return layers::along_axis(vector, x[0], node.axis); };
+    const auto [count, mean, variance] = moments(node, x);
+    const Tensor factor = x[1] / sqrt(variance + node.scalars[0]);
     const Tensor unbiased = variance * (count / maximum(count - 1.0, scalar_like(count, 1)));
     expansion_.statistics.push_back({input_of(node.operands[3]), mean, node.scalars[1]});
     expansion_.statistics.push_back({input_of(node.operands[4]), unbiased, node.scalars[1]});
