@@ -88,7 +88,8 @@ Model read_any(const Path& file, const ImportOptions& options, std::vector<std::
   if (format == ModelFormat::onnx)
     return io::read_onnx(file, options.output, options.sample_shapes, notes, unclear);
   if (format == ModelFormat::keras)
-    return io::load_keras(file, {options.output, options.loss_is_given, options.sample_shapes, notes});
+    return io::load_keras(
+        file, {options.output, options.loss_is_given, options.sample_shapes, notes, options.fit_batch_size});
   if (!options.output.empty()) refuse("{} has one output. Leave out --output", file.string());
   return read_model(hdf5::open(file));
 }

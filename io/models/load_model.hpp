@@ -34,6 +34,8 @@ struct ImportOptions {
   std::vector<std::string> freeze, unfreeze;
   // If so, the user picks what varies, and a tensor that may be a buffer is no obstacle.
   bool only_is_given = false;
+  // The batch size in training, which some Keras files need; 0 if it is not known.
+  Index fit_batch_size = 0;
 };
 
 // `notes` receives what a user should know about the file.

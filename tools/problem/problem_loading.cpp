@@ -190,6 +190,7 @@ class Problem::Loader {
     weights_.import.freeze = settings_.texts("freeze");
     weights_.import.unfreeze = settings_.texts("unfreeze");
     weights_.import.only_is_given = settings_.has("only");
+    if (settings_.has("fit-batch-size")) weights_.import.fit_batch_size = settings_.integer("fit-batch-size");
     // Only a lossland model knows its classes and columns, and only the others may need the data's shapes.
     const bool is_ours = model_format(name) == ModelFormat::lossland;
     const Model ours = is_ours ? load_model(name, weights_.import) : Model();

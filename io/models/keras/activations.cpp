@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "io/models/keras/call.hpp"
 #include "io/models/keras/keras.hpp"
@@ -96,11 +97,12 @@ Layer activation_layer(const Json& activation, const Dialect& dialect) {
 Values relu_layer(const Call& call) {
   const Tensor x = call.x();
   const double threshold = call["threshold"].number_or(0), slope = call["negative_slope"].number_or(0);
-  const Json& top = call["max_value"];
-  if (!top && threshold == 0)
+  const double top = call["max_value"].number_or(INFINITY);
+  if (std::isinf(top) && threshold == 0)
     return call.masked(slope == 0 ? relu(x) : layers::leaky_relu(x, scalar_like(x, slope)));
   Tensor y = threshold == 0 ? x : above(x, threshold);
-  if (top) y = layers::clip(y, 0, top.number_or(0));
+  // Any maximum, even an infinite one, makes Keras clip at 0 too.
+  if (call["max_value"]) y = std::isinf(top) ? relu(y) : layers::clip(y, 0, top);
   return call.masked(slope == 0 ? y : y - slope * relu(threshold - x));
 }
 
@@ -112,18 +114,19 @@ Values prelu(const Call& call) {
 }
 
 Values softmax_layer(const Call& call) {
-  const Tensor x = call.x(), mask = call.inputs().front().mask;
+  const Tensor x = call.x(), mask = call.mask();
   if (!mask) return {{layers::softmax(x, call.axis(call["axis"]))}};
   if (mask.rank() != x.rank())
     refuse("Keras applies its mask along the wrong axes; use Activation('softmax') in its place");
   const Tensor y = layers::softmax(select(mask, x, scalar_like(x, -1e9)), call.axis(call["axis"]));
-  return call.masked(call.dialect().keras3() ? y * mask : y);
+  return call.masked(call.dialect().version >= Version{3, 10} ? y * mask : y);
 }
 
 }  // namespace
 
 std::string unknown_activation(const Json& activation, const Dialect& dialect) {
   const std::string name = function_name(activation);
+  if (activation["class_name"].text == "function" && is_custom(activation)) return "custom function " + name;
   if (!activation || activations().contains(name)) return "";
   if (activation["class_name"].text == "function") return name;
   const Layer layer = activation_layer(activation, dialect);
@@ -132,13 +135,20 @@ std::string unknown_activation(const Json& activation, const Dialect& dialect) {
 
 Tensor Call::activate(Tensor x, std::string_view key, const char* fallback) const {
   const Json& activation = layer.config[key];
+  // Unlike the activation of that name, keras.ops.gelu is the approximation by tanh.
+  if (function_name(activation) == "gelu" && activation["module"].text.starts_with("keras.ops"))
+    return layers::gelu_tanh(x);
   const auto function = activations().find(activation ? function_name(activation) : fallback);
   if (function != activations().end()) return function->second(x, dialect());
   return apply(activation_layer(activation, dialect()), only_inputs({{x}})).front().tensor;
 }
 
 void add_activation_layers(Rules& rules) {
-  rules["Activation"] = {[](const Call& call) { return call.masked(call.activate(call.x())); }};
+  rules["Activation"] = {[](const Call& call) {
+    // The linear activation returns the very object that it was given.
+    const Tensor y = call.activate(call.x());
+    return y.id == call.x().id ? call.inputs() : call.masked(y);
+  }};
   rules["ELU"] = {
       [](const Call& call) { return call.masked(layers::elu(call.x(), call["alpha"].number_or(1))); }};
   rules["LeakyReLU"] = {[](const Call& call) {
@@ -147,7 +157,7 @@ void add_activation_layers(Rules& rules) {
   }};
   rules["PReLU"] = {prelu, [](const Json&, const Dialect&) { return std::vector<std::string>{"alpha"}; }};
   rules["ReLU"] = {relu_layer};
-  rules["Softmax"] = {softmax_layer};
+  rules["Softmax"] = {.lower = softmax_layer, .mask_place = 1};
   rules["ThresholdedReLU"] = {
       [](const Call& call) { return call.masked(above(call.x(), call["theta"].number_or(1))); }};
 }

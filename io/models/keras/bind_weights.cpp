@@ -15,12 +15,12 @@ struct Slot {
   Weight* weight;
 };
 
-// The weights below `layer`: in order, or only those that are or are not trainable.
+// Appends the weights below `layer`: all of them, or only those that are or are not trainable.
 void gather(Layer& layer, std::optional<bool> trainable, const Dialect& dialect, std::vector<Slot>& slots) {
-  if (trainable && !layer.trainable) {
+  if (trainable && !layer.trainable && !dialect.keras3()) {
     if (*trainable) return;
     // A frozen Keras 2 model still lists first what its layers would train.
-    if (layer.is_model() && !dialect.keras3()) {
+    if (layer.is_model()) {
       for (const bool part : {true, false})
         for (Layer& child : layer.children) gather(child, part, dialect, slots);
       return;
@@ -28,9 +28,36 @@ void gather(Layer& layer, std::optional<bool> trainable, const Dialect& dialect,
     trainable.reset();
   }
   for (const auto& weight : layer.weights)
-    if (!trainable || *trainable != weight->is_state()) slots.push_back({&layer, weight.get()});
+    if (!trainable || *trainable == (layer.trainable && !weight->is_state()))
+      slots.push_back({&layer, weight.get()});
   for (Layer& child : layer.children) gather(child, trainable, dialect, slots);
 }
+
+// A .h5 file lists a layer's trainable weights before the others.
+std::vector<Slot> in_listed_order(Layer& layer, const Dialect& dialect) {
+  std::vector<Slot> slots;
+  if (dialect.keras3() && !layer.trainable)
+    gather(layer, std::nullopt, dialect, slots);
+  else
+    for (const bool trainable : {true, false}) gather(layer, trainable, dialect, slots);
+  return slots;
+}
+
+// Gives weights their values. A shared weight is met several times, and must get the same ones each time.
+class Assigner {
+ public:
+  void assign(Weight& weight, Array values, std::string dataset) {
+    if (!assigned_.insert(&weight).second && !std::ranges::equal(weight.values.bytes(), values.bytes()))
+      refuse("it holds different values at '{}' and '{}', where the model shares one layer", weight.dataset,
+             dataset);
+    weight.values = std::move(values);
+    weight.dataset = std::move(dataset);
+  }
+  bool is_assigned(const Weight& weight) const { return assigned_.contains(&weight); }
+
+ private:
+  std::set<const Weight*> assigned_;
+};
 
 std::string_view last_segment(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
@@ -85,8 +112,7 @@ void bind_listed(Layer& model, const Dialect& dialect, const hdf5::Group& root) 
   std::vector<std::pair<Layer*, std::vector<Slot>>> layers;
   std::vector<std::string> needed, groups;
   for (Layer& layer : model.children) {
-    std::vector<Slot> slots;
-    for (const bool trainable : {true, false}) gather(layer, trainable, dialect, slots);
+    std::vector<Slot> slots = in_listed_order(layer, dialect);
     if (slots.empty()) continue;
     needed.push_back(layer.name);
     layers.emplace_back(&layer, std::move(slots));
@@ -98,14 +124,18 @@ void bind_listed(Layer& model, const Dialect& dialect, const hdf5::Group& root) 
            list_names(needed), groups.size(), list_names(groups));
   if (std::set(groups.begin(), groups.end()) == std::set(needed.begin(), needed.end())) groups = needed;
 
+  Assigner assigner;
   for (std::size_t i = 0; i < layers.size(); ++i) {
     const auto& [layer, slots] = layers[i];
     const hdf5::Group group = root.group(groups[i]);
     const std::vector<std::string> stored = listed_names(group, "weight_names");
     std::optional<Indices> places = places_by_name(slots, stored);
     if (!places) places = places_by_order(slots, stored, *layer);
-    for (std::size_t k = 0; k < slots.size(); ++k)
-      slots[k].weight->values = group.dataset(stored[(*places)[k]]).read();
+    for (std::size_t k = 0; k < slots.size(); ++k) {
+      const std::string& name = stored[(*places)[k]];
+      assigner.assign(*slots[k].weight, group.dataset(name).read(), groups[i] + "/" + name);
+      slots[k].weight->variable = name;
+    }
   }
 }
 
@@ -146,15 +176,22 @@ class NumberedWeights {
     for (const auto& weight : layer.weights) {
       const std::string inner = inner_folder(layer, weight->role);
       const std::string path = fmt::format("{}{}/vars/{}", folder, inner, counts[inner]++);
+      std::vector<const Weight*>& namesakes = read_[own_name({&layer, weight.get()})];
       if (const auto stored = unread_.extract(path)) {
-        weight->values = root_.dataset(stored.mapped()).read();
-        read_.emplace(own_name({&layer, weight.get()}), weight.get());
-      } else if (const auto first = read_.find(own_name({&layer, weight.get()}));
-                 first != read_.end() && (layer.shared || !dialect_.marks_shared_layers)) {
-        // A layer that two models hold is stored with the first.
-        weight->values = first->second->values;
-      } else {
+        assigner_.assign(*weight, root_.dataset(stored.mapped()).read(), path);
+        namesakes.push_back(weight.get());
+      } else if (assigner_.is_assigned(*weight)) {
+        continue;
+      } else if (namesakes.empty() || (!layer.shared && dialect_.marks_shared_layers)) {
         missing_.push_back(weight->name);
+      } else if (namesakes.size() == 1) {
+        // A layer that two models hold is stored with the first.
+        assigner_.assign(*weight, namesakes.front()->values, namesakes.front()->dataset);
+      } else {
+        refuse(
+            "it does not tell whether '{}' is shared with '{}' or with '{}'. Give these layers different "
+            "names, and save the model again",
+            weight->name, namesakes[0]->name, namesakes[1]->name);
       }
     }
     for (Layer& child : layer.children) {
@@ -195,32 +232,16 @@ class NumberedWeights {
   const hdf5::Group& root_;
   const Dialect& dialect_;
   std::map<std::string, std::string> unread_;
-  std::map<std::string, const Weight*> read_;
+  std::map<std::string, std::vector<const Weight*>> read_;
+  Assigner assigner_;
   std::set<std::string> visited_;
   std::vector<std::string> missing_;
 };
 
-// A layer that several nested models hold is described once in each. Where the file does not mark that, its
-// name and values give it away.
-void tie_shared_layers(Layer& layer, bool is_marked, std::map<std::string, const Layer*>& first_named) {
-  for (Layer& child : layer.children) tie_shared_layers(child, is_marked, first_named);
-  if (layer.weights.empty()) return;
-  const Layer& first = *first_named.emplace(layer.type + "/" + layer.name, &layer).first->second;
-  if (is_marked ? !layer.shared && !first.shared : layer.trainable != first.trainable) return;
-  const auto same = [](const auto& a, const auto& b) {
-    const auto left = a->values.bytes(), right = b->values.bytes();
-    return a->values.shape() == b->values.shape() &&
-           std::equal(left.begin(), left.end(), right.begin(), right.end());
-  };
-  if (&first != &layer && std::equal(layer.weights.begin(), layer.weights.end(), first.weights.begin(),
-                                     first.weights.end(), same))
-    layer.weights = first.weights;
-}
-
 }  // namespace
 
 void bind_weights(Layer& model, const Dialect& dialect, const SavedFile& file) {
-  if (file.dialect.theano != dialect.theano)
+  if (file.dialect.theano() != dialect.theano())
     refuse(
         "only one of the model and its weights was saved with Theano, which flips kernels; convert one in "
         "Keras");
@@ -231,8 +252,6 @@ void bind_weights(Layer& model, const Dialect& dialect, const SavedFile& file) {
     weights.bind(model, "");
     weights.finish();
   }
-  std::map<std::string, const Layer*> first_named;
-  tie_shared_layers(model, dialect.marks_shared_layers, first_named);
 }
 
 }  // namespace lossland::io::keras

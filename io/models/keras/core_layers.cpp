@@ -53,10 +53,37 @@ Values repeat_vector(const Call& call) {
                         {x.extent(0), call["n"].integer(), x.extent(-1)})}};
 }
 
+// Keras 3 returns the very object that it was given, where Keras 2 makes another.
+Values unchanged(const Call& call, Tensor result) {
+  if (!call.dialect().keras3()) return call.masked(result);
+  Value value = call.inputs().front();
+  value.tensor = result;
+  return {value};
+}
+
+// Dropout, noise and augmentation are the identity outside training.
+Tensor outside_training(const Call& call) {
+  if (call.scope.training == true)
+    call.lowering.note(
+        "layers that are called with training=True add no noise to this loss, though they do in "
+        "Keras's evaluate()");
+  return call.x();
+}
+
 Values dropout(const Call& call) {
-  const double rate = call["rate"].number_or(0);
-  const bool is_plain = !call["noise_shape"] && !call.scope.inference && rate > 0 && rate < 1;
-  return call.masked(is_plain ? layers::dropout(call.x(), rate) : call.x());
+  const Tensor x = outside_training(call);
+  return unchanged(call, call["noise_shape"] ? x : call.dropout(x, call["rate"].number_or(0)));
+}
+
+Values noise(const Call& call) { return unchanged(call, outside_training(call)); }
+
+Values augmentation(const Call& call) { return {{outside_training(call)}}; }
+
+Values identity(const Call& call) {
+  Values values = call.inputs();
+  if (!call.dialect().keras3())
+    for (Value& value : values) value = {value.tensor};
+  return values;
 }
 
 Values activity_regularization(const Call& call) {
@@ -64,7 +91,7 @@ Values activity_regularization(const Call& call) {
   if (!call["activity_regularizer"]) {
     Json regulariser;
     regulariser.set("config", call.layer.config);
-    call.lowering.penalties.push_back({penalty(regulariser, call.x()), call.x()});
+    call.penalize_activity(regulariser, call.x());
   }
   return call.inputs();
 }
@@ -82,15 +109,12 @@ void add_core_layers(Rules& rules) {
   rules["RepeatVector"] = {repeat_vector};
   rules["Dropout"] = {dropout};
   rules["ActivityRegularization"] = {activity_regularization};
-  for (const char* name : {"InputLayer",
-                           "Identity",
-                           "AlphaDropout",
-                           "GaussianDropout",
-                           "GaussianNoise",
-                           "SpatialDropout1D",
-                           "SpatialDropout2D",
-                           "SpatialDropout3D",
-                           "AugMix",
+  rules["InputLayer"] = {[](const Call& call) { return call.inputs(); }};
+  rules["Identity"] = {identity};
+  for (const char* name : {"AlphaDropout", "GaussianDropout", "GaussianNoise", "SpatialDropout1D",
+                           "SpatialDropout2D", "SpatialDropout3D"})
+    rules[name] = {noise};
+  for (const char* name : {"AugMix",
                            "CutMix",
                            "MixUp",
                            "RandAugment",
@@ -115,7 +139,7 @@ void add_core_layers(Rules& rules) {
                            "RandomTranslation",
                            "RandomWidth",
                            "RandomZoom"})
-    rules[name] = {[](const Call& call) { return call.inputs(); }};
+    rules[name] = {augmentation};
 }
 
 }  // namespace lossland::io::keras

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "io/models/keras/model_inputs.hpp"
 #include "io/models/keras/objective.hpp"
@@ -36,11 +37,33 @@ Index chosen_output(const std::vector<std::string>& names, const std::string& as
   refuse("it has no output '{}'; --output may be {}, or their number from 0", asked, list_names(names));
 }
 
-// Keeps what the chosen output needs.
-Model assemble(const Lowering& lowering, const Layer& tree, std::vector<ModelInput> inputs, Tensor output) {
+// The penalties of the layers that `output` needs, or of all layers if it is the only output.
+std::vector<graph::NodeId> regularisers_for(const Lowering& lowering, const Value& output, bool is_only) {
+  std::vector<bool> is_needed(lowering.calls.size(), is_only), counts(lowering.penalties.size());
+  if (output.source >= 0) is_needed[output.source] = true;
+  for (Index place = std::ssize(lowering.calls) - 1; place >= 0; --place) {
+    if (!is_needed[place]) continue;
+    const CallRecord& call = lowering.calls[place];
+    for (const Index source : call.sources) is_needed[source] = true;
+    for (std::size_t i = call.first_penalty; i < call.end_penalty; ++i) counts[i] = true;
+  }
+  std::vector<graph::NodeId> regularisers;
+  std::set<const Weight*> counted;
+  for (std::size_t i = 0; i < counts.size(); ++i)
+    if (const Penalty& penalty = lowering.penalties[i];
+        counts[i] && (penalty.weight == nullptr || counted.insert(penalty.weight).second))
+      regularisers.push_back(penalty.value.id);
+  return regularisers;
+}
+
+// Keeps the inputs and tensors that the output and the regularisers need.
+Model assemble(const Lowering& lowering, const Layer& tree, std::vector<ModelInput> inputs, Tensor output,
+               std::vector<graph::NodeId> regularisers) {
   const graph::Graph& graph = *lowering.graph;
-  Model model{.graph = lowering.graph, .output = output.id};
-  const std::vector<bool> needed = graph.needed_by(std::array{output.id});
+  Model model{.graph = lowering.graph, .output = output.id, .regularisers = std::move(regularisers)};
+  std::vector<graph::NodeId> results = model.regularisers;
+  results.push_back(output.id);
+  const std::vector<bool> needed = graph.needed_by(results);
   const std::vector<bool> holds_ids = graph.needed_by(lowering.indices);
   for (ModelInput& input : inputs) {
     input.integer |= holds_ids[input.node];
@@ -51,9 +74,24 @@ Model assemble(const Lowering& lowering, const Layer& tree, std::vector<ModelInp
     if (const auto used = lowering.tensors.find(weight);
         used != lowering.tensors.end() && needed[used->second.node])
       model.tensors.push_back(used->second);
-  for (const Penalty& penalty : lowering.penalties)
-    if (needed[penalty.subject.id]) model.regularisers.push_back(penalty.value.id);
   return model;
+}
+
+// The loss is a mean over samples, but some versions of Keras add to it the activity regularisers of a whole
+// batch.
+void sum_activity_over_batch(const Lowering& lowering, Model& model, Index batch_size) {
+  const Dialect& dialect = lowering.dialect;
+  if (dialect.keras3() ? dialect.version >= Version{3, 14} : !dialect.standalone()) return;
+  for (graph::NodeId& id : model.regularisers) {
+    const Tensor regulariser = lowering.graph->tensor(id);
+    if (!regulariser.per_sample()) continue;
+    if (batch_size == 0)
+      refuse(
+          "Keras {} sums activity regularisers over a batch, and the file does not record its size. Give "
+          "--fit-batch-size with the batch_size of fit(), which is 32 by default",
+          dialect.name);
+    id = (regulariser * static_cast<double>(batch_size)).id;
+  }
 }
 
 Model build(const SavedFile& file, const Layer& tree, const KerasOptions& options, Index usual_extent) {
@@ -73,23 +111,23 @@ Model build(const SavedFile& file, const Layer& tree, const KerasOptions& option
     const Tensor x = lowering.graph->sample_input(*shape);
     inputs.push_back({input.name, x.id, input.integer});
     shape->insert(shape->begin(), 1);
-    values.push_back({reshape(x, *shape)});
+    values.push_back({.tensor = reshape(x, *shape), .object = std::ssize(lowering.masks)});
+    lowering.masks.emplace_back();
   }
   const Values outputs = lower(lowering, tree, only_inputs(std::move(values)));
   const std::vector<std::string> names = output_names(tree, outputs.size());
+  if (options.output.empty()) require_one_loss(file.training, names);
   const Index place = chosen_output(names, options.output);
-  const std::optional<LossKind> loss =
+  const DeclaredLoss loss =
       read_loss(lowering, file.training, outputs[place], names, place, options.loss_is_given);
 
   const Shape& batched = outputs[place].tensor.shape();
   if (batched.empty()) refuse("its output has no batch axis");
-  Model model = assemble(lowering, tree, std::move(inputs),
-                         reshape(outputs[place].tensor, {batched.begin() + 1, batched.end()}));
-  model.loss = loss;
-  const auto on_activity = [&](graph::NodeId node) { return (*model.graph)[node].per_sample; };
-  if (std::any_of(model.regularisers.begin(), model.regularisers.end(), on_activity))
-    lowering.note(
-        "activity regularisers are averaged over samples; some versions of Keras sum them over a batch");
+  Model model =
+      assemble(lowering, tree, std::move(inputs), reshape(loss.output, {batched.begin() + 1, batched.end()}),
+               regularisers_for(lowering, outputs[place], outputs.size() == 1));
+  model.loss = loss.kind;
+  sum_activity_over_batch(lowering, model, options.fit_batch_size);
   if (options.notes != nullptr)
     options.notes->insert(options.notes->end(), lowering.notes.begin(), lowering.notes.end());
   return model;
@@ -108,7 +146,16 @@ auto about(const SavedFile& file, Read read) {
 
 Layer read_model(const SavedFile& architecture, const SavedFile& weights) {
   Layer tree = about(architecture, [&] { return read_layer_tree(architecture); });
-  about(weights, [&] { bind_weights(tree, architecture.dialect, weights); });
+  const auto bind = [&](const SavedFile& file) {
+    about(file, [&] { bind_weights(tree, architecture.dialect, file); });
+  };
+  // Only the model's own file decides which layers are shared.
+  const bool may_share = has_repeated_layers(tree);
+  if (may_share) {
+    bind(architecture);
+    about(architecture, [&] { tie_shared_layers(tree, architecture); });
+  }
+  if (!may_share || weights.name != architecture.name) bind(weights);
   return tree;
 }
 

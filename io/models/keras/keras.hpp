@@ -14,7 +14,7 @@ namespace lossland::io {
 bool is_keras_file(const std::filesystem::path& path);
 
 struct KerasOptions {
-  // The name or number of an output; by default the first.
+  // The name or number of an output. By default it is the first, unless the file has a loss on another.
   std::string output;
   // Whether the caller sets the loss. If not, a file that names a loss that lossland lacks is refused.
   bool loss_is_given = false;
@@ -22,6 +22,8 @@ struct KerasOptions {
   std::map<std::string, Shape> sample_shapes;
   // Receives what a user should know about how the file was read.
   std::vector<std::string>* notes = nullptr;
+  // The batch size in training, or 0. A file whose Keras sums activity regularisers over a batch needs it.
+  Index fit_batch_size = 0;
 };
 
 // A model saved by Keras 2 or 3 as .h5 or .keras, with its loss and regularisers. Tensors are named

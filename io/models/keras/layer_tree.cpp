@@ -28,15 +28,6 @@ bool is_model_type(const std::string& type) {
   return type == "Sequential" || type == "Functional" || type == "Model";
 }
 
-// A class of the user's may have the name of one of Keras's.
-bool is_custom(const Json& entry) {
-  const bool has_module = std::any_of(entry.items.begin(), entry.items.end(),
-                                      [](const Json& item) { return item.key == "module"; });
-  const std::string& module = entry["module"].text;
-  const std::string package = module.substr(0, module.find('.'));
-  return has_module && package != "keras" && package != "tf_keras";
-}
-
 const Rule* find_rule(const Rules& rules, const std::string& type) {
   const auto found = rules.find(type);
   return found == rules.end() ? nullptr : &found->second;
@@ -90,6 +81,7 @@ class TreeReader {
         layer.children.push_back(read(direction_of(config, backward), &layer));
       in_bidirectional_ = false;
     }
+    if (layer.type == "Lambda" && !stock_preprocessing(layer.config)) lacks(layer, "Lambda");
     check_options(layer, parent);
     if (layer.rule->weights)
       for (const std::string& role : layer.rule->weights(config, dialect_))
@@ -131,7 +123,7 @@ class TreeReader {
     // Keras applies these to inner results too, and differently from version to version.
     const bool has_inner_results =
         layer.type == "MultiHeadAttention" || (parent && parent->type == "TimeDistributed");
-    if (has_inner_results && layer.config["activity_regularizer"])
+    if (has_inner_results && (layer.config["activity_regularizer"] || layer.type == "ActivityRegularization"))
       lacks(layer, "an activity regulariser in MultiHeadAttention or TimeDistributed");
   }
 
@@ -156,12 +148,24 @@ bool Weight::is_state() const {
 const Rules& layer_rules() {
   static const Rules kRules = [] {
     Rules rules;
-    for (const auto add : {add_core_layers, add_activation_layers, add_spatial_layers,
-                           add_normalization_layers, add_sequence_layers, add_merging_layers})
+    for (const auto add :
+         {add_core_layers, add_activation_layers, add_spatial_layers, add_normalization_layers,
+          add_sequence_layers, add_merging_layers, add_preprocessing_functions})
       add(rules);
     return rules;
   }();
   return kRules;
+}
+
+bool is_custom(const Json& entry) {
+  const bool has_module = std::any_of(entry.items.begin(), entry.items.end(),
+                                      [](const Json& item) { return item.key == "module"; });
+  const std::string& module = entry["module"].text;
+  const std::string package = module.substr(0, module.find('.'));
+  // Before Keras 3.16, every function is said to come from "builtins".
+  if (entry["class_name"].text == "function" && (package == "builtins" || package == "tensorflow"))
+    return false;
+  return has_module && package != "keras" && package != "tf_keras";
 }
 
 Layer describe_layer(const Json& entry, const Dialect& dialect) {

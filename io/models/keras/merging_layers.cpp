@@ -10,9 +10,11 @@ using graph::Op;
 
 bool has_mask(const Value& value) { return static_cast<bool>(value.mask); }
 
-// A step counts if it does in every masked input or, since Keras 3.4, in any input.
+// A step counts if it does in every masked input or, since Keras 3.4, in any input. Masks end here in Keras
+// 3.0 to 3.3.
 Tensor merged_mask(const Call& call) {
-  const bool any = call.dialect().version >= Version{3, 4};
+  if (drops_masks_of_lists(call.dialect())) return {};
+  const bool any = call.dialect().keras3();
   Tensor merged;
   for (const Value& input : call.inputs()) {
     if (!input.mask && any) return {};
@@ -22,22 +24,54 @@ Tensor merged_mask(const Call& call) {
   return merged;
 }
 
+// Since Keras 3.4, a masked step is a factor of 1, and the product is 0 where all factors are masked.
+Tensor masked_product(const Values& inputs, Tensor merged) {
+  Tensor product;
+  for (const Value& input : inputs) {
+    const Tensor x = input.tensor;
+    const Tensor factor = input.mask ? select(mask_for(input.mask, x), x, scalar_like(x, 1)) : x;
+    product = product ? product * factor : factor;
+  }
+  return merged ? gate(mask_for(merged, product), product) : product;
+}
+
+// Since Keras 3.4, a masked step takes the value of the other operand.
+Tensor masked_extreme(const Values& inputs, Op op) {
+  Tensor result = inputs.front().tensor, mask = inputs.front().mask;
+  for (auto next = inputs.begin() + 1; next != inputs.end(); ++next) {
+    Tensor x = next->tensor;
+    if (next->mask) x = select(mask_for(next->mask, x), x, result);
+    if (mask) result = select(mask_for(mask, result), result, x);
+    mask = mask && next->mask ? maximum(mask, next->mask) : Tensor{};
+    result = graph::apply(op, {result, x});
+  }
+  return result;
+}
+
+void require_masks_of_steps(const Values& inputs, Index rank) {
+  for (const Value& input : inputs)
+    if (input.mask && input.mask.rank() != rank - 1)
+      refuse("an input's mask has {} axes, where only {} are supported", input.mask.rank(), rank - 1);
+}
+
 Values merge(const Call& call, Op op) {
-  const Values& inputs = call.inputs();
-  if (op != Op::add && op != Op::sub && call.dialect().version >= Version{3, 4} &&
-      std::any_of(inputs.begin(), inputs.end(), has_mask))
-    refuse("what it does to masked steps differs between versions of Keras 3; remove the mask or the layer");
+  Values inputs = call.inputs();
   Index rank = 0;
   for (const Value& input : inputs) rank = std::max(rank, input.tensor.rank());
-  Tensor result;
-  for (const Value& input : inputs) {
+  for (Value& input : inputs) {
     // Missing axes go after the batch axis.
     Shape shape = input.tensor.shape();
     shape.insert(shape.begin() + std::min<Index>(1, input.tensor.rank()), rank - input.tensor.rank(), 1);
-    const Tensor x = reshape(input.tensor, shape);
-    result = result ? graph::apply(op, {result, x}) : x;
+    input.tensor = reshape(input.tensor, shape);
   }
-  return {{result, merged_mask(call)}};
+  const Tensor mask = merged_mask(call);
+  if (op != Op::add && op != Op::sub && call.dialect().version >= Version{3, 4}) {
+    require_masks_of_steps(inputs, rank);
+    return {{op == Op::mul ? masked_product(inputs, mask) : masked_extreme(inputs, op), mask}};
+  }
+  Tensor result;
+  for (const Value& input : inputs) result = result ? graph::apply(op, {result, input.tensor}) : input.tensor;
+  return {{result, mask}};
 }
 
 Values average(const Call& call) {
@@ -51,7 +85,9 @@ Values concatenate_layer(const Call& call) {
   std::vector<Tensor> parts, masks;
   for (const Value& input : inputs) parts.push_back(input.tensor);
   const Tensor joined = concatenate(parts, axis);
-  if (std::none_of(inputs.begin(), inputs.end(), has_mask)) return {{joined}};
+  if (std::none_of(inputs.begin(), inputs.end(), has_mask) || drops_masks_of_lists(call.dialect()))
+    return {{joined}};
+  require_masks_of_steps(inputs, joined.rank());
   if (axis == joined.rank() - 1) return {{joined, merged_mask(call)}};
   for (const Value& input : inputs) {
     const Shape steps(input.tensor.shape().begin(), input.tensor.shape().end() - 1);

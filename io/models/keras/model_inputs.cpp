@@ -71,6 +71,11 @@ std::optional<Shape> shape_for_data(const DeclaredInput& input, const std::map<s
     std::rotate(candidates[4].begin(), candidates[4].end() - 1, candidates[4].end());
     if (sample.back() == 1) candidates.emplace_back(sample.begin(), sample.end() - 1);
   }
+  // A grey image is repeated for a model that takes colour.
+  if (sample.size() == 3 && sample.back() == 1) {
+    candidates.push_back({sample[0], sample[1], 3});
+    candidates.push_back({3, sample[0], sample[1]});
+  }
   // Flat samples can fill one open extent.
   Shape shape = *input.shape;
   if (sample.size() == 1 && std::count(shape.begin(), shape.end(), -1) == 1) {

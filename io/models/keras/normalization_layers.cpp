@@ -33,16 +33,24 @@ Tensor affine(const Call& call, Tensor x, const Indices& axes) {
 Values batch_normalization(const Call& call) {
   const Index axis = call.axis(call["axis"]);
   const Shape shape{call.x().extent(axis)};
-  if (call.inputs().front().mask)
-    call.lowering.note(
-        "BatchNormalization has a masked input; any statistics but the stored ones count the padding too");
-  return call.masked(layers::batch_norm(call.x(), {.scale = call.weight("gamma", shape),
-                                                   .shift = call.weight("beta", shape),
-                                                   .mean = call.weight("moving_mean", shape),
-                                                   .variance = call.weight("moving_variance", shape),
-                                                   .axis = axis,
-                                                   .epsilon = call["epsilon"].number_or(kDefaultEpsilon),
-                                                   .momentum = 1 - call["momentum"].number_or(0.99)}));
+  if (call.scope.training == true && call.layer.trainable)
+    refuse(
+        "it is called with training=True, so Keras never uses its stored statistics. Rebuild the model "
+        "without that argument, and give --batch-norm batch");
+  // Keras 2 leaves padded steps out of the statistics from version 2.12 on, but not in its fused kernel for
+  // images.
+  const Tensor x = call.x(), mask = call.mask();
+  const bool uses_mask =
+      mask && mask.rank() == x.rank() - 1 &&
+      (call.dialect().keras3() || (call.dialect().version >= Version{2, 12} && x.rank() < 4));
+  return call.masked(layers::batch_norm(x, {.scale = call.weight("gamma", shape),
+                                            .shift = call.weight("beta", shape),
+                                            .mean = call.weight("moving_mean", shape),
+                                            .variance = call.weight("moving_variance", shape),
+                                            .axis = axis,
+                                            .epsilon = call["epsilon"].number_or(kDefaultEpsilon),
+                                            .momentum = 1 - call["momentum"].number_or(0.99),
+                                            .mask = uses_mask ? mask_for(mask, x) : Tensor{}}));
 }
 
 Values layer_normalization(const Call& call) {
@@ -84,6 +92,11 @@ Values unit_normalization(const Call& call) {
   return call.masked(unit_length(call.x(), call.axes(call["axis"]), call.dialect().keras3() ? 1e-24 : 1e-12));
 }
 
+// A mask ends at a preprocessing layer of Keras 2.
+Values preprocessed(const Call& call, Tensor result) {
+  return call.dialect().keras3() ? call.masked(result) : Values{{result}};
+}
+
 Values normalization(const Call& call) {
   const Tensor x = call.x();
   const Extents extents(x, call["axis"] ? call.axes(call["axis"]) : Indices{});
@@ -93,13 +106,12 @@ Values normalization(const Call& call) {
   };
   const Tensor centre = statistic("mean");
   const Tensor deviation = maximum(sqrt(statistic("variance")), scalar_like(x, 1e-7));
-  if (call["invert"].is_set()) return call.masked(centre + x * deviation);
-  return call.masked((x - centre) / deviation);
+  return preprocessed(call, call["invert"].is_set() ? centre + x * deviation : (x - centre) / deviation);
 }
 
 Values rescaling(const Call& call) {
   const Tensor scaled = call.x() * call.constant(call["scale"]);
-  return call.masked(call["offset"].is_set() ? scaled + call.constant(call["offset"]) : scaled);
+  return preprocessed(call, call["offset"].is_set() ? scaled + call.constant(call["offset"]) : scaled);
 }
 
 }  // namespace
@@ -111,6 +123,7 @@ void add_normalization_layers(Rules& rules) {
                                    roles.insert(roles.end(), {"moving_mean", "moving_variance"});
                                    return roles;
                                  }};
+  rules["BatchNormalization"].mask_place = 2;
   // What TensorFlow 1.13 called it, and what several devices make of it.
   rules["BatchNormalizationV1"] = rules["SyncBatchNormalization"] = rules["BatchNormalization"];
   rules["LayerNormalization"] = {layer_normalization, affine_weights};

@@ -5,6 +5,7 @@
 
 #include "io/names.hpp"
 #include "landscapes/core/error.hpp"
+#include "landscapes/networks/objective/probabilities.hpp"
 
 namespace lossland::io::keras {
 namespace {
@@ -57,26 +58,96 @@ Tensor last_function(Tensor x) {
   return x;
 }
 
-// Without from_logits, Keras takes the output for probabilities whatever made it.
-void require_probabilities(Lowering& lowering, Tensor output, LossKind kind, const std::string& name) {
-  const Op op = last_function(output).node().op;
-  if (op != Op::sigmoid && op != Op::softmax)
-    refuse("its loss, {} without from_logits, clips outputs that come from no softmax or sigmoid", name);
-  if (kind == LossKind::binary_cross_entropy && op == Op::softmax)
-    lowering.note("the loss is binary cross-entropy of each softmax probability, as the file declares");
-  if (kind == LossKind::cross_entropy && op == Op::sigmoid)
-    lowering.note(
-        "the loss is cross-entropy of the sigmoid outputs divided by their sum, as the file declares");
+std::optional<Probabilities> probabilities_in(const Lowering& lowering, Tensor output) {
+  std::vector<ModelTensor> tensors;
+  for (const auto& entry : lowering.tensors) tensors.push_back(entry.second);
+  return find_probabilities(output, tensors);
 }
 
-LossKind declared_loss(Lowering& lowering, const Json& loss, Tensor output) {
+// The loss takes a final log-softmax or sigmoid off again, and so is sure to read `logits` as logits.
+Tensor as_logits(Tensor logits, LossKind kind) {
+  return kind == LossKind::cross_entropy ? layers::log_softmax(logits, -1) : sigmoid(logits);
+}
+
+// On TensorFlow, cross-entropy looks behind a final softmax or sigmoid and takes the logits, whatever
+// from_logits says. The result is absent if the file does not tell whether its Keras did that.
+std::optional<bool> looks_behind_activation(const Dialect& dialect) {
+  // TensorFlow 2.3 and 2.4 both write the version 2.4.0.
+  if (dialect.backend.empty() ? dialect.keras3() : dialect.version == Version{2, 4}) return std::nullopt;
+  return dialect.backend == "tensorflow" && dialect.version > Version{2, 4};
+}
+
+Op activation_for(LossKind kind) { return kind == LossKind::cross_entropy ? Op::softmax : Op::sigmoid; }
+
+Tensor output_with_from_logits(Lowering& lowering, const Value& output, LossKind kind) {
+  if (!probabilities_in(lowering, output.tensor)) return output.tensor;
+  const Dialect& dialect = lowering.dialect;
+  const std::optional<bool> looks_behind = looks_behind_activation(dialect);
+  const graph::Node& last = output.tensor.node();
+  Tensor logits = output.logits;
+  // From version 2.10, Keras 2 also recognises the operation itself, as it is in a Softmax layer.
+  if (!dialect.keras3() && dialect.version >= Version{2, 10} && last.op == activation_for(kind))
+    logits = lowering.graph->tensor(last.operands.front());
+  if (logits && looks_behind != false) {
+    lowering.note(fmt::format(
+        "the loss has from_logits=True after a softmax or sigmoid. As Keras does on TensorFlow, lossland "
+        "takes "
+        "the logits before it{}",
+        looks_behind ? ""
+                     : "; the file does not tell its backend, and on JAX or PyTorch Keras applies it twice"));
+    const bool is_folded =
+        last.op == activation_for(kind) && (last.op == Op::sigmoid || last.axis == logits.rank() - 1);
+    return is_folded ? output.tensor : as_logits(logits, kind);
+  }
+  if (const Op op = last_function(output.tensor).node().op; op == Op::softmax || op == Op::sigmoid)
+    lowering.note(fmt::format(
+        "the loss has from_logits=True after a softmax or sigmoid. As Keras {} does here on {}, lossland "
+        "takes "
+        "the probabilities for logits",
+        dialect.name, dialect.backend.empty() ? "every backend" : "the backend " + dialect.backend));
+  return as_logits(output.tensor, kind);
+}
+
+// Without from_logits, Keras takes the output for probabilities whatever made it.
+Tensor output_without_from_logits(Lowering& lowering, const Value& output, LossKind kind,
+                                  const std::string& name) {
+  const std::optional<Probabilities> probabilities = probabilities_in(lowering, output.tensor);
+  const Op last = last_function(output.tensor).node().op;
+  if (!probabilities || last == Op::log_softmax || last == Op::log)
+    refuse(
+        "its loss, {} without from_logits, clips outputs that are not probabilities from a softmax or "
+        "sigmoid",
+        name);
+  if (kind == LossKind::cross_entropy && probabilities->is_distribution && probabilities->class_stride != 1)
+    refuse("its loss, {}, takes the last axis for the classes, but its softmax works along another", name);
+  if (last != (kind == LossKind::cross_entropy ? Op::sigmoid : Op::softmax)) return output.tensor;
+
+  const char* const mismatch = kind == LossKind::cross_entropy ? "categorical cross-entropy after a sigmoid"
+                                                               : "binary cross-entropy after a softmax";
+  const std::optional<bool> looks_behind = output.logits ? looks_behind_activation(lowering.dialect) : false;
+  if (looks_behind == true) {
+    lowering.note(fmt::format(
+        "the loss is {}. As Keras does on TensorFlow, lossland takes the logits before it", mismatch));
+    return as_logits(output.logits, kind);
+  }
+  lowering.note(fmt::format("the loss is {}, and applies to the probabilities{}", mismatch,
+                            looks_behind ? ""
+                                         : ", as on JAX and PyTorch. The file does not tell its backend, and "
+                                           "on TensorFlow Keras takes the logits"));
+  return output.tensor;
+}
+
+DeclaredLoss declared_loss(Lowering& lowering, const Json& loss, const Value& output) {
   const std::string name = name_of(loss);
+  if (name.empty() || is_custom(loss))
+    refuse("its loss {} is custom code, which lossland cannot run", name.empty() ? "function" : name);
   const std::optional<LossKind> kind = kind_of(name);
-  if (!kind) refuse("its loss is {}, which lossland lacks", name.empty() ? "a custom function" : name);
+  if (!kind) refuse("its loss is {}, which lossland lacks", name);
   require_default_options(name, loss["config"]);
-  if (kind != LossKind::mse && !loss["config"]["from_logits"].is_set())
-    require_probabilities(lowering, output, *kind, name);
-  return *kind;
+  if (kind == LossKind::mse) return {kind, output.tensor};
+  return {kind, loss["config"]["from_logits"].is_set()
+                    ? output_with_from_logits(lowering, output, *kind)
+                    : output_without_from_logits(lowering, output, *kind, name)};
 }
 
 }  // namespace
@@ -84,6 +155,8 @@ LossKind declared_loss(Lowering& lowering, const Json& loss, Tensor output) {
 std::string unknown_regulariser(const Json& regulariser) {
   static const std::set<std::string> kKnown = {"l1", "l2", "l1l2", "l1_l2"};
   const std::string name = name_of(regulariser);
+  // Keras's own regularisers are all classes.
+  if (is_custom(regulariser) || regulariser["class_name"].text == "function") return "custom " + name;
   return !regulariser || kKnown.contains(lowercase(name)) ? "" : name.empty() ? "of a custom kind" : name;
 }
 
@@ -98,19 +171,29 @@ Tensor penalty(const Json& regulariser, Tensor x) {
   return total;
 }
 
-std::optional<LossKind> read_loss(Lowering& lowering, const Json& training, Value output,
-                                  const std::vector<std::string>& names, Index place, bool loss_is_given) {
+void require_one_loss(const Json& training, const std::vector<std::string>& names) {
+  for (Index place = 1; place < std::ssize(names); ++place)
+    if (for_output(training["loss"], names[place], place))
+      refuse("it has several outputs, and lossland studies the loss of one. Choose it with --output: {}",
+             list_names(names));
+}
+
+DeclaredLoss read_loss(Lowering& lowering, const Json& training, Value output,
+                       const std::vector<std::string>& names, Index place, bool loss_is_given) {
   const Json& loss = for_output(training["loss"], names[place], place);
-  if (names.size() > 1 || for_output(training["loss_weights"], names[place], place).number_or(1) != 1)
+  if (names.size() > 1)
     lowering.note(fmt::format("the loss is that of the output '{}' alone, with weight 1", names[place]));
-  if (loss_is_given) return std::nullopt;
+  if (loss_is_given) return {std::nullopt, output.tensor};
   if (output.mask)
     refuse(
         "its output has a mask, so Keras leaves padded steps out of the loss. Set their targets to -100, and "
         "give --loss cross-entropy to confirm that");
-  if (!loss) return std::nullopt;
+  if (!loss) return {std::nullopt, output.tensor};
   try {
-    return declared_loss(lowering, loss, output.tensor);
+    if (const double weight = for_output(training["loss_weights"], names[place], place).number_or(1);
+        names.size() == 1 && weight != 1)
+      refuse("its loss has the weight {}, which lossland lacks", weight);
+    return declared_loss(lowering, loss, output);
   } catch (const InputError& error) {
     refuse("{}; {}", error.what(), kWayOut);
   }

@@ -75,6 +75,31 @@ Tensor concatenate_operation(const Call& call) {
   return concatenate(parts, call.axis(option(call, "axis"), 0));
 }
 
+Tensor stack(const Call& call) {
+  const Index axis =
+      graph::normalize_axis(option(call, "axis").integer_or(0), call.inputs()[0].tensor.rank() + 1);
+  if (axis == 0) refuse("it moves the batch axis");
+  std::vector<Tensor> parts;
+  for (const Value& input : call.inputs()) {
+    Shape shape = input.tensor.shape();
+    if (axis > std::ssize(shape)) refuse("its inputs differ in shape");
+    shape.insert(shape.begin() + axis, 1);
+    parts.push_back(reshape(input.tensor, shape));
+  }
+  return concatenate(parts, axis);
+}
+
+// TensorFlow's nn.bias_add is an Add whose second operand lies along the channels.
+Tensor add_operation(const Call& call) {
+  const Argument& bias = call.argument(2, "bias");
+  if (!bias.literal) return binary(call, [](Tensor a, Tensor b) { return a + b; });
+  if (!bias.values.empty()) refuse("its bias is not a constant");
+  const bool channels_first = call.argument(2, "data_format").literal.text.starts_with("NC");
+  const Tensor x = call.x();
+  return x + layers::along_axis(call.constant(bias.literal), x,
+                                channels_first && x.rank() > 1 ? 1 : x.rank() - 1);
+}
+
 // Python's start:stop:step.
 Tensor take_range(Tensor x, Index axis, const Json& range) {
   const Index n = x.extent(axis), step = range["step"].integer_or(1);
@@ -139,16 +164,15 @@ Rules make_rules() {
   for (const auto& entry : unary)
     add(entry.first, [op = entry.second](const Call& call) { return graph::apply(op, {call.x()}); });
   const std::map<std::string, Tensor (*)(Tensor, Tensor)> binaries = {
-      {"Add", graph::operator+ },
-       {"Subtract", graph::operator- },
-        {"Multiply", graph::operator* },
-         {"Divide", graph::operator/ },
-          {"TrueDivide", graph::operator/ },
-           {"Maximum", graph::maximum},
-           {"Minimum", graph::minimum},
-           {"NotEqual", [](Tensor a, Tensor b) { return 1.0 - equal(a, b); }},
-           {"LogicalAnd", [](Tensor a, Tensor b) { return nonzero(a) * nonzero(b); }},
-           {"LogicalOr", [](Tensor a, Tensor b) { return maximum(nonzero(a), nonzero(b)); }}};
+      {"Subtract", graph::operator- },
+       {"Multiply", graph::operator* },
+        {"Divide", graph::operator/ },
+         {"TrueDivide", graph::operator/ },
+          {"Maximum", graph::maximum},
+          {"Minimum", graph::minimum},
+          {"NotEqual", [](Tensor a, Tensor b) { return 1.0 - equal(a, b); }},
+          {"LogicalAnd", [](Tensor a, Tensor b) { return nonzero(a) * nonzero(b); }},
+          {"LogicalOr", [](Tensor a, Tensor b) { return maximum(nonzero(a), nonzero(b)); }}};
   for (const auto& entry : binaries)
     add(entry.first, [function = entry.second](const Call& call) { return binary(call, function); });
   const std::map<std::string, Tensor (*)(Tensor, const Indices&, bool)> reductions = {
@@ -166,12 +190,14 @@ Rules make_rules() {
   add("ZerosLike", [](const Call& call) { return spread(call.lowering.graph->fill(call.x().shape(), 0)); });
   add("OnesLike", [](const Call& call) { return spread(call.lowering.graph->fill(call.x().shape(), 1)); });
   add("ConvertToTensor", [](const Call& call) { return call.x(); });
+  add("Add", add_operation);
   add("Cast", cast);
   add("Concatenate", concatenate_operation);
   add("ExpandDims", expand_dims);
   add("GetItem", get_item);
   add("Reshape", reshape_operation);
   add("Squeeze", squeeze);
+  add("Stack", stack);
   add("Transpose", transpose_operation);
   return rules;
 }
@@ -185,8 +211,11 @@ const Rules& operation_rules() {
 
 std::string operation_of_function(const std::string& function) {
   std::string name = function.substr(function.rfind('.') + 1);
-  static const std::map<std::string, std::string> kRenamed = {
-      {"abs", "Absolute"}, {"concat", "Concatenate"}, {"getitem", "GetItem"}, {"truediv", "TrueDivide"}};
+  static const std::map<std::string, std::string> kRenamed = {{"abs", "Absolute"},
+                                                              {"bias_add", "Add"},
+                                                              {"concat", "Concatenate"},
+                                                              {"getitem", "GetItem"},
+                                                              {"truediv", "TrueDivide"}};
   if (kRenamed.contains(name)) return kRenamed.at(name);
   if (name.starts_with("reduce_")) name.erase(0, name.find('_') + 1);
   // expand_dims becomes ExpandDims.

@@ -57,7 +57,7 @@ layers::Sliding sliding(const Image& image, const Shape& window, const Indices& 
     if (padding == "same") {
       const Index total = std::max<Index>((ceil_div(n, strides[d]) - 1) * strides[d] + reach - n, 0);
       const Index theano = !pooling ? reach / 2 : reach > 2 && reach % 2 == 1 ? reach - 2 : reach - 1;
-      before = image.call.dialect().theano ? theano : total / 2;
+      before = image.call.dialect().theano() ? theano : total / 2;
       after = std::max<Index>(total - before, 0);
     } else if (padding == "causal" || padding == "full") {
       before = reach - 1;
@@ -86,7 +86,7 @@ Shape kernel_shape(Shape window, Index a, Index b) {
 // Theano convolves where the other back ends correlate.
 Tensor full_kernel(const Image& image, const Shape& window, Index a, Index b) {
   Tensor kernel = image.call.weight("kernel", kernel_shape(window, a, b));
-  if (image.call.dialect().theano)
+  if (image.call.dialect().theano())
     for (Index d = 0; d < image.rank; ++d) kernel = slice(kernel, d, window[d] - 1, window[d], -1);
   return channels_to_front(kernel);
 }
@@ -133,8 +133,8 @@ Tensor transposed(const Image& image) {
     // What is cut from the full result, (n - 1) stride + reach.
     Index cut = padding == "same" ? reach - stride : std::min<Index>(reach - stride, 0);
     if (call["output_padding"]) cut = (padding == "same" ? reach / 2 * 2 : 0) - extra[d];
-    slide.pad_before.push_back(call.dialect().theano && padding == "same" ? reach / 2
-                                                                          : std::max<Index>(cut, 0) / 2);
+    slide.pad_before.push_back(call.dialect().theano() && padding == "same" ? reach / 2
+                                                                            : std::max<Index>(cut, 0) / 2);
     slide.pad_after.push_back(cut - slide.pad_before.back());
   }
   const Tensor kernel = full_kernel(image, window, call["filters"].integer(), image.channels());
@@ -153,7 +153,7 @@ Tensor global_pool(const Image& image, bool maximum) {
   for (Index d = 0; d < image.rank; ++d) axes.push_back(image.axis(d));
   const bool keep = image.call["keepdims"].is_set();
   if (maximum) return reduce_max(image.x, axes, keep);
-  const Tensor mask = image.call.inputs().front().mask;
+  const Tensor mask = image.call.mask();
   if (!mask || image.rank != 1) return mean(image.x, axes, keep);
   Shape shape{image.x.extent(0), 1, 1};
   shape[axes.front()] = -1;
@@ -197,13 +197,12 @@ Tensor upsampling(const Image& image) {
   // TensorFlow 1 did not align the centres of pixels.
   const Dialect& dialect = image.call.dialect();
   if (method != "nearest" &&
-      (dialect.theano || (dialect.version < Version{2, 3} && dialect.name.ends_with("-tf"))))
+      (dialect.theano() || (dialect.version < Version{2, 3} && dialect.name.ends_with("-tf"))))
     refuse(
         "the file does not tell how Keras {} aligned its pixels; load it in the Keras that you use and save "
         "it again",
         dialect.name);
-  if (dialect.version < Version{2, 4} && !dialect.name.ends_with("-tf"))
-    how.alignment = layers::Alignment::asymmetric;
+  if (dialect.standalone()) how.alignment = layers::Alignment::asymmetric;
   Tensor y = image.x;
   for (Index d = 0; d < image.rank; ++d)
     y = method == "nearest" ? layers::repeat(y, image.axis(d), size[d])
@@ -280,6 +279,7 @@ void add_spatial_layers(Rules& rules) {
     rules["DepthwiseConv" + d] = on_image(rank, depthwise, {"depthwise_kernel"});
     rules["SeparableConv" + d] = on_image(rank, separable, {"depthwise_kernel", "pointwise_kernel"});
   }
+  rules["GlobalAveragePooling1D"].mask_place = 1;
   rules["Resizing"] = on_image(
       2, [](const Image& image) { return resize(image, image.call["crop_to_aspect_ratio"].is_set()); });
   rules["CenterCrop"] = on_image(2, center_crop);

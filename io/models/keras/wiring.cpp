@@ -1,23 +1,14 @@
-// Follows the connections between the layers of Sequential and functional models.
+// Follows the connections between the layers of a functional model.
 #include <algorithm>
-#include <set>
+#include <utility>
 
 #include "io/models/keras/call.hpp"
 #include "landscapes/core/error.hpp"
-#include "landscapes/graph/allowance.hpp"
 
 namespace lossland::io::keras {
 namespace {
 
 constexpr const char* kConstant = "_CONSTANT_VALUE";
-// Following this much of a description takes as long as adding an operation to the graph.
-constexpr Index kValuesPerOperation = 4;
-
-Index size_of(const Json& json) {
-  Index size = 1 + std::ssize(json.text) / 256;
-  for (const Json& item : json.items) size += size_of(item);
-  return size;
-}
 
 // An output of one call of a layer.
 struct Reference {
@@ -68,17 +59,11 @@ Arguments parse_call(const Json& call) {
   return arguments;
 }
 
-template <class Visit>
-void for_each_argument(Arguments& arguments, Visit visit) {
-  for (Argument& argument : arguments.positional) visit(argument);
-  for (auto& entry : arguments.named) visit(entry.second);
-}
-
 class FunctionalModel {
  public:
   explicit FunctionalModel(const Call& call) : call_(call) {
     for (const Layer& layer : call.layer.children) {
-      graph::Allowance::spend_operations(size_of(layer.calls) / kValuesPerOperation);
+      spend_on_description(layer.calls);
       layers_[layer.name] = &layer;
       for (Index number = 0; number < std::ssize(layer.calls.items); ++number)
         steps_.push_back({&layer, number, parse_call(layer.calls.items[number])});
@@ -92,26 +77,12 @@ class FunctionalModel {
       refuse("model '{}' has {} inputs, but is given {}", call_.layer.name, inputs.size(),
              call_.inputs().size());
     for (std::size_t i = 0; i < inputs.size(); ++i) results_[{inputs[i].layer, 0}] = {call_.inputs()[i]};
-    // A shared layer is listed once, so its later calls come before their inputs.
-    // Otherwise they run in the order of the list, as in Keras.
-    std::set<Step*> ready;
-    std::multimap<Key, Step*> waiting;
-    for (Step& step : steps_) {
-      for_each_argument(step.arguments, [&](const Argument& argument) {
-        for (const Reference& reference : references_in(argument.literal))
-          if (!results_.contains(key_of(reference))) {
-            waiting.emplace(key_of(reference), &step);
-            ++step.missing;
-          }
-      });
-      if (step.missing == 0) ready.insert(&step);
-    }
-    while (!ready.empty()) {
-      const auto [first, last] = waiting.equal_range(take(*ready.extract(ready.begin()).value()));
-      for (auto entry = first; entry != last; ++entry)
-        if (--entry->second->missing == 0) ready.insert(entry->second);
-    }
-    return outputs();
+    const std::vector<Reference> outputs = output_references();
+    if (outputs.empty()) refuse("model '{}' has no outputs", call_.layer.name);
+    for (Step* step : running_order(outputs)) take(*step);
+    Values values;
+    for (const Reference& reference : outputs) values.push_back(value_of(reference));
+    return values;
   }
 
  private:
@@ -121,7 +92,11 @@ class FunctionalModel {
     const Layer* layer;
     Index number;
     Arguments arguments;
-    Index missing = 0;
+    // The steps that compute its arguments.
+    std::vector<Step*> parents;
+    bool visited = false;
+    // The longest way from here to an output; -1 until running_order() meets the step.
+    Index depth = -1;
   };
 
   // Keras 2 numbers the calls of most nested models from 1, by rules that changed between versions. Every
@@ -149,33 +124,71 @@ class FunctionalModel {
     return found->second[reference.output];
   }
 
-  Key take(Step& step) {
+  // The steps that the outputs need, each after its parents.
+  std::vector<Step*> depth_first(const std::vector<Reference>& outputs) {
+    std::map<Key, Step*> by_key;
+    for (Step& step : steps_) by_key[{step.layer->name, step.number}] = &step;
+    const auto link = [&](Step& step, const std::vector<Reference>& references) {
+      for (const Reference& reference : references)
+        if (const auto found = by_key.find(key_of(reference)); found != by_key.end())
+          step.parents.push_back(found->second);
+    };
+    for (Step& step : steps_)
+      for_each_argument(step.arguments,
+                        [&](const Argument& given) { link(step, references_in(given.literal)); });
+    Step end{};
+    link(end, outputs);
+
+    std::vector<Step*> finished;
+    std::vector<std::pair<Step*, std::size_t>> open = {{&end, 0}};
+    while (!open.empty()) {
+      auto& [step, next] = open.back();
+      if (next == step->parents.size()) {
+        if (step != &end) finished.push_back(step);
+        open.pop_back();
+      } else if (Step* parent = step->parents[next++]; !std::exchange(parent->visited, true)) {
+        open.emplace_back(parent, 0);
+      }
+    }
+    return finished;
+  }
+
+  // Layers change masks and the training mode for those that run later, so the order must be exactly Keras's:
+  // the deepest step first, and steps of equal depth as a walk back from the outputs meets them.
+  std::vector<Step*> running_order(const std::vector<Reference>& outputs) {
+    std::vector<Step*> order;
+    const auto deepen = [&](Step* step, Index depth) {
+      if (step->depth < 0) order.push_back(step);
+      return step->depth = std::max(step->depth, depth);
+    };
+    std::map<const Layer*, Index> layer_depths;
+    const std::vector<Step*> steps = depth_first(outputs);
+    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+      Index& depth = layer_depths[(*step)->layer];
+      depth = deepen(*step, depth);
+      for (Step* parent : (*step)->parents) deepen(parent, depth + 1);
+    }
+    std::ranges::stable_sort(order, std::greater{}, &Step::depth);
+    return order;
+  }
+
+  void take(Step& step) {
     for_each_argument(step.arguments, [&](Argument& argument) {
       for (const Reference& reference : references_in(argument.literal))
         argument.values.push_back(value_of(reference));
     });
-    // Since Keras 3.8, attention takes the masks off its inputs, so that later users of those see none.
-    if (step.layer->type == "MultiHeadAttention" && call_.dialect().version >= Version{3, 8})
-      for_each_argument(step.arguments, [&](const Argument& argument) {
-        for (const Reference& reference : references_in(argument.literal))
-          results_[key_of(reference)][reference.output].mask = {};
-      });
-    Key key{step.layer->name, step.number};
-    results_[key] = call_.apply(*step.layer, std::move(step.arguments));
-    return key;
+    results_[{step.layer->name, step.number}] = call_.apply(*step.layer, std::move(step.arguments));
   }
 
-  Values outputs() const {
-    Values values;
-    for (Reference reference : references_in(call_["output_layers"])) {
+  std::vector<Reference> output_references() const {
+    std::vector<Reference> references = references_in(call_["output_layers"]);
+    for (Reference& reference : references) {
       // Keras 3 counts a functional model's calls from 1 here, and only here.
       const auto layer = layers_.find(reference.layer);
       if (call_.dialect().keras3() && layer != layers_.end() && layer->second->config["output_layers"])
         reference.call = std::max<Index>(reference.call - 1, 0);
-      values.push_back(value_of(reference));
     }
-    if (values.empty()) refuse("model '{}' has no outputs", call_.layer.name);
-    return values;
+    return references;
   }
 
   const Call& call_;
@@ -185,51 +198,9 @@ class FunctionalModel {
   std::map<Key, Values> results_;
 };
 
-Values lower_sequential(const Call& call) {
-  Values values = call.inputs();
-  for (const Layer& layer : call.layer.children) values = call.apply(layer, only_inputs(std::move(values)));
-  return values;
-}
-
-// A mask that the call names replaces those that came with the inputs.
-void take_given_masks(Arguments& arguments) {
-  const auto given = arguments.named.find("mask");
-  if (given == arguments.named.end() || given->second.values.empty() || arguments.positional.empty()) return;
-  const Argument& masks = given->second;
-  Values& inputs = arguments.positional.front().values;
-  const bool is_list = masks.literal.kind == Json::array && !is_triple(masks.literal);
-  std::size_t next = 0;
-  for (std::size_t i = 0; i < inputs.size() && next < masks.values.size(); ++i)
-    if (!is_list || (i < masks.literal.items.size() && masks.literal.items[i]))
-      inputs[i].mask = masks.values[next++].tensor;
-}
-
 }  // namespace
 
-Values lower(Lowering& lowering, const Layer& layer, Arguments arguments, Scope scope) {
-  graph::Allowance::spend_operations(1 + std::ssize(layer.children) +
-                                     size_of(layer.config) / kValuesPerOperation);
-  take_given_masks(arguments);
-  scope.trainable &= layer.trainable;
-  // Keras 3 overrides this argument while training.
-  if (const auto training = arguments.named.find("training");
-      training != arguments.named.end() && !lowering.dialect.keras3())
-    scope.inference |= !training->second.literal.flag_or(true);
-  const Call call{lowering, layer, std::move(arguments), scope};
-  if (layer.is_model()) return call["output_layers"] ? FunctionalModel(call).run() : lower_sequential(call);
-  try {
-    Values results = layer.rule->lower(call);
-    if (const Json& regulariser = call["activity_regularizer"])
-      for (const Value& result : results)
-        lowering.penalties.push_back({penalty(regulariser, result.tensor), result.tensor});
-    return results;
-  } catch (const graph::PastLimit&) {
-    throw;
-  } catch (const InputError& error) {
-    if (!layer.children.empty()) throw;
-    refuse("layer '{}' ({}): {}", layer.path, layer.type, error.what());
-  }
-}
+Values lower_functional(const Call& call) { return FunctionalModel(call).run(); }
 
 std::vector<std::string> endpoint_names(const Json& endpoints) {
   std::vector<std::string> names;

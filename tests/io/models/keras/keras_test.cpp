@@ -11,6 +11,7 @@
 #include "io/hdf5/hdf5.hpp"
 #include "io/models/onnx/read_onnx.hpp"
 #include "landscapes/networks/network_landscape.hpp"
+#include "tests/io/models/keras/fixtures.hpp"
 #include "tests/support/messages.hpp"
 #include "tests/support/scratch.hpp"
 
@@ -19,32 +20,6 @@ namespace {
 
 using Catch::Contains;
 using testing::message_of;
-
-// The files that tests/fixtures/make_keras.py wrote under each version of Keras, as "2/nested.h5".
-class Fixtures {
- public:
-  Fixtures() {
-    for (const std::string version : {"2", "3", "3.8"}) {
-      const ZipArchive archive("tests/fixtures/keras" + version + ".zip");
-      std::filesystem::create_directory(scratch_ / version);
-      for (const std::string& member : archive.members()) {
-        names.push_back(version + "/" + member);
-        write_file(scratch_ / names.back(), archive.open(member).read_rest(1 << 24));
-      }
-    }
-  }
-  std::string operator/(const std::string& name) const { return scratch_ / name; }
-
-  std::vector<std::string> names;
-
- private:
-  testing::Scratch scratch_;
-};
-
-const Fixtures& fixtures() {
-  static const Fixtures kFixtures;
-  return kFixtures;
-}
 
 std::vector<std::string> in_every_format(const std::string& name) {
   std::vector<std::string> files;
@@ -63,7 +38,8 @@ struct Record {
   Array operator[](const std::string& name) const { return read_npz(arrays, name); }
 
   KerasOptions options(const std::string& output) const {
-    KerasOptions options{output};
+    // Keras evaluated one sample at a time.
+    KerasOptions options{.output = output, .fit_batch_size = 1};
     for (const DataInput& input : load_dataset(file, {.target = "inputs"}).inputs)
       options.sample_shapes[input.name] = input.column->sample_shape();
     return options;
