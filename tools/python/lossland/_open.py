@@ -31,17 +31,19 @@ def _columns(batch: Any, input_names: Sequence[str]) -> tuple[dict[str, Any], An
     return {"": inputs}, targets
 
 
-def _dataset_of(data: Any, name: str, input_names: Sequence[str]) -> _core.Dataset:
-    """From (inputs, targets), or from batches of them, which are read once."""
+def arrays_of(data: Any, name: str, input_names: Sequence[str]) -> tuple[dict[str, Any], Any]:
+    """Inputs by name and targets, from (inputs, targets), or from batches of them, which are read once."""
     if isinstance(data, tuple) or is_array(data) or (isinstance(data, list) and data and is_array(data[-1])):
-        return dataset(name, *_columns(data, input_names))
+        inputs, targets = _columns(data, input_names)
+        copies = {key: host_array(values) for key, values in inputs.items()}
+        return copies, None if targets is None else host_array(targets)
     # A Keras PyDataset may serve any index.
     items = (data[i] for i in range(len(data))) if hasattr(data, "on_epoch_end") else data
     batches = [_columns(batch, input_names) for batch in items]
     if not batches:
         raise InputError(f"{name} has no batches")
     inputs = {key: np.concatenate([host_array(x[key]) for x, _ in batches]) for key in batches[0][0]}
-    return dataset(name, inputs, np.concatenate([host_array(y) for _, y in batches]), copy=False)
+    return inputs, np.concatenate([host_array(y) for _, y in batches])
 
 
 def with_data(source: Source, data: Any, test_data: Any, input_names: Sequence[str] = ()) -> Land:
@@ -52,7 +54,7 @@ def with_data(source: Source, data: Any, test_data: Any, input_names: Sequence[s
         if is_path(given):
             source.values[option] = [os.fspath(given)]
         elif given is not None:
-            use(_dataset_of(given, name, input_names))
+            use(dataset(name, *arrays_of(given, name, input_names), copy=False))
             source.values[option], source.in_memory = [name], True
     return Land(source)
 
