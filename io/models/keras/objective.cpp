@@ -130,6 +130,8 @@ Tensor output_without_from_logits(Lowering& lowering, const Value& output, LossK
         "the loss is {}. As Keras does on TensorFlow, lossland takes the logits before it", mismatch));
     return as_logits(output.logits, kind);
   }
+  if (last == Op::softmax && output.tensor.extent(-1) == 1)
+    refuse("it ends in a softmax of a single unit, which is always 1. Use a sigmoid in its place");
   lowering.note(fmt::format("the loss is {}, and applies to the probabilities{}", mismatch,
                             looks_behind ? ""
                                          : ", as on JAX and PyTorch. The file does not tell its backend, and "

@@ -78,6 +78,23 @@ def test_an_average_of_softmaxes_holds_probabilities():
         assert lossland.from_keras(model, (X, LABELS)).loss() == keras_loss(model)
 
 
+def test_a_label_for_each_step():
+    model = keras.Sequential([keras.Input((4,)), layers.Embedding(2, 3), layers.Dense(2, "softmax")])
+    model.compile(loss="sparse_categorical_crossentropy")
+    ids, labels = (X > 0).astype("int32"), (X > 1).astype("int32")
+    assert lossland.from_keras(model, (ids, labels)).loss() == keras_loss(model, ids, labels)
+
+
+def test_a_softmax_of_one_unit_is_refused_where_it_is_constant():
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(1, "softmax")])
+    model.compile(loss="binary_crossentropy")
+    if keras.backend.backend() == "tensorflow":
+        assert lossland.from_keras(model, (X, LABELS % 2)).loss() == keras_loss(model, X, LABELS % 2)
+    else:
+        with pytest.raises(lossland.InputError, match="single unit"):
+            lossland.from_keras(model, (X, LABELS % 2))
+
+
 def replace_call(model):
     """Changes only the last sample's outputs."""
     layer, call = model.get_layer("hidden"), model.get_layer("hidden").call

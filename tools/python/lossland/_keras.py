@@ -233,7 +233,9 @@ class _Comparison:
         if targets is None or not self.keras_takes(outputs, targets[rows]):
             return skipped
         comparable = ~_is_saturated(outputs, targets[rows])
-        weights = self.tensor(comparable.astype("float32"))
+        # Keras has one loss, and takes one weight, for each position on the axes before the last.
+        positions = np.ones(outputs.shape[: max(outputs.ndim - 1, 1)], "float32")
+        weights = self.tensor(np.ascontiguousarray((positions.T * comparable).T))
         total = self.model.compute_loss(x, self.tensor(targets[rows]), results, weights)
         return _Batch(
             outputs, regularisers, comparable, (host_array(total).item() - regularisers) * len(outputs)
