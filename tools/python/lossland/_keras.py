@@ -238,7 +238,7 @@ class _Comparison:
         weights = self.tensor(np.ascontiguousarray((positions.T * comparable).T))
         total = self.model.compute_loss(x, self.tensor(targets[rows]), results, weights)
         return _Batch(
-            outputs, regularisers, comparable, (host_array(total).item() - regularisers) * len(outputs)
+            outputs, regularisers, comparable, (self.array(total).item() - regularisers) * len(outputs)
         )
 
     def keras_takes(self, outputs: Array, targets: Array) -> bool:
