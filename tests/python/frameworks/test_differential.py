@@ -272,7 +272,7 @@ def drawn(seed):
     rng = random.Random(seed)
     torch.manual_seed(seed)
     n, tokens, classes = rng.randint(9, 24), rng.randint(3, 4), rng.randint(2, 4)
-    engine, dtype = rng.choice([None, "torch", "torch"]), rng.choice([torch.float32, torch.float64])
+    engine, dtype = rng.choice([None, None, "torch"]), rng.choice([torch.float32, torch.float64])
     if rng.random() < 0.05:
         middle = rng.choice(["tanh", "layer norm", "batch norm"])
         model, x = Net("linear", middle, 1, lambda a, _: a.tanh()).to(dtype), torch.randn(n, tokens, 3)

@@ -319,3 +319,41 @@ def test_batch_norm_in_a_scripted_module(mode):
     )
     assert scripted == pytest.approx(plain, rel=1e-5)
     assert scripted != pytest.approx(F.cross_entropy(model.eval()(data[0]), data[1]).item(), rel=1e-3)
+
+
+def test_batch_norm_mixes_uneven_batches_that_are_sorted():
+    model, (x, y) = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 3)), labelled()
+    x[:7] += 5
+    uneven, whole = (
+        lossland.from_torch(model, data, batch_norm="batch", batch_norm_size=10)
+        for data in ([(x[:7], y[:7]), (x[7:], y[7:])], (x, y))
+    )
+    assert (uneven.engine, whole.engine) == ("torch", "native")
+    assert uneven.loss() == pytest.approx(whole.loss(), rel=1e-5)
+
+
+def test_a_loss_without_curvature_needs_no_differences(errors):
+    land = lossland.from_torch(nn.Linear(3, 3), (torch.randn(9, 3), torch.randn(9, 3)), loss=nn.L1Loss())
+    assert not dense(land).any() and errors() == [0]
+
+
+def test_differences_through_code_that_rounds_to_float32(errors):
+    class Rounding(CutSine):
+        @staticmethod
+        def forward(ctx, x):
+            angles = x.detach().numpy().astype(np.float32)
+            ctx.slope = torch.from_numpy(np.cos(angles))
+            return torch.from_numpy(np.sin(angles))
+
+    model, (x, y) = around(lambda net, h: h.sin()), labelled()
+    expected = hessian_of(model, x, y)
+    model.function = lambda net, x: net.b(Rounding.apply(net.a(x)))
+    found = dense(lossland.from_torch(model, (x, y), engine="torch"))
+    assert np.abs(found - expected).max() < errors()[0] * np.linalg.norm(expected, 2) < 0.01
+
+
+def test_a_model_that_uses_its_batch_size_gets_all_samples():
+    model, (x, y) = around(lambda net, h: h * len(h)), labelled()
+    for size in (2, 256):
+        land = lossland.from_torch(model, (x, y), batch_size=size)
+        assert (land.engine, land.loss()) == ("torch", pytest.approx(F.cross_entropy(model(x), y).item()))

@@ -78,16 +78,33 @@ class Samples:
         return next(Samples(blocks[:1], max(self.batch_size, 4)).batches(precision))
 
     def batches(self, precision: str, size: int | None = None, shortest: int = 1) -> Iterator[Any]:
-        """A last batch of fewer than `shortest` samples joins the one before it."""
+        """A last batch of fewer than `shortest` samples joins the one before it. Batches of a given `size`
+        mix the blocks where they can, since BatchNorm must not see blocks that are sorted by class."""
         if not self.blocks:
             yield NO_DATA
+        mixes = size is not None and len(self.blocks) > 1 and _can_join(self.blocks)
         starts, size = self._starts(), size or self.batch_size
         rows = np.arange(starts[-1]) if self.rows is None else self.rows
         owners = np.searchsorted(starts, rows, side="right") - 1
-        for owner in np.unique(owners):
-            own = rows[owners == owner] - starts[owner]
-            for part in np.split(own, range(size, len(own) - shortest + 1, size)):
-                yield _taken(self.blocks[owner], torch.from_numpy(part), precision)
+        places = np.arange(len(rows))
+        for group in [places] if mixes else [places[owners == owner] for owner in np.unique(owners)]:
+            for part in np.split(group, range(size, len(group) - shortest + 1, size)):
+                pieces = [
+                    _taken(
+                        self.blocks[i], torch.from_numpy(rows[part][owners[part] == i] - starts[i]), precision
+                    )
+                    for i in np.unique(owners[part])
+                ]
+                yield pieces[0] if len(pieces) == 1 else _joined(pieces)
+
+
+def _can_join(blocks: list[Any]) -> bool:
+    forms = {repr(on_tensors(lambda tensor: (tensor.shape[1:], tensor.dtype), block)) for block in blocks}
+    return len(forms) == 1 and all(map(sample_count, blocks))
+
+
+def _joined(blocks: list[Any]) -> Any:
+    return mapped(lambda *parts: torch.cat(parts) if isinstance(parts[0], Tensor) else parts[0], *blocks)
 
 
 def rows_of(batch: Any, rows: slice) -> Any:
@@ -132,10 +149,7 @@ def read_samples(data: Any, module: Module, batch_size: int) -> Samples:
     sizes = [sample_count(block) or 0 for block in blocks]
     if single:
         return Samples(blocks, batch_size, came_in_batches=False)
-    forms = {repr(on_tensors(lambda tensor: (tensor.shape[1:], tensor.dtype), block)) for block in blocks}
-    # Joined only if cutting them again gives the same batches, which a contrastive loss depends on.
-    if len(forms) == 1 and 0 < sizes[-1] <= sizes[0] and set(sizes[:-1]) <= {sizes[0]}:
-        blocks = [
-            mapped(lambda *parts: torch.cat(parts) if isinstance(parts[0], Tensor) else parts[0], *blocks)
-        ]
+    # They are joined only if cutting them again gives the same batches, which a contrastive loss depends on.
+    if _can_join(blocks) and sizes[-1] <= sizes[0] and set(sizes[:-1]) <= {sizes[0]}:
+        blocks = [_joined(blocks)]
     return Samples(blocks, max(*sizes, 1), came_in_batches)

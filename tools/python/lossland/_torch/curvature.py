@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -48,24 +49,15 @@ def _random_like(weights: list[Tensor]) -> list[Tensor]:
     return [torch.randn(weight.shape, generator=generator).to(weight) for weight in weights]
 
 
-def _precisions(function: BatchLoss, widens: bool) -> Iterator[BatchLoss]:
-    """Float64 first. The device may lack it, or the loss may call code that takes only float32."""
-    if widens:
-        with contextlib.suppress(TypeError):
-            yield function.in_float64()
-    yield function
-
-
 def _estimate(
     differences: Differences, function: BatchLoss, vector: Sequence[Tensor], widens: bool = True
 ) -> tuple[BatchLoss, Estimate]:
-    for candidate in _precisions(function, widens):
-        try:
-            return candidate, differences.product(candidate, vector)
-        except InputError:
-            if candidate is function:
-                raise
-    raise AssertionError
+    """It tries float64 first. The device may lack that, or the loss may call code that needs float32."""
+    if widens:
+        with contextlib.suppress(InputError, TypeError):
+            wide = function.in_float64()
+            return wide, differences.product(wide, vector)
+    return function, differences.product(function, vector)
 
 
 def _checked_method(function: BatchLoss, matrix: str, operations: frozenset[type]) -> Method:
@@ -89,7 +81,7 @@ def _checked_method(function: BatchLoss, matrix: str, operations: frozenset[type
             estimate = Differences(matrix, pins_detached=True).product(function, vector)
         if exact is not None:
             distance = norm(combined((1, exact), (-1, estimate.product)))
-            if distance <= (_TOLERANCE + 3 * estimate.error) * norm(estimate.product):
+            if distance <= (_TOLERANCE + 3 * estimate.error) * estimate.scale:
                 return Method.AUTOGRAD
         if estimate.gradient_is_true:
             return method
@@ -161,12 +153,10 @@ class Curvature:
             return product(vector)
 
         try:
-            kept = self._kept
-            result = (
-                function.module.run(function.tensors, lambda: kept(vector))
-                if kept
-                else function.run(multiply)
-            )
+            if self._kept:
+                result = function.module.run(function.tensors, partial(self._kept, vector))
+            else:
+                result = function.run(multiply)
         except TorchError:
             return None
         return result if math.isfinite(norm(result)) or not math.isfinite(norm(vector)) else None

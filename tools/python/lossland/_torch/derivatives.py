@@ -30,7 +30,7 @@ def derivative(
 
 
 def dot(a: Sequence[Tensor], b: Sequence[Tensor]) -> float:
-    return sum((x.detach() * y.detach()).sum().item() for x, y in zip(a, b, strict=True))  # type: ignore[no-any-return]
+    return math.fsum((x.detach() * y.detach()).sum().item() for x, y in zip(a, b, strict=True))
 
 
 def norm(parts: Sequence[Tensor]) -> float:

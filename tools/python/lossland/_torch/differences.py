@@ -140,8 +140,9 @@ class BatchLoss:
 
 class Estimate(NamedTuple):
     product: Sequence[Tensor]
-    # Relative to the larger of this product and those before it.
+    # The error is relative to `scale`, which is the product's norm unless that is unusually small.
     error: float
+    scale: float
     # Whether the gradient is the slope of the loss. It is not where the model stops or replaces gradients.
     gradient_is_true: bool
 
@@ -167,7 +168,7 @@ class Differences:
         vector = [part.to(weight.dtype) for part, weight in zip(vector, weights, strict=True)]
         length, size = norm(vector), max(norm(weights), 1)
         if length == 0:
-            return Estimate(vector, 0, True)
+            return Estimate(vector, 0, 0, True)
 
         def first_pass(terms: Terms) -> tuple[Terms | None, float, Sequence[Tensor], Sequence[Tensor]]:
             loss, centre = self._sample(function, terms)
@@ -195,11 +196,15 @@ class Differences:
             error = norm(combined((1, ahead), (-1, behind))) / (scale or 1)
             rounding = 10 * torch.finfo(weights[0].dtype).eps * abs(loss) / step
             slack = max(1e-5, 10 * error) * typical_slope + 0.01 * abs(rise - fall) + rounding
-            estimate = Estimate(change, error, abs((rise + 2 * fall) / 3 - slope) <= slack)
-            # A float32 part of the model does not feel a tiny step at all, which only the slope shows.
-            is_credible = estimate.gradient_is_true or relative > 1e-7
-            if best is None or (is_credible and (error < best.error or math.isnan(best.error))):
+            estimate = Estimate(change, error, scale, abs((rise + 2 * fall) / 3 - slope) <= slack)
+            if best is None or math.isnan(best.error):
                 best = estimate
+            # A float32 part of the model does not feel a tiny step at all, which would pass for accuracy.
+            elif (
+                error < best.error
+                and norm(combined((1, change), (-1, best.product))) <= 10 * best.error * best.scale
+            ):
+                best = estimate if estimate.gradient_is_true or relative > 1e-7 else best
             if best.error <= _GOOD_ENOUGH[function.precision]:
                 self._largest_gain = max(self._largest_gain, norm(best.product) / length)
                 break
@@ -208,4 +213,4 @@ class Differences:
             return best
         middle, change = middle_of(terms, self._matrix), list(best.product)
         pulled = function.module.run(function.tensors, lambda: derivative(middle, weights, change))
-        return best._replace(product=pulled)
+        return best._replace(product=pulled, scale=best.scale * norm(pulled) / (norm(change) or 1))

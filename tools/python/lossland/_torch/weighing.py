@@ -1,5 +1,6 @@
 """Settles how the batches of a loss add up, by comparing each batch with its two parts."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,8 +13,8 @@ from .._core import InputError
 from .batches import Samples, leaves, rows_of, sample_count
 from .choice import nearby_point
 from .engine import Network
-from .losses import Loss, Observation, UsersLoss, Weight, split_batch
-from .reductions import DIVISION, LOSS_FUNCTION
+from .losses import Observation, UsersLoss, Weight, split_batch
+from .reductions import DIVISION, LOSS_FUNCTION, Denominator
 from .settings import TorchError, explained
 
 # Arrays are taken as one batch up to this many numbers or batches, if their loss needs that.
@@ -29,15 +30,14 @@ _Split = Sequence[Observation]
 def weighed(network: Network) -> Network:
     """With batches that add up to the loss of all samples at once, wherever that has a meaning."""
     loss, sets = network.loss, network.sets
-    if all(samples.is_one_batch for samples in sets.values()) and not network.module.batch_norms:
-        return network
-    if isinstance(loss, UsersLoss):
+    is_cut = not all(samples.is_one_batch for samples in sets.values())
+    adds_up = True
+    # BatchNorm's fixed batches cut even a lone batch.
+    if isinstance(loss, UsersLoss) and (is_cut or network.module.batch_norms):
         weight, adds_up = _weight_of(network, loss)
         loss = replace(loss, weight=weight)
-    else:
-        adds_up = all(samples.came_in_batches for samples in sets.values()) or _samples_are_apart(
-            network, loss
-        )
+    if adds_up and is_cut and not all(samples.came_in_batches for samples in sets.values()):
+        adds_up = _samples_are_apart(network)
     if not adds_up:
         sets = {name: _uncut(name, samples) for name, samples in sets.items()}
     network.loss, network.sets = loss, sets
@@ -65,18 +65,30 @@ def _parts(batch: Any) -> list[Any]:
     return [rows_of(batch, rows) for rows in (slice(None), slice(cut), slice(cut, None))]
 
 
-def _samples_are_apart(network: Network, loss: Loss) -> bool:
-    """A usual loss adds up unless the model mixes its samples or uses their number."""
-    module = network.module
-    batch = network.example()
+def _samples_are_apart(network: Network) -> bool:
+    """Whether a sample's output is the same in any batch. The loss may hide a small difference."""
+    module, batch = network.module, rows_of(network.example(), slice(9))
     if network.is_random or (sample_count(batch) or 0) < 2:
         return True
-    tensors = {name: tensor.detach() for name, tensor in module.perturbed(0.05).items()}
+
+    def compare() -> bool:
+        outputs = [network.loss.terms(module.model, part).outputs for part in _parts(batch)]
+        for whole, *parts in zip(*outputs, strict=True):
+            if whole.shape[:1] == (sample_count(batch),):
+                # A masked logit is -infinity.
+                whole, joined = (
+                    x.nan_to_num(0, 0, 0) for x in (whole, torch.cat([x.flatten() for x in parts]))
+                )
+                spread = (whole - whole.mean(0)).norm()
+                if (whole.flatten() - joined).norm() > 1e-3 * spread + 2e-6 * whole.norm():
+                    return False
+        return True
+
     try:
-        whole, *parts = module.run(tensors, lambda: [loss.terms(module.model, b).sums for b in _parts(batch)])
+        return module.run(module.perturbed(0.05), compare)
     except TorchError:
-        return False
-    return not (whole - torch.cat(parts)).norm() > 1e-4 * whole.norm()
+        # The model takes only batches of the size that the user gave.
+        return True
 
 
 def _weight_of(network: Network, loss: UsersLoss) -> tuple[Weight, bool]:
@@ -98,12 +110,9 @@ def _weight_of(network: Network, loss: UsersLoss) -> tuple[Weight, bool]:
                 continue
             whole, *parts = _parts(batch)
             wholes.append(observe(whole))
-            try:
-                with explained():
-                    splits.append([wholes[-1], *map(observe, parts)])
-            except TorchError:
-                # It works only on whole batches.
-                splits.append([wholes[-1]])
+            # Some losses work only on whole batches.
+            with contextlib.suppress(TorchError), explained():
+                splits.append([wholes[-1], *map(observe, parts)])
 
     nearby = nearby_point(module, loss, first)
     module.run({name: tensor.detach() for name, tensor in nearby.items()}, observe_all)
@@ -124,40 +133,37 @@ def _weight_of(network: Network, loss: UsersLoss) -> tuple[Weight, bool]:
     # A sum that is divided by the loader's batch size is meant as a mean.
     own = next(iter(network.sets.values()))
     divisors = [wholes[0].size(key) for key in denominators if key[0] == DIVISION]
-    return (
-        "samples" if weight == "sum" and own.came_in_batches and own.batch_size in divisors else weight,
-        True,
-    )
+    is_mean = weight == "sum" and own.came_in_batches and own.batch_size in divisors
+    return "samples" if is_mean else weight, True
 
 
 def _misfit(splits: list[_Split], weight: Weight) -> float:
-    error = size = 0.0
+    """How far the batches' losses are from the sums of their parts', relatively."""
+    error = magnitude = 0.0
     for split in splits:
-        counts = [seen.size(weight) for seen in split]
-        known = [count for count in counts if count is not None]
-        # Code may clamp a count to 1, or add a little to it, in case it is 0.
-        if len(known) < 3 or abs(known[0] - known[1] - known[2]) > 1e-3 * known[0] + (
-            1 in known[1:] and known[0] > 1
-        ):
+        sizes = [size for seen in split if (size := seen.size(weight)) is not None]
+        # A loss may clamp its denominator to 1, or add a little to it, in case it is 0.
+        slack = 1e-3 * sizes[0] + (1 in sizes[1:] and sizes[0] > 1) if sizes else 0
+        if len(sizes) < len(split) or abs(sizes[0] - sum(sizes[1:])) > slack:
             return math.inf
         whole, *parts = (seen.total(weight).item() for seen in split)
-        error, size = error + abs(whole - sum(parts)), size + sum(map(abs, parts))
-    return math.inf if math.isnan(error) else error / (size or 1)
+        error, magnitude = error + abs(whole - sum(parts)), magnitude + sum(map(abs, parts))
+    return math.inf if math.isnan(error) else error / (magnitude or 1)
 
 
-def _unchecked_weight(wholes: list[Observation], denominators: list[Any]) -> Weight:
+def _unchecked_weight(wholes: list[Observation], denominators: list[Denominator]) -> Weight:
     """For batches that cannot be cut, such as graphs, the loss's own denominator has to do."""
     if len(wholes) == 1:
         return "samples"
     for key in denominators:
         if key[0] == LOSS_FUNCTION or len({seen.size(key) for seen in wholes}) > 1:
-            return key  # type: ignore[no-any-return]
+            return key
     if all(seen.watcher.summed_losses for seen in wholes):
         return "sum"
     if all(seen.samples for seen in wholes) and (denominators or not wholes[0].watcher.has_sum):
         return "samples"
     if denominators:
-        return denominators[0]  # type: ignore[no-any-return]
+        return denominators[0]
     raise InputError(
         "it is unknown what these batches weigh, since they cannot be cut and their loss shows no mean. "
         "End the loss in .mean(), or divide it by the size of its batch"
