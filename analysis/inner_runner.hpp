@@ -10,7 +10,7 @@ class InnerRunner : public Runner {
  public:
   explicit InnerRunner(Runner& outer) : outer_(outer) {}
 
-  std::vector<Vector> run(const Round& round) override {
+  std::vector<Record> run(const Round& round) override {
     Round stoppable = round;
     stoppable.compute = [&](Index unit) {
       step(round.name, static_cast<double>(unit), static_cast<double>(round.units));

@@ -4,8 +4,13 @@
 
 namespace lossland {
 
-std::vector<Vector> Runner::run(const Round& round) {
-  std::vector<Vector> results(round.units);
+Vec Record::vector(Index place, const Backend& backend) const {
+  const Vec& found = vectors.at(place);
+  return found.empty() ? found : Space{&backend, found.size(), found.precision()}.adopt(found);
+}
+
+std::vector<Record> Runner::run(const Round& round) {
+  std::vector<Record> results(round.units);
   parallel_tasks(
       round.units, [&](Index unit) { results[unit] = round.compute(unit); }, round.side_by_side);
   return results;

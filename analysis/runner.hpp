@@ -5,8 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "landscapes/core/shape.hpp"
-#include "landscapes/core/vectors.hpp"
+#include "landscapes/backends/vector.hpp"
 
 namespace lossland {
 
@@ -21,12 +20,24 @@ struct Stage {
   Index total = 0;
 };
 
+// The result of a unit of work. Vectors that come from a journal or another rank lie on the host.
+struct Record {
+  Record(Vector own_numbers = {}, std::vector<Vec> own_vectors = {})
+      : numbers(std::move(own_numbers)), vectors(std::move(own_vectors)) {}
+
+  // A vector on this device, in its own precision.
+  Vec vector(Index place, const Backend& backend) const;
+
+  Vector numbers;
+  std::vector<Vec> vectors;
+};
+
 // Numbered, pure units of work. A unit's result depends on its number alone.
 struct Round {
   // Shown as progress. With the unit's number it identifies a result, so it is unique within a run.
   std::string name;
   Index units = 0;
-  std::function<Vector(Index unit)> compute;
+  std::function<Record(Index unit)> compute;
   // How many units may run at once; 0 leaves it to the runner. 1 suits units that fill the cores or the
   // memory by themselves.
   Index side_by_side = 0;
@@ -41,7 +52,7 @@ class Runner {
   virtual ~Runner() = default;
 
   // The results by unit, started in order. Some may come from an earlier run of the same command.
-  virtual std::vector<Vector> run(const Round& round);
+  virtual std::vector<Record> run(const Round& round);
 
   // For work that is one sequence of steps, and for long units: reports `done` of about `total` (0 if
   // unknown) and throws Interrupted when asked to stop. May be called from any thread.

@@ -10,27 +10,33 @@
 #include <system_error>
 #include <utility>
 
+#include "landscapes/backends/backend.hpp"
 #include "landscapes/core/error.hpp"
 
 namespace lossland {
 namespace {
 
-// Followed by the key and the values.
+// It is followed by the key, and then by each part with a head of its own: the numbers, then each vector.
 struct RecordHead {
   Index key_bytes = 0;
-  Index values = 0;
+  Index parts = 0;
   std::uint64_t checksum = 0;
 };
-constexpr Index kHeadBytes = sizeof(RecordHead);
-constexpr Index kValueBytes = sizeof(double);
+struct PartHead {
+  Index size = 0;
+  Index bytes_per_number = 0;
+};
 
 // The run's header is mixed in, so that no record of another run can pass for one of this.
-std::uint64_t checksum(const std::string& header, const std::string& key, ConstSpan values) {
+std::uint64_t checksum(const std::string& header, const std::string& key, const std::vector<Array>& parts) {
   const std::string names = header + key;
-  return XXH3_64bits_withSeed(values.data(), values.size_bytes(), XXH3_64bits(names.data(), names.size()));
+  std::uint64_t sum = XXH3_64bits(names.data(), names.size());
+  for (const Array& part : parts)
+    sum = XXH3_64bits_withSeed(part.bytes().data(), part.bytes().size(), sum + part.size());
+  return sum;
 }
 
-std::string header_of(const std::string& id) { return "lossland journal 1 " + id + "\n"; }
+std::string header_of(const std::string& id) { return "lossland journal 2 " + id + "\n"; }
 
 [[noreturn]] void refuse_to_write(const Path& file) {
   refuse("cannot write {}: {}", file.string(), std::generic_category().message(errno));
@@ -95,7 +101,7 @@ void Journal::remove() {
   if (!std::exchange(removed_, true)) unlink(file_.c_str());
 }
 
-std::optional<Vector> Journal::find(const std::string& key) const {
+std::optional<Record> Journal::find(const std::string& key) const {
   const std::lock_guard lock(mutex_);
   const auto place = places_.find(key);
   if (place == places_.end()) return std::nullopt;
@@ -104,31 +110,56 @@ std::optional<Vector> Journal::find(const std::string& key) const {
   return record ? std::optional(std::move(record->second)) : std::nullopt;
 }
 
-void Journal::append(const std::string& key, ConstSpan values) {
-  const RecordHead head{std::ssize(key), std::ssize(values), checksum(header_, key, values)};
-  const std::string start = std::string(reinterpret_cast<const char*>(&head), kHeadBytes) + key;
+void Journal::append(const std::string& key, const Record& record) {
+  std::vector<Array> parts = {Array({std::ssize(record.numbers)}, ConstSpan(record.numbers), nullptr)};
+  for (const Vec& vector : record.vectors) parts.push_back(vector.download());
+  const RecordHead head{std::ssize(key), std::ssize(parts), checksum(header_, key, parts)};
   const std::lock_guard lock(mutex_);
-  write_at(end_, start.data(), std::ssize(start));
-  write_at(end_ + std::ssize(start), values.data(), head.values * kValueBytes);
-  places_[key] = end_;
-  end_ += std::ssize(start) + head.values * kValueBytes;
+  Index next = end_;
+  const auto write = [&](const void* from, Index bytes) {
+    write_at(next, from, bytes);
+    next += bytes;
+  };
+  write(&head, sizeof head);
+  write(key.data(), head.key_bytes);
+  for (const Array& part : parts) {
+    const PartHead part_head{part.size(), part.dtype() == Dtype::float32 ? 4 : 8};
+    write(&part_head, sizeof part_head);
+    write(part.bytes().data(), std::ssize(part.bytes()));
+  }
+  places_[key] = std::exchange(end_, next);
 }
 
-std::optional<std::pair<std::string, Vector>> Journal::read_record(Index& offset) const {
+std::optional<std::pair<std::string, Record>> Journal::read_record(Index& offset) const {
+  const Index end = file_size();
+  Index next = offset;
+  const auto read = [&](void* to, Index bytes) {
+    return read_at(std::exchange(next, next + bytes), to, bytes);
+  };
   RecordHead head;
-  const Index room = file_size() - offset - kHeadBytes;
-  if (!read_at(offset, &head, kHeadBytes) || head.key_bytes < 0 || head.key_bytes > room || head.values < 0 ||
-      head.values > (room - head.key_bytes) / kValueBytes)
+  if (!read(&head, sizeof head) || head.key_bytes < 0 || head.key_bytes > end - next || head.parts < 1)
     return std::nullopt;
   std::string key(head.key_bytes, '\0');
-  Vector values(head.values);
-  const Index values_at = offset + kHeadBytes + head.key_bytes;
-  if (!read_at(offset + kHeadBytes, key.data(), head.key_bytes) ||
-      !read_at(values_at, values.data(), head.values * kValueBytes) ||
-      checksum(header_, key, values) != head.checksum)
-    return std::nullopt;
-  offset = values_at + head.values * kValueBytes;
-  return std::pair(std::move(key), std::move(values));
+  if (!read(key.data(), head.key_bytes)) return std::nullopt;
+  std::vector<Array> parts;
+  const auto read_part = [&]<class T>(Index size, T /*type*/) {
+    if (size < 0 || size > (end - next) / Index{sizeof(T)}) return false;
+    std::vector<T> values(size);
+    if (!read(values.data(), size * Index{sizeof(T)})) return false;
+    parts.emplace_back(Shape{size}, std::move(values));
+    return true;
+  };
+  for (PartHead part; std::ssize(parts) < head.parts;) {
+    if (!read(&part, sizeof part) ||
+        !(part.bytes_per_number == 4 ? read_part(part.size, 0.0F)
+                                     : part.bytes_per_number == 8 && read_part(part.size, 0.0)))
+      return std::nullopt;
+  }
+  if (checksum(header_, key, parts) != head.checksum) return std::nullopt;
+  offset = next;
+  Record record(parts.front().to_doubles());
+  for (const Array& part : std::span(parts).subspan(1)) record.vectors.push_back(host_vector(part));
+  return std::pair(std::move(key), std::move(record));
 }
 
 bool Journal::read_at(Index offset, void* to, Index bytes) const {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "io/files.hpp"
-#include "landscapes/core/vectors.hpp"
+#include "analysis/runner.hpp"
 
 namespace lossland {
 
@@ -32,14 +32,14 @@ class Journal {
   void remove();
 
   Index size() const { return std::ssize(places_); }
-  std::optional<Vector> find(const std::string& key) const;
-  void append(const std::string& key, ConstSpan values);
+  std::optional<Record> find(const std::string& key) const;
+  void append(const std::string& key, const Record& record);
 
  private:
   bool read_at(Index offset, void* to, Index bytes) const;
   void write_at(Index offset, const void* from, Index bytes);
   // The record at `offset`, which moves past it. Nothing if the record is cut short or damaged.
-  std::optional<std::pair<std::string, Vector>> read_record(Index& offset) const;
+  std::optional<std::pair<std::string, Record>> read_record(Index& offset) const;
   Index file_size() const;
 
   Path file_;

@@ -1,17 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
-#include "landscapes/core/vectors.hpp"
+#include "landscapes/backends/backend.hpp"
 #include "landscapes/layout.hpp"
 
 namespace lossland {
-
-enum class Precision { float32, float64 };
 
 // Gauss-Newton is J'HJ with H the loss's Hessian in the logits; the empirical Fisher is the mean of
 // gg' over per-sample gradients. Neither includes regularisers.
@@ -42,14 +41,23 @@ struct Minibatch {
   State* state = nullptr;
 };
 
-// A symmetric matrix known by its products. May be called concurrently.
+// A symmetric matrix known by its products. It may be called concurrently.
 class SymmetricOperator {
  public:
   virtual ~SymmetricOperator() = default;
-  virtual Index size() const = 0;
-  // `vectors` holds one or more vectors end to end; `products` has the same length.
-  virtual void multiply(ConstSpan vectors, Span products) const = 0;
+  // Vectors may come in either precision. Products have this one at least.
+  virtual Space space() const = 0;
+  Index size() const { return space().size; }
+  // One product for each vector. Several vectors in one call may be faster.
+  virtual std::vector<Vec> multiply(Vecs vectors) const = 0;
+  Vec operator*(const Vec& vector) const { return std::move(multiply({&vector, 1}).front()); }
+  // The error of a product relative to the matrix's norm, where products are differences of gradients.
+  virtual double error() const { return 0; }
 };
+
+// An operator that is a function of one vector.
+std::unique_ptr<SymmetricOperator> make_operator(Space space, std::function<Vec(const Vec&)> multiply,
+                                                 double error = 0);
 
 // The loss on origin + a d1 + b d2 + ... May be called concurrently.
 class Plane {
@@ -60,6 +68,16 @@ class Plane {
   virtual std::vector<Value> values(ConstSpan coordinates) const = 0;
 };
 
+// One way to use a landscape, for footprint().
+struct Work {
+  enum class Kind { value, gradient, minibatch, curvature, plane };
+
+  Kind kind = Kind::value;
+  Matrix matrix = Matrix::hessian;
+  // The samples of a minibatch, or the directions of a plane.
+  Index count = 0;
+};
+
 class Landscape;
 using LandscapePtr = std::shared_ptr<const Landscape>;
 
@@ -67,6 +85,8 @@ using LandscapePtr = std::shared_ptr<const Landscape>;
 //
 // A landscape is immutable, may be called concurrently and is owned by a shared pointer. What it
 // returns keeps it alive and holds no reference to the arguments. Overflow gives infinity or NaN.
+//
+// Points and directions lie on its backend, in either precision. Gradients have its own precision at least.
 class Landscape : public std::enable_shared_from_this<Landscape> {
  public:
   virtual ~Landscape() = default;
@@ -76,28 +96,32 @@ class Landscape : public std::enable_shared_from_this<Landscape> {
   // 0 if the loss is not a mean over data.
   virtual Index samples() const { return 0; }
   virtual Precision precision() const { return Precision::float64; }
+  virtual const Backend& backend() const { return host_backend(); }
+  Space space() const { return {&backend(), size(), precision()}; }
   virtual State state() const { return {}; }
 
-  virtual Value value(ConstSpan point) const = 0;
-  // Overwrites `gradient`.
-  virtual Value gradient(ConstSpan point, Span gradient) const = 0;
+  virtual Value value(const Vec& point) const = 0;
+  // Replaces `gradient`, which may be empty.
+  virtual Value gradient(const Vec& point, Vec& gradient) const = 0;
   // By default, gradient().
-  virtual Value minibatch_gradient(ConstSpan point, const Minibatch& batch, Span gradient) const;
-  virtual std::unique_ptr<SymmetricOperator> curvature(ConstSpan point, Matrix matrix) const = 0;
+  virtual Value minibatch_gradient(const Vec& point, const Minibatch& batch, Vec& gradient) const;
+  virtual std::unique_ptr<SymmetricOperator> curvature(const Vec& point, Matrix matrix) const = 0;
   // By default, value() at each point.
-  virtual std::unique_ptr<Plane> plane(ConstSpan origin, const std::vector<ConstSpan>& directions) const;
+  virtual std::unique_ptr<Plane> plane(const Vec& origin, Vecs directions) const;
+  // By default, only what the default plane() takes is counted.
+  virtual Footprint footprint(const Work& work) const;
 
   // Variants. Each returns this landscape where it has no meaning.
   virtual LandscapePtr on_samples(std::span<const Index> samples) const;
   virtual LandscapePtr in_precision(Precision precision) const;
   virtual LandscapePtr with_state(const State& state) const;
   // The loss as a function of some tensors (ascending places in the layout), the rest held at `point`.
-  virtual LandscapePtr restricted(std::span<const Index> tensors, ConstSpan point) const;
+  virtual LandscapePtr restricted(std::span<const Index> tensors, const Vec& point) const;
 };
 
-// The entries of `full` that belong to the given tensors: a point of restricted().
-Vector select_tensors(const Layout& layout, std::span<const Index> tensors, ConstSpan full);
-// The inverse: writes `part` into those tensors of `full`.
-void place_tensors(const Layout& layout, std::span<const Index> tensors, ConstSpan part, Span full);
+// The tensors of `full` at these ascending places, end to end: a point of restricted().
+Vec select_tensors(const Layout& layout, std::span<const Index> tensors, const Vec& full);
+// The inverse: `full` with `part` in the place of those tensors.
+Vec with_tensors(const Layout& layout, std::span<const Index> tensors, const Vec& part, Vec full);
 
 }  // namespace lossland

@@ -21,4 +21,10 @@ Layout::Layout(std::vector<Parameter> tensors) : tensors_(std::move(tensors)) {
   }
 }
 
+Layout Layout::subset(std::span<const Index> places) const {
+  std::vector<Parameter> kept;
+  for (const Index place : places) kept.push_back(tensors_.at(place));
+  return Layout(std::move(kept));
+}
+
 }  // namespace lossland

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,8 @@ class Layout {
 
   const std::vector<Parameter>& tensors() const { return tensors_; }
   Index size() const { return size_; }
+  // The layout of the tensors at these places.
+  Layout subset(std::span<const Index> places) const;
 
  private:
   std::vector<Parameter> tensors_;

@@ -2,6 +2,10 @@
 add_compile_options($<$<CONFIG:Release,Sanitize>:-O0>)
 add_library(catch_main OBJECT main.cpp)
 target_link_libraries(catch_main PUBLIC Catch2::Catch2)
+# The sealed backend copies every number that it touches, so it is optimised.
+add_library(test_support STATIC support/sealed_backend.cpp)
+target_link_libraries(test_support PUBLIC lossland_landscapes)
+target_compile_options(test_support PRIVATE -O2)
 
 # One program per folder: tests/analysis/slices/*.cpp becomes test_analysis_slices.
 file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */*.cpp)
@@ -12,8 +16,8 @@ foreach(source IN LISTS sources)
   string(REPLACE "/" "_" name "test_${folder}")
   if(NOT TARGET ${name})
     add_executable(${name})
-    target_link_libraries(${name} PRIVATE catch_main lossland_${layer} Eigen3::Eigen hwy::hwy
-                                          nlohmann_json::nlohmann_json)
+    target_link_libraries(${name} PRIVATE catch_main test_support lossland_${layer} Eigen3::Eigen
+                                          hwy::hwy nlohmann_json::nlohmann_json)
     add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endif()
   target_sources(${name} PRIVATE ${source})

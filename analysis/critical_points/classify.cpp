@@ -8,6 +8,7 @@
 #include "analysis/solvers/lanczos.hpp"
 #include "analysis/solvers/minres.hpp"
 #include "analysis/spectra/spectrum.hpp"
+#include "landscapes/backends/entrywise.hpp"
 #include "landscapes/core/random.hpp"
 
 namespace lossland {
@@ -24,23 +25,9 @@ constexpr double kSharpTolerance = 1e-10;
 constexpr Index kSharpProducts = 600;
 constexpr Index kFlatProbes = 8;
 
-class Difference final : public SymmetricOperator {
- public:
-  Difference(const SymmetricOperator& a, const SymmetricOperator& b) : a_(a), b_(b) {}
-  Index size() const override { return a_.size(); }
-  void multiply(ConstSpan vectors, Span products) const override {
-    a_.multiply(vectors, products);
-    add_scaled(products, -1, product(b_, vectors));
-  }
-
- private:
-  const SymmetricOperator& a_;
-  const SymmetricOperator& b_;
-};
-
 class Classifier {
  public:
-  Classifier(const Landscape& landscape, ConstSpan point, const ClassifyOptions& options, Runner& runner)
+  Classifier(const Landscape& landscape, const Vec& point, const ClassifyOptions& options, Runner& runner)
       : landscape_(landscape.shared_from_this()),
         point_(point),
         options_(options),
@@ -85,7 +72,7 @@ class Classifier {
 
   void differentiate() {
     hessian_.reset();
-    gradient_.resize(landscape_->size());
+    point_ = point_.in(std::max(point_.precision(), landscape_->precision()));
     result_.loss = landscape_->gradient(point_, gradient_).loss;
     result_.gradient_norm = norm(gradient_);
     if (!std::isfinite(result_.loss) || !std::isfinite(result_.gradient_norm)) {
@@ -104,15 +91,21 @@ class Classifier {
             // Most points need one more product; critical ones get a quarter for the tests that follow.
             .max_products = std::max<Index>(4, options_.max_products - options_.max_products / 4),
             .memory = options_.memory,
-            .seed = options_.seed};
+            .seed = options_.seed,
+            .solver = options_.solver};
   }
 
   void form_hessian() {
     const DenseMatrix dense = counting("Hessian", dense_matrix);
     Eigensystem system = symmetric_eigensystem(dense);
-    result_.eigenpairs = extreme_eigenpairs(dense, system, eigen_options());
+    result_.eigenpairs = extreme_eigenpairs(*hessian_, dense, system, eigen_options());
     result_.eigenvectors = std::move(system.vectors);
-    for (Index i = 0; i < dense.rows(); ++i) fix_sign(result_.eigenvectors.row(i));
+    for (Index i = 0; i < dense.rows(); ++i) {
+      const Span row = result_.eigenvectors.row(i);
+      const bool flips = std::ranges::max(row, {}, [](double entry) { return std::abs(entry); }) < 0;
+      // Subtracting leaves no -0 to be printed.
+      for (double& entry : row) entry = flips ? 0 - entry : entry;
+    }
   }
 
   void find_ends() {
@@ -125,10 +118,11 @@ class Classifier {
   }
 
   // The length of a step, without what each coordinate's rounding accounts for.
-  double length_beyond_rounding(Vector step) const {
-    for (std::size_t i = 0; i < step.size(); ++i)
-      step[i] = std::max(0.0, std::abs(step[i]) - rounding_ * std::abs(point_[i]));
-    return norm(step);
+  double length_beyond_rounding(const Vec& step) const {
+    const Entrywise beyond(step.space(), 2, 0, [&](const auto& x, const auto& /*scalars*/) {
+      return graph::Tensors{relu(abs(x[0]) - rounding_ * abs(x[1]))};
+    });
+    return norm(beyond({step, point_}));
   }
 
   // Returns nothing if the point is not critical.
@@ -163,11 +157,12 @@ class Classifier {
   }
 
   // |H(other) - H|; infinite if H is not finite there.
-  double change_of_hessian(ConstSpan other, Index steps) {
+  double change_of_hessian(const Vec& other, Index steps) {
     try {
       const auto there = landscape_->curvature(other, Matrix::hessian);
-      const Difference difference(*there, *hessian_);
-      const Counted counted(difference, "change of the Hessian", runner_);
+      const auto difference =
+          make_operator(there->space(), [&](const Vec& x) { return moved(*there * x, -1, *hessian_ * x); });
+      const Counted counted(*difference, "change of the Hessian", runner_);
       const double change = estimate_norm(counted, steps, options_.seed);
       result_.products += 2 * counted.products();
       return change;
@@ -178,22 +173,23 @@ class Classifier {
 
   // The exact critical point is a step away, and is itself known only to rounding.
   void measure_uncertainty(const NewtonStep& step) {
-    const Vector target = moved(point_, 1, step.step);
-    Vector nudge(target.size());
-    Random random(options_.seed, "nudge");
-    for (std::size_t i = 0; i < nudge.size(); ++i) {
-      nudge[i] = random.sign() * (4 + 4 * random.uniform()) * std::numeric_limits<double>::epsilon() *
-                 std::max(1.0, std::abs(target[i]));
-    }
+    const Vec target = moved(point_, 1, step.step);
+    // Each entry moves by four to eight of its own roundings.
+    const Entrywise roundings(target.space(), 2, 0, [](const auto& x, const auto& /*scalars*/) {
+      const graph::Tensor count = 4 * (apply(graph::Op::sign, {x[1]}) + tanh(x[1]));
+      return graph::Tensors{count * epsilon_of(Precision::float64) *
+                            maximum(abs(x[0]), scalar_like(x[0], 1))};
+    });
+    const Vec nudge = roundings({target, target.space().random({options_.seed, "nudge"})});
     const double farthest = std::max(kCriticalRadius, norm(step.step)) + 2 * norm(nudge);
 
     // On both sides, since the Hessian may jump there, as that of x |x| does.
     const Index steps = std::clamp<Index>(products_left() / 4, 1, std::min(kDriftSteps, landscape_->size()));
     double drift = 0;
     for (const double side : {-1.0, 1.0}) {
-      const Vector beside = moved(target, side, nudge);
+      const Vec beside = moved(target, side, nudge);
       drift = std::max(drift, change_of_hessian(beside, steps));
-      Vector gradient(landscape_->size());
+      Vec gradient;
       landscape_->gradient(beside, gradient);
       const double smooth_at_most = result_.gradient_norm + (hessian_norm() + drift) * farthest;
       result_.kink = result_.kink || std::isinf(drift) || !(norm(gradient) <= smooth_at_most);
@@ -210,11 +206,10 @@ class Classifier {
   int bottom_sign() const { return sign_of(result_.eigenpairs.bottom.front(), result_); }
 
   void sharpen_ends() {
-    const Vector start = sum_of_vectors(result_.eigenpairs);
     EigenOptions options = eigen_options();
     options.tolerance = kSharpTolerance;
     options.max_products = std::min(kSharpProducts, products_left() / 2);
-    options.start = start;
+    options.start = sum_of_vectors(result_.eigenpairs);
     Eigenpairs sharper = extreme_eigenpairs(*hessian_, options, runner_);
     result_.products += sharper.products;
     const auto improves = [](const std::vector<Eigenpair>& now, const std::vector<Eigenpair>& before) {
@@ -231,11 +226,12 @@ class Classifier {
   // A small residual shows that an eigenvalue exists, not that none lies beyond it.
   bool is_definite(int sign) {
     if (is_dense()) return true;
-    const Fence zero{sign * result_.eigenvalue_error, sign * result_.eigenvalue_error};
+    const Bound zero{sign * result_.eigenvalue_error, sign * result_.eigenvalue_error};
     SearchOptions search{.chance = kMissChance, .max_steps = products_left()};
     (sign > 0 ? search.below : search.above) = zero;
     const Search outcome = counting("other eigenvalues", [&](const auto& hessian) {
-      return search_outside(hessian, random_unit_vector(hessian.size(), options_.seed, "definite"), search);
+      return search_outside(hessian, random_unit_vector(hessian.space(), {options_.seed, "definite"}),
+                            search);
     });
     if (outcome.miss_chance > kMissChance) {
       // Either the products ran out, or the end that was reported is not the end.
@@ -264,7 +260,7 @@ class Classifier {
     }
   }
 
-  void probe(ConstSpan direction) {
+  void probe(const Vec& direction) {
     runner_.step("probing", 0, 0);
     auto descent =
         descend_either_way(*landscape_, point_, direction, {result_.gradient_norm, hessian_norm()});
@@ -277,10 +273,10 @@ class Classifier {
   // axis.
   void probe_open_directions() {
     const Eigenpairs& pairs = result_.eigenpairs;
-    std::vector<ConstSpan> open;
+    std::vector<Vec> open;
     for (Index i = 0; i < std::ssize(pairs.all); ++i) {
       if (result_.kink || pairs.all[i] <= result_.eigenvalue_error)
-        open.push_back(result_.eigenvectors.row(i));
+        open.push_back(landscape_->space().upload(result_.eigenvectors.row(i)));
     }
     for (const auto* end : {&pairs.bottom, &pairs.top}) {
       for (const Eigenpair& pair : *end) {
@@ -290,19 +286,18 @@ class Classifier {
     for (Index i = 0; i < std::min(kFlatProbes, std::ssize(open)); ++i) probe(open[i]);
     for (Index i = 0; i < kFlatProbes && open.size() > 1; ++i) {
       Random random(options_.seed, "flat directions", i);
-      Vector mixture(landscape_->size());
-      for (const ConstSpan direction : open) add_scaled(mixture, random.normal(), direction);
+      Vec mixture = landscape_->space().zeros();
+      for (const Vec& direction : open) add_scaled(mixture, random.normal(), direction);
       normalize(mixture);
       probe(mixture);
     }
   }
 
   void follow_gradient() {
-    Vector downhill = std::move(gradient_);
+    Vec downhill = std::move(gradient_);
     normalize(downhill);
-    for (double& entry : downhill) entry = 0 - entry;
-    const double curvature =
-        counting("gradient", [&](const auto& h) { return dot(downhill, product(h, downhill)); });
+    scale(downhill, -1);
+    const double curvature = counting("gradient", [&](const auto& h) { return dot(downhill, h * downhill); });
     result_.gradient_curvature = curvature;
     hessian_.reset();
     // The minimum of the quadratic model, or the distance over which it changes the slope as much.
@@ -311,12 +306,12 @@ class Classifier {
   }
 
   LandscapePtr landscape_;
-  ConstSpan point_;
+  Vec point_;
   const ClassifyOptions& options_;
   Runner& runner_;
   // The relative rounding of a coordinate.
   double rounding_;
-  Vector gradient_;
+  Vec gradient_;
   std::unique_ptr<SymmetricOperator> hessian_;
   double uncertainty_ = 0;
   Classification result_;
@@ -334,9 +329,9 @@ int sign_of(const Eigenpair& pair, const Classification& result) {
   return pair.value > 0 ? 1 : -1;
 }
 
-double length_scale(ConstSpan point) { return std::max(1.0, norm(point)); }
+double length_scale(const Vec& point) { return std::max(1.0, norm(point)); }
 
-Classification classify(const Landscape& landscape, ConstSpan point, const ClassifyOptions& options,
+Classification classify(const Landscape& landscape, const Vec& point, const ClassifyOptions& options,
                         Runner& runner) {
   if (landscape.size() == 0) refuse("there is no direction to move in, so the point cannot be classified");
   return Classifier(landscape, point, options, runner).classify();

@@ -35,6 +35,7 @@ struct ClassifyOptions {
   std::uint64_t seed = 0;
   // Of the Hessian at this point, as in EigenOptions.
   const Eigenpairs* known = nullptr;
+  EigenSolver solver = EigenSolver::lanczos;
   // Called, and free to throw, once the point has turned out nearly critical. What follows takes about twice
   // the memory.
   std::function<void()> before_critical_test;
@@ -75,11 +76,11 @@ struct Classification {
 int sign_of(const Eigenpair& pair, const Classification& result);
 
 // max(1, |w|), the length against which optimisers measure their steps.
-double length_scale(ConstSpan point);
+double length_scale(const Vec& point);
 
 // Decides whether `point` is critical and, if so, of which kind. Scaling the loss or translating the
 // function changes nothing. Throws NotFinite if the loss or its derivatives are not finite there.
-Classification classify(const Landscape& landscape, ConstSpan point, const ClassifyOptions& options,
+Classification classify(const Landscape& landscape, const Vec& point, const ClassifyOptions& options,
                         Runner& runner);
 
 }  // namespace lossland

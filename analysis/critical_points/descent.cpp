@@ -16,9 +16,9 @@ double loss_rounding(Precision precision) {
 
 }  // namespace
 
-std::optional<Descent> descend_slope(const Landscape& landscape, ConstSpan point, Vector direction,
+std::optional<Descent> descend_slope(const Landscape& landscape, const Vec& point, Vec direction,
                                      double distance) {
-  const auto line = landscape.plane(point, {direction});
+  const auto line = landscape.plane(point, {&direction, 1});
   Descent best;
   // Kinks and third derivatives can make every step near the predicted one too long.
   for (int attempt = 0; attempt < 4 && best.decrease == 0; ++attempt, distance /= 32) {
@@ -37,14 +37,14 @@ std::optional<Descent> descend_slope(const Landscape& landscape, ConstSpan point
   return best;
 }
 
-std::optional<Descent> descend_either_way(const Landscape& landscape, ConstSpan point, ConstSpan direction,
+std::optional<Descent> descend_either_way(const Landscape& landscape, const Vec& point, const Vec& direction,
                                           const Surroundings& surroundings) {
   Vector distances{0};
   for (const double sign : {1, -1}) {
     for (int rung = 1 - kRungs; rung <= 0; ++rung)
       distances.push_back(sign * std::ldexp(surroundings.reach, 2 * rung));
   }
-  const std::vector<Value> values = landscape.plane(point, {direction})->values(distances);
+  const std::vector<Value> values = landscape.plane(point, {&direction, 1})->values(distances);
   const double start = values.front().loss, rounding = loss_rounding(landscape.precision());
 
   Descent best;
@@ -61,7 +61,7 @@ std::optional<Descent> descend_either_way(const Landscape& landscape, ConstSpan 
     }
   }
   if (best.decrease == 0) return std::nullopt;
-  best.direction = moved(Vector(direction.size()), std::copysign(1, best.distance), direction);
+  best.direction = scaled(std::copysign(1, best.distance), direction);
   best.distance = std::abs(best.distance);
   return best;
 }

@@ -28,14 +28,13 @@ constexpr double kFlat = 1e-2;
 
 struct Position {
   Chart chart;
-  Vector gradient;
+  Vec gradient;
   double loss = 0;
   double gradient_norm = 0;
 };
 
-Position position_at(const LandscapePtr& landscape, const ManifoldPtr& manifold, ConstSpan point) {
+Position position_at(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vec& point) {
   Position position{Chart(landscape, manifold, point)};
-  position.gradient.resize(position.chart.origin().size());
   position.loss = position.chart.landscape()->gradient(position.chart.origin(), position.gradient).loss;
   position.gradient_norm = norm(position.gradient);
   return position;
@@ -43,12 +42,12 @@ Position position_at(const LandscapePtr& landscape, const ManifoldPtr& manifold,
 
 class Refiner {
  public:
-  Refiner(const LandscapePtr& landscape, ManifoldPtr manifold, ConstSpan start, Runner& runner)
+  Refiner(const LandscapePtr& landscape, ManifoldPtr manifold, const Vec& start, Runner& runner)
       : landscape_(landscape->in_precision(Precision::float64)),
         manifold_(std::move(manifold)),
         runner_(runner),
-        here_(position_at(landscape_, manifold_, start)),
-        result_{.point = Vector(start.begin(), start.end())} {}
+        here_(position_at(landscape_, manifold_, start.in(Precision::float64))),
+        result_{.point = start.in(Precision::float64)} {}
 
   Refinement refine(const RefineOptions& options) {
     if (!std::isfinite(here_.loss) || !std::isfinite(here_.gradient_norm)) {
@@ -85,9 +84,9 @@ class Refiner {
   // The step along -Hg, where |g| falls fastest, that minimises |g + Hs|.
   NewtonStep steepest_step() {
     const auto hessian = here_.chart.landscape()->curvature(here_.chart.origin(), Matrix::hessian);
-    Vector step = product(*hessian, here_.gradient);
+    Vec step = *hessian * here_.gradient;
     const double slope = normalize(step);
-    const Vector change = product(*hessian, step);
+    const Vec change = *hessian * step;
     result_.products += 2;
     const double gain = norm(change), length = std::min(slope / gain / gain, 1.0);
     scale(step, -length);
@@ -100,7 +99,7 @@ class Refiner {
     for (int halvings = 0; halvings < kMaxHalvings; ++halvings) {
       const double share = std::ldexp(1, -halvings);
       if (share * length <= kNegligibleStep) break;
-      Vector point = here_.chart.point(moved(here_.chart.origin(), share, newton.step));
+      Vec point = here_.chart.point(moved(here_.chart.origin(), share, newton.step));
       Position there = position_at(landscape_, manifold_, point);
       if (std::isfinite(there.loss) &&
           there.gradient_norm < here_.gradient_norm - kSufficient * share * predicted) {
@@ -155,7 +154,7 @@ std::string_view stop_name(RefineStop stop) {
   return kNames.at(static_cast<std::size_t>(stop));
 }
 
-Refinement refine(const LandscapePtr& landscape, const ManifoldPtr& manifold, ConstSpan start,
+Refinement refine(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vec& start,
                   const RefineOptions& options, Runner& runner) {
   return Refiner(landscape, manifold, start, runner).refine(options);
 }

@@ -28,7 +28,7 @@ enum class RefineStop {
 std::string_view stop_name(RefineStop stop);
 
 struct Refinement {
-  Vector point;
+  Vec point;
   RefineStop stop = RefineStop::stalled;
   // At the start and after each step.
   Vector losses;
@@ -41,7 +41,7 @@ struct Refinement {
 // Moves to a nearby critical point of any kind by Newton-MR (Roosta, Liu, Xu and Mahoney 2022), in float64:
 // MINRES steps within a trust radius, shortened until |g| falls. `manifold` may be null. Throws NotFinite if
 // the start is not finite.
-Refinement refine(const LandscapePtr& landscape, const ManifoldPtr& manifold, ConstSpan start,
+Refinement refine(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vec& start,
                   const RefineOptions& options, Runner& runner);
 
 // Classifies the end of a refinement, on its chart. The verdict has the last word on whether it is critical,

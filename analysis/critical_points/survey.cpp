@@ -11,7 +11,7 @@ namespace {
 // This distance is wider than the critical radius, since degenerate points are located less well.
 constexpr double kSamePoint = 1e-4;
 
-// A unit's result; the point follows. It is empty if the start was not finite.
+// The numbers of a unit's record, which also holds the point. It is empty if the start was not finite.
 enum Field {
   kVerdict,
   kStop,
@@ -24,15 +24,15 @@ enum Field {
   kZero,
   kShare,
   kProducts,
-  kPoint
+  kFields
 };
 
-Vector explore(const LandscapePtr& landscape, const ManifoldPtr& manifold, ConstSpan start,
+Record explore(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vec& start,
                const SurveyOptions& options, Runner& runner) {
   Refinement refinement = refine(landscape, manifold, start, options.refine, runner);
   const Classification found = classify_refined(landscape, manifold, refinement, options.classify, runner);
   const Inertia inertia = found.inertia.value_or(Inertia{});
-  Vector unit(kPoint);
+  Vector unit(kFields);
   unit[kVerdict] = static_cast<int>(found.verdict);
   unit[kStop] = static_cast<int>(refinement.stop);
   unit[kLoss] = found.loss;
@@ -55,15 +55,14 @@ Vector explore(const LandscapePtr& landscape, const ManifoldPtr& manifold, Const
     unit[kShare] = std::max(density.negative_share.value, known / static_cast<double>(chart.origin().size()));
     unit[kProducts] += static_cast<double>(density.products);
   }
-  unit.insert(unit.end(), refinement.point.begin(), refinement.point.end());
-  return unit;
+  return {unit, {refinement.point}};
 }
 
-SurveyPoint point_of(const Vector& unit) {
+SurveyPoint point_of(const Vector& unit, Vec point) {
   const auto whole = [&](Field field) { return static_cast<Index>(unit[field]); };
   const Inertia inertia{whole(kPositive), whole(kNegative), whole(kZero)};
   const bool counted = inertia.positive + inertia.negative + inertia.zero > 0;
-  return {.point = Vector(unit.begin() + kPoint, unit.end()),
+  return {.point = std::move(point),
           .verdict = static_cast<Verdict>(whole(kVerdict)),
           .stop = static_cast<RefineStop>(whole(kStop)),
           .loss = unit[kLoss],
@@ -74,11 +73,12 @@ SurveyPoint point_of(const Vector& unit) {
           .negative_share = unit[kShare]};
 }
 
-bool coincide(const Manifold* manifold, const SurveyPoint& a, const SurveyPoint& b) {
+bool coincide(const ManifoldPtr& manifold, const SurveyPoint& a, const SurveyPoint& b) {
   if (a.verdict != b.verdict) return false;
-  Vector difference = moved(b.point, -1, a.point);
+  Vec difference = moved(b.point, -1, a.point);
   // Two frames of one subspace differ only in directions that are not tangent to the Grassmannian.
-  if (manifold != nullptr && !manifold->equivalent(a.point).empty()) manifold->project(a.point, difference);
+  if (is_curved(manifold) && !manifold->equivalent(a.point.to_doubles()).empty())
+    project(manifold, a.point, difference);
   return norm(difference) <= kSamePoint;
 }
 
@@ -91,23 +91,24 @@ Survey survey_critical_points(const LandscapePtr& landscape, const ManifoldPtr& 
     try {
       return explore(exact, manifold, options.start(number), options, runner);
     } catch (const NotFinite&) {
-      return Vector();
+      return Record();
     }
   };
   // A large network fills the cores and the memory by itself.
   const Index side_by_side = landscape->size() > kExactSize && landscape->samples() > 0 ? 1 : 0;
 
   Survey survey;
-  for (const Vector& unit : runner.run({"survey", options.starts, compute, side_by_side})) {
+  for (const Record& record : runner.run({"survey", options.starts, compute, side_by_side})) {
+    const Vector& unit = record.numbers;
     if (unit.empty()) {
       ++survey.not_finite;
       continue;
     }
     survey.products += static_cast<Index>(unit[kProducts]);
-    SurveyPoint point = point_of(unit);
+    SurveyPoint point = point_of(unit, record.vector(0, landscape->backend()));
     auto& known = point.verdict == Verdict::not_critical ? survey.others : survey.critical;
     const auto same = std::find_if(known.begin(), known.end(), [&](const SurveyPoint& other) {
-      return coincide(manifold.get(), other, point);
+      return coincide(manifold, other, point);
     });
     if (same == known.end()) {
       known.push_back(std::move(point));

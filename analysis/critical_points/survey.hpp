@@ -12,14 +12,14 @@ namespace lossland {
 struct SurveyOptions {
   Index starts = 0;
   // Depends on the number alone. It lies on the manifold, if there is one.
-  std::function<Vector(Index number)> start;
+  std::function<Vec(Index number)> start;
   // For each start.
   RefineOptions refine;
   ClassifyOptions classify;
 };
 
 struct SurveyPoint {
-  Vector point;
+  Vec point;
   Verdict verdict = Verdict::not_critical;
   RefineStop stop = RefineStop::stalled;
   double loss = 0;

@@ -126,6 +126,10 @@ class Measurement {
     if (options_.score == Score::accuracy || std::isnan(origin) ||
         (gain > 0 && now.target() - origin >= kNearConstant * options_.threshold * gain))
       return;
+    if (gain <= 0 && !options_.dimensions.empty()) {
+      unbeaten_constant_ = std::abs(origin);
+      return;
+    }
     if (gain <= 0) {
       refuse(
           "The baseline ({:.4g}) is no better than a constant prediction ({:.4g}), so there is no "
@@ -158,13 +162,14 @@ class Measurement {
     const double unit = now.relative ? mean_of_measured(now.baseline) - zero : 1;
     DimensionResult result{.score = score_,
                            .target = now.relative ? now.threshold : now.target(),
-                           .d90 = now.crossing(),
+                           .d90 = unbeaten_constant_ ? std::nullopt : now.crossing(),
                            .from_fresh_weights = fresh_,
                            .training_samples = parts_.training->samples(),
                            .validation_samples = parts_.validation->samples(),
                            .scoring_samples = parts_.scoring->samples()};
     if (result.d90) result.interval = crossing_interval(now);
     if (origin_) result.constant = std::abs(*origin_);
+    result.unbeaten_constant = unbeaten_constant_;
     const double given = options_.baseline.value_or(1);
     result.baseline = {.dimension = size(),
                        .score = now.relative ? 1 : given,
@@ -174,8 +179,8 @@ class Measurement {
       (dimension == kDirect ? result.baseline : result.levels.emplace_back()) = level(runs, zero, unit);
     }
     const auto passing = std::ranges::find(result.levels, result.d90, &DimensionLevel::dimension);
-    result.converged =
-        ended_well(result.baseline) && (passing == result.levels.begin() || ended_well(passing[-1]));
+    result.converged = !unbeaten_constant_ && ended_well(result.baseline) &&
+                       (passing == result.levels.begin() || ended_well(passing[-1]));
     return result;
   }
 
@@ -183,7 +188,7 @@ class Measurement {
   // What a run trains, and from where.
   struct Setup {
     RunLandscapes landscapes;
-    Vector point;
+    Vec point;
   };
 
   Index size() const { return task_.landscape->size(); }
@@ -274,12 +279,12 @@ class Measurement {
     const auto subspace = std::make_shared<const Subspace>(task_.landscape->layout(), std::move(start.point),
                                                            options_.projection, dimension, seed);
     return {each(whole, [&](const LandscapePtr& part) { return make_subspace_landscape(part, subspace); }),
-            Vector(dimension)};
+            task_.landscape->space().resized(dimension).in(Precision::float64).zeros()};
   }
 
   // `compute` gets a unit's number and something to call at every step.
   template <class Compute>
-  std::vector<Vector> run_round(const std::string& what, Index units, Index widest, const Compute& compute) {
+  std::vector<Record> run_round(const std::string& what, Index units, Index widest, const Compute& compute) {
     const std::string name = fmt::format("{}. {}{}", ++rounds_, what, fresh_ && task_.start ? ", fresh" : "");
     std::atomic<Index> steps = 0;
     const std::function<void()> tick = [&] { runner_.step(name, static_cast<double>(++steps), 0); };
@@ -319,14 +324,14 @@ class Measurement {
     }
     if (missing.empty()) return;
     const Indices trials(missing.begin(), missing.end());
-    const std::vector<Vector> found = run_round(
+    const std::vector<Record> found = run_round(
         "trying learning rates", std::ssize(trials), trials.back(), [&](Index unit, const auto& tick) {
           const Setup setup = set_up(trials[unit], seed_number(0));
           return Vector{try_rates(setup.landscapes, {setup.point, seed_number(0), tick}, options_.training,
                                   guessed_rate(trials[unit]))};
         });
-    for (std::size_t i = 0; i < trials.size(); ++i) rates_[trials[i]] = found[i].at(0);
-    last_rate_ = {trials.back(), found.back().at(0)};
+    for (std::size_t i = 0; i < trials.size(); ++i) rates_[trials[i]] = found[i].numbers.at(0);
+    last_rate_ = {trials.back(), found.back().numbers.at(0)};
   }
 
   RunResult run_one(Index dimension, std::uint64_t seed, const std::function<void()>& tick) const {
@@ -338,7 +343,7 @@ class Measurement {
     if (score_ == Score::likelihood && std::isinf(std::exp(-result.loss)) && dimension != 0) {
       result.status = RunStatus::diverged;
     }
-    if (dimension <= 0) result.point.clear();
+    if (dimension <= 0) result.point = {};
     return result;
   }
 
@@ -358,7 +363,7 @@ class Measurement {
       const Index done = runs_.contains(dimension) ? std::ssize(runs_.at(dimension)) : 0;
       for (Index k = done; k < step.seeds; ++k) units.emplace_back(dimension, seed_number(k));
     }
-    const std::vector<Vector> results = run_round(
+    const std::vector<Record> results = run_round(
         describe(dimensions), std::ssize(units), *dimensions.rbegin(), [&](Index unit, const auto& tick) {
           return run_one(units[unit].first, units[unit].second, tick).packed();
         });
@@ -366,7 +371,7 @@ class Measurement {
       const auto [dimension, seed] = units[unit];
       runs_[dimension].push_back({.dimension = dimension == kDirect ? size() : dimension,
                                   .seed = seed,
-                                  .result = RunResult::unpacked(results[unit])});
+                                  .result = RunResult::unpacked(results[unit], task_.landscape->backend())});
     }
   }
 
@@ -379,6 +384,7 @@ class Measurement {
   Score score_ = Score::accuracy;
   // What the best constant prediction achieves, if scores start from it.
   std::optional<double> origin_;
+  std::optional<double> unbeaten_constant_;
   Index rounds_ = 0;
   std::map<Index, std::vector<DimensionRun>> runs_;
   std::map<Index, double> rates_;
@@ -452,8 +458,7 @@ StartingPoint solution_of(const DimensionTask& task, const DimensionOptions& opt
   StartingPoint start = start_of(task, result.from_fresh_weights, run.seed);
   if (run.dimension == 0) return start;
   const Subspace subspace(task.landscape->layout(), start.point, options.projection, run.dimension, run.seed);
-  subspace.lift(run.result.point, start.point, task.landscape->precision());
-  return {std::move(start.point), run.result.state};
+  return {subspace.lift(run.result.point.to_doubles(), task.landscape->precision()), run.result.state};
 }
 
 }  // namespace lossland

@@ -17,7 +17,7 @@
 namespace lossland {
 
 struct StartingPoint {
-  Vector point;
+  Vec point;
   State state;
 };
 
@@ -99,6 +99,9 @@ struct DimensionResult {
   std::optional<std::pair<double, double>> already_solved;
   // The accuracy or loss of the best constant prediction, if scores are the share of the way from there.
   std::optional<double> constant;
+  // What the best constant prediction achieves, if the baseline is no better. The dimensions that were asked
+  // for are then scored, but none is d90.
+  std::optional<double> unbeaten_constant;
   // Whether the runs that decide d90 ended well. Reaching a limit on epochs that the caller set is no
   // failure.
   bool converged = false;

@@ -22,7 +22,7 @@ constexpr double kTrialFactor = 3;
 constexpr Index kMostTrialMoves = 8;
 
 struct Checkpoint {
-  Vector point;
+  Vec point;
   State state;
   Value value;
 };
@@ -32,7 +32,7 @@ double accuracy_error(const Value& value) {
   return std::sqrt(accuracy * (1 - accuracy) / std::max(value.counted, 1.0));
 }
 
-RunResult scored(const RunLandscapes& landscapes, Vector point, State state) {
+RunResult scored(const RunLandscapes& landscapes, Vec point, State state) {
   const Value value = landscapes.scoring->with_state(state)->value(point);
   const double loss = landscapes.scoring->samples() > 0 ? value.data_loss : value.loss;
   Vector losses, accuracies;
@@ -113,17 +113,17 @@ class CheckedTrainer {
   }
 
   // The mean of the iterates.
-  Vector advance(Index steps) {
-    Vector mean(trainer_.point().size());
+  Vec advance(Index steps) {
+    Vec mean = trainer_.point().space().in(Precision::float64).zeros();
     for (Index step = 0; step < steps && !trainer_.diverged(); ++step) {
       tick_();
       trainer_.step();
       add_scaled(mean, 1 / static_cast<double>(steps), trainer_.point());
     }
-    return mean;
+    return mean.in(trainer_.point().precision());
   }
 
-  Checkpoint check(Vector point) const {
+  Checkpoint check(Vec point) const {
     Value value{.data_loss = kNotMeasured};
     if (!trainer_.diverged()) value = validation_->with_state(trainer_.state())->value(point);
     return {std::move(point), trainer_.state(), value};
@@ -168,41 +168,39 @@ RunResult minimize_run(const RunLandscapes& landscapes, const RunStart& start, c
 
 }  // namespace
 
-Vector RunResult::packed() const {
+Record RunResult::packed() const {
   Vector numbers{static_cast<double>(status),
                  loss,
                  loss_error,
                  accuracy,
                  accuracy_error,
                  static_cast<double>(curve.size()),
-                 static_cast<double>(group_losses.size()),
-                 static_cast<double>(point.size())};
+                 static_cast<double>(group_losses.size())};
   for (const RunCheck& check : curve) {
     numbers.insert(numbers.end(), {check.epoch, check.lr, check.training_loss, check.validation_loss,
                                    check.validation_accuracy});
   }
-  for (const Vector* part : {&group_losses, &group_accuracies, &point, &state})
+  for (const Vector* part : {&group_losses, &group_accuracies, &state})
     numbers.insert(numbers.end(), part->begin(), part->end());
-  return numbers;
+  return {numbers, {point}};
 }
 
-RunResult RunResult::unpacked(ConstSpan numbers) {
+RunResult RunResult::unpacked(const Record& record, const Backend& backend) {
+  const Vector& numbers = record.numbers;
   auto next = numbers.begin();
   RunResult result{static_cast<RunStatus>(static_cast<int>(*next++)), *next++, *next++, *next++, *next++};
   result.curve.resize(static_cast<std::size_t>(*next++));
-  const auto groups = static_cast<Index>(*next++), size = static_cast<Index>(*next++);
+  const auto groups = static_cast<Index>(*next++);
   for (RunCheck& check : result.curve) check = {*next++, *next++, *next++, *next++, *next++};
-  for (const auto& [part, count] :
-       {std::pair(&result.group_losses, groups), {&result.group_accuracies, groups}, {&result.point, size}}) {
-    part->assign(next, next + count);
-    next += count;
-  }
-  result.state.assign(next, numbers.end());
+  result.group_losses.assign(next, next + groups);
+  result.group_accuracies.assign(next + groups, next + 2 * groups);
+  result.point = record.vector(0, backend);
+  result.state.assign(next + 2 * groups, numbers.end());
   return result;
 }
 
-RunResult untrained_run(const RunLandscapes& landscapes, ConstSpan point) {
-  return scored(landscapes, {point.begin(), point.end()}, landscapes.training->state());
+RunResult untrained_run(const RunLandscapes& landscapes, const Vec& point) {
+  return scored(landscapes, point, landscapes.training->state());
 }
 
 RunResult train_run(const RunLandscapes& landscapes, const RunStart& start, const RunOptions& options,
@@ -227,7 +225,7 @@ RunResult train_run(const RunLandscapes& landscapes, const RunStart& start, cons
   bool improving = true;
   while (run.next_check_steps() > 0 && std::isfinite(last.value.data_loss)) {
     const double rate = trainer.rate();
-    const Vector mean = run.advance(run.next_check_steps());
+    const Vec mean = run.advance(run.next_check_steps());
     last = run.check(adaptive ? mean : trainer.point());
     record(rate, trainer.summary().loss);
     if (adaptive && (!best || is_better(last.value, best->value, by_accuracy, false))) best = last;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "analysis/optimizers/settings.hpp"
+#include "analysis/runner.hpp"
 #include "landscapes/landscape.hpp"
 
 // One run of training, in a subspace or directly.
@@ -37,12 +38,12 @@ struct RunResult {
   Vector group_accuracies;
   std::vector<RunCheck> curve;
   // What was scored.
-  Vector point;
+  Vec point;
   State state;
 
   // As a unit of work returns it.
-  Vector packed() const;
-  static RunResult unpacked(ConstSpan numbers);
+  Record packed() const;
+  static RunResult unpacked(const Record& record, const Backend& backend);
 };
 
 // One function on three disjoint sets of samples. Without samples, the three are the same.
@@ -70,14 +71,14 @@ struct RunOptions {
 };
 
 struct RunStart {
-  ConstSpan point;
+  Vec point;
   std::uint64_t seed = 0;
   // Called at every step; may throw to interrupt.
   std::function<void()> tick = [] {};
 };
 
 // The point itself, scored.
-RunResult untrained_run(const RunLandscapes& landscapes, ConstSpan point);
+RunResult untrained_run(const RunLandscapes& landscapes, const Vec& point);
 
 // `by_accuracy` says whether accuracy or loss decides that an earlier check was better than the last.
 // A landscape without samples is minimised by L-BFGS, whatever the optimiser and rate.

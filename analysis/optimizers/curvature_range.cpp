@@ -5,7 +5,7 @@
 
 namespace lossland {
 
-CurvatureRange curvature_range(const LandscapePtr& landscape, const ManifoldPtr& manifold, ConstSpan point,
+CurvatureRange curvature_range(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vec& point,
                                Index memory) {
   const Chart chart(landscape, manifold, point);
   const auto hessian = chart.landscape()->curvature(chart.origin(), Matrix::hessian);

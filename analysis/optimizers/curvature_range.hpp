@@ -17,7 +17,7 @@ struct CurvatureRange {
 inline constexpr Index kRangeMemory = Index{16} << 20;
 
 // `memory` is that of EigenOptions.
-CurvatureRange curvature_range(const LandscapePtr& landscape, const ManifoldPtr& manifold, ConstSpan point,
+CurvatureRange curvature_range(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vec& point,
                                Index memory = kRangeMemory);
 
 }  // namespace lossland

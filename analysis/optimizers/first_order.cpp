@@ -10,13 +10,14 @@ bool is_adam(Method method) { return method == Method::adam || method == Method:
 
 class FirstOrder : public Optimizer {
  public:
-  FirstOrder(const OptimizerSettings& settings, const Course& course) : Optimizer(settings, course) {
-    const Index size = manifold().size();
-    memory_ = {Vector(momentum() > 0 ? size : 0), Vector(is_adaptive(settings.method) ? size : 0)};
+  FirstOrder(const OptimizerSettings& settings, const OptimizerContext& context)
+      : Optimizer(settings, context), rule_(context.space, form()) {
+    const Vec zeros = form().first || form().second ? context.space.zeros() : Vec();
+    vectors_ = {form().first ? zeros : Vec(), form().second ? zeros : Vec()};
   }
 
-  Vector first_moment() const override { return remembered(0); }
-  Vector second_moment() const override { return remembered(1); }
+  Vec first_moment() const override { return vectors_[0]; }
+  Vec second_moment() const override { return vectors_[1]; }
 
   // A mode with eigenvalue lambda alternates in sign at constant size when
   // lambda (of_gradient + of_first add_first / (1 + keep_first)) = 2 (Cohen et al. 2021, 2022).
@@ -27,8 +28,11 @@ class FirstOrder : public Optimizer {
     // Adam's correction of the first moment counts as a part of the preconditioner.
     const double correction = is_adam(settings().method) ? 1 - std::pow(momentum(), steps()) : 1;
     Stability result{2 / (correction * (u.of_gradient + u.of_first * u.add_first / (1 + u.keep_first)))};
-    for (const double square : second_moment())
-      result.preconditioner.push_back(correction * (std::sqrt(square) * u.root_scale + u.eps));
+    if (!adaptive) return result;
+    const Entrywise diagonal(vectors_[1].space(), 1, 2, [](const auto& second, const auto& s) {
+      return graph::Tensors{sqrt(second[0]) * s[0] + s[1]};
+    });
+    result.preconditioner = diagonal({vectors_[1]}, {correction * u.root_scale, correction * u.eps});
     return result;
   }
 
@@ -50,7 +54,6 @@ class FirstOrder : public Optimizer {
     } else if (s.method == Method::rmsprop) {
       u.keep_second = s.alpha.value_or(0.99);
       u.add_second = 1 - u.keep_second;
-      u.divide_first = true;
     } else if (is_adam(s.method)) {
       u.add_first = 1 - u.keep_first;
       u.keep_second = s.beta2.value_or(0.999);
@@ -73,30 +76,39 @@ class FirstOrder : public Optimizer {
     return u;
   }
 
-  Move advance(const Site& site, double rate, Span point) override {
+  UpdateForm form() const {
+    const Method method = settings().method;
+    return {.first = momentum() > 0,
+            .second = is_adaptive(method),
+            .divide_first = method == Method::rmsprop && momentum() > 0,
+            .decay = method != Method::adamw && settings().decay.value_or(0) != 0,
+            .shrink = method == Method::adamw,
+            .of_gradient = method == Method::nesterov};
+  }
+
+  Move advance(const Iterate& here, double rate, Vec& point) override {
     const Update u = update(rate, steps() + 1);
-    if (manifold().is_euclidean()) {
-      apply_update(u, site.gradient, memory_[0], memory_[1], point);
+    if (!is_curved(manifold())) {
+      rule_.apply(u, here.gradient, vectors_[0], vectors_[1], point);
       return Move::stepped;
     }
     // Decay would pull along a normal direction, so nothing is lost by updating zeros.
-    Vector tangent(point.size());
-    apply_update(u, site.gradient, memory_[0], memory_[1], tangent);
-    manifold().project(point, tangent);
-    follow(tangent, point);
-    if (!memory_[0].empty()) manifold().project(point, memory_[0]);
+    Vec tangent = point.space().zeros();
+    rule_.apply(u, here.gradient, vectors_[0], vectors_[1], tangent);
+    project(manifold(), point, tangent);
+    follow_geodesic(manifold(), point, tangent);
+    project(manifold(), point, vectors_[0]);
     return Move::stepped;
   }
 
-  void advance_floats(std::span<const float> gradient, double rate, std::span<float> point) override {
-    apply_update(update(rate, steps() + 1), gradient, float_memory_[0], float_memory_[1], point);
-  }
+  UpdateRule rule_;
 };
 
 }  // namespace
 
-std::unique_ptr<Optimizer> make_first_order(const OptimizerSettings& settings, const Course& course) {
-  return std::make_unique<FirstOrder>(settings, course);
+std::unique_ptr<Optimizer> make_first_order(const OptimizerSettings& settings,
+                                            const OptimizerContext& context) {
+  return std::make_unique<FirstOrder>(settings, context);
 }
 
 }  // namespace lossland

@@ -5,8 +5,8 @@
 namespace lossland {
 
 struct Line {
-  ConstSpan origin;
-  ConstSpan direction;
+  const Vec& origin;
+  const Vec& direction;
   // At the origin; the slope is along `direction`.
   double loss = 0;
   double slope = 0;

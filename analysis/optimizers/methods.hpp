@@ -5,15 +5,18 @@
 // The families of make_optimizer(), one to a file.
 namespace lossland {
 
-std::unique_ptr<Optimizer> make_first_order(const OptimizerSettings& settings, const Course& course);
-std::unique_ptr<Optimizer> make_second_order(const OptimizerSettings& settings, const Course& course);
-std::unique_ptr<Optimizer> make_perturbed_descent(const OptimizerSettings& settings, const Course& course);
-std::unique_ptr<Optimizer> make_lbfgs(const OptimizerSettings& settings, const Course& course);
+std::unique_ptr<Optimizer> make_first_order(const OptimizerSettings& settings,
+                                            const OptimizerContext& context);
+std::unique_ptr<Optimizer> make_second_order(const OptimizerSettings& settings,
+                                             const OptimizerContext& context);
+std::unique_ptr<Optimizer> make_perturbed_descent(const OptimizerSettings& settings,
+                                                  const OptimizerContext& context);
+std::unique_ptr<Optimizer> make_lbfgs(const OptimizerSettings& settings, const OptimizerContext& context);
 
 // The most matrix products in a step of a method that solves for it, unless its settings say otherwise.
 Index default_iterations(Method method, Index size);
 
 // Whether a step is lost in the rounding of `point`.
-bool is_negligible(double step_length, ConstSpan point, Precision precision);
+bool is_negligible(double step_length, const Vec& point, Precision precision);
 
 }  // namespace lossland

@@ -13,7 +13,7 @@ struct MinimizeOptions {
 };
 
 struct Minimized {
-  Vector point;
+  Vec point;
   // At the start and after each step; the last belongs to `point`.
   Vector losses;
   // No step lowers the loss any more. Otherwise the steps ran out, or the loss is not finite.
@@ -21,6 +21,6 @@ struct Minimized {
 };
 
 // L-BFGS with a strong Wolfe line search, on all samples, until rounding stops it. Needs no learning rate.
-Minimized minimize(const LandscapePtr& landscape, ConstSpan start, const MinimizeOptions& options = {});
+Minimized minimize(const LandscapePtr& landscape, const Vec& start, const MinimizeOptions& options = {});
 
 }  // namespace lossland

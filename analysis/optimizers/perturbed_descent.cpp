@@ -16,38 +16,40 @@ namespace {
 // knows; here they come from the Hessian's norm L and lowest eigenvalue, and from R = max(1, |x|).
 class PerturbedDescent : public Optimizer {
  public:
-  PerturbedDescent(const OptimizerSettings& settings, const Course& course) : Optimizer(settings, course) {
-    memory_ = {Vector(kNumbers), {}, {}, {}};
+  PerturbedDescent(const OptimizerSettings& settings, const OptimizerContext& context)
+      : Optimizer(settings, context) {
+    numbers_.resize(kNumbers);
+    vectors_.resize(kVectors);
   }
 
-  void conclude(double loss, Span point) override {
-    if (is_waiting() && !has_escaped(loss)) std::ranges::copy(memory_[kAnchor], point.begin());
+  void conclude(double loss, Vec& point) override {
+    if (is_waiting() && !has_escaped(loss)) point = vectors_[kAnchor];
   }
 
  private:
   static constexpr Index kStepsBetweenMeasurements = 25;
-  // Places in memory_. The anchor is the point before a perturbation whose outcome is still open.
-  enum : Index { kAnchor = 1, kLastPoint, kLastGradient };
-  // Places in memory_[0].
+  // Places in vectors_. The anchor is the point before a perturbation whose outcome is still open.
+  enum : Index { kAnchor, kLastPoint, kLastGradient, kVectors };
+  // Places in numbers_.
   enum : Index { kNorm, kLowest, kDeadline, kLossToBeat, kNumbers };
 
-  double& number(Index place) { return memory_[0][place]; }
-  double number(Index place) const { return memory_[0][place]; }
-  bool is_waiting() const { return !memory_[kAnchor].empty(); }
+  double& number(Index place) { return numbers_[place]; }
+  double number(Index place) const { return numbers_[place]; }
+  bool is_waiting() const { return !vectors_[kAnchor].empty(); }
   bool has_escaped(double loss) const { return loss < number(kLossToBeat); }
 
-  void measure(const LandscapePtr& landscape, ConstSpan point) {
-    const CurvatureRange range = curvature_range(landscape, course().manifold, point);
+  void measure(const LandscapePtr& landscape, const Vec& point) {
+    const CurvatureRange range = curvature_range(landscape, manifold(), point);
     number(kNorm) = range.norm();
     number(kLowest) = range.lowest;
   }
 
   // The stronger the negative curvature, the sooner a gradient is small. Without any, it must be small
   // enough that the point returned passes for critical.
-  double threshold(const Site& site, ConstSpan point) const {
+  double threshold(const Iterate& here, const Vec& point) const {
     if (settings().threshold) return *settings().threshold;
     const double negative = number(kLowest) < 0 ? number(kLowest) / number(kNorm) : 0;
-    const double least = site.landscape->precision() == Precision::float32 ? 1e-6 : 1e-10;
+    const double least = here.landscape->precision() == Precision::float32 ? 1e-6 : 1e-10;
     return number(kNorm) * length_scale(point) * std::clamp(negative * negative, least, 1e-4);
   }
 
@@ -56,36 +58,35 @@ class PerturbedDescent : public Optimizer {
   }
 
   // Between measurements, the change of the gradient over a step bounds L from below.
-  void watch_curvature(const Site& site, ConstSpan point) {
-    if (!memory_[kLastPoint].empty()) {
-      const double distance = norm(moved(point, -1, memory_[kLastPoint]));
-      manifold().project(point, memory_[kLastGradient]);
-      const double change = norm(moved(site.gradient, -1, memory_[kLastGradient]));
-      if (!is_negligible(distance / 10, point, site.landscape->precision()))
+  void watch_curvature(const Iterate& here, const Vec& point) {
+    if (!vectors_[kLastPoint].empty()) {
+      const double distance = norm(moved(point, -1, vectors_[kLastPoint]));
+      project(manifold(), point, vectors_[kLastGradient]);
+      const double change = norm(moved(here.gradient, -1, vectors_[kLastGradient]));
+      if (!is_negligible(distance / 10, point, here.landscape->precision()))
         number(kNorm) = std::max(number(kNorm), change / distance);
     }
-    memory_[kLastPoint].assign(point.begin(), point.end());
-    memory_[kLastGradient].assign(site.gradient.begin(), site.gradient.end());
+    vectors_[kLastPoint] = point;
+    vectors_[kLastGradient] = here.gradient;
   }
 
-  void perturb(const Site& site, double rate, Span point) {
-    const bool single = site.landscape->precision() == Precision::float32;
+  void perturb(const Iterate& here, double rate, Vec& point) {
+    const bool single = here.landscape->precision() == Precision::float32;
     const double radius = settings().radius.value_or((single ? 1e-2 : 1e-3) * length_scale(point));
-    const auto dimension = static_cast<double>(manifold().dimension());
-    Random random(course().seed, "perturbation", steps());
-    Vector tangent(point.size());
-    random.fill_normal(tangent);
-    manifold().project(point, tangent);
+    const auto dimension = static_cast<double>(manifold() ? manifold()->dimension() : point.size());
+    Vec tangent = point.space().random({context().seed, "perturbation", static_cast<std::uint64_t>(steps())});
+    Random random(context().seed, "perturbation", steps());
+    random.seek(round_up(point.size(), 2));
+    project(manifold(), point, tangent);
     scale(tangent, radius * std::pow(random.uniform(), 1 / dimension) / norm(tangent));
-    memory_[kAnchor].assign(point.begin(), point.end());
-    follow(tangent, point);
+    vectors_[kAnchor] = point;
+    follow_geodesic(manifold(), point, tangent);
 
     // At a degenerate saddle the Hessian is 0, and curvature begins only beside it.
-    const double big =
-        std::max(number(kNorm), curvature_range(site.landscape, course().manifold, point).norm());
+    const double big = std::max(number(kNorm), curvature_range(here.landscape, manifold(), point).norm());
     number(kNorm) = big;
-    const double rounding = (single ? 1e-6 : 1e-14) * std::abs(site.loss);
-    number(kLossToBeat) = site.loss - settings().decrease.value_or(1e-2 * big * radius * radius + rounding);
+    const double rounding = (single ? 1e-6 : 1e-14) * std::abs(here.loss);
+    number(kLossToBeat) = here.loss - settings().decrease.value_or(1e-2 * big * radius * radius + rounding);
 
     // The perturbation's part along the escape direction is above 1e-6 radius / sqrt(dimension) but for a
     // chance of about 1e-6, and grows by 1 + step |lowest| at each step. Without such a direction, it gets
@@ -98,10 +99,10 @@ class PerturbedDescent : public Optimizer {
 
   // Descent needs hundreds of steps or more to amplify a kick along weak negative curvature, so walk along
   // the eigenvector instead. Not where the user has set the paper's constants.
-  bool leave_weak_saddle(const Site& site, Span point) const {
+  bool leave_weak_saddle(const Iterate& here, Vec& point) const {
     const bool is_weak = number(kLowest) < 0 && -number(kLowest) < number(kNorm) / 20;
     if (!is_weak || settings().radius || settings().wait || settings().decrease) return false;
-    const Chart chart(site.landscape, course().manifold, point);
+    const Chart chart(here.landscape, manifold(), point);
     const Landscape& landscape = *chart.landscape();
     Runner silent;
     const EigenOptions options{
@@ -109,43 +110,41 @@ class PerturbedDescent : public Optimizer {
     const Eigenpairs ends =
         extreme_eigenpairs(*landscape.curvature(chart.origin(), Matrix::hessian), options, silent);
     if (ends.bottom.empty()) return false;
-    const Surroundings surroundings{norm(site.gradient), number(kNorm), length_scale(point)};
+    const Surroundings surroundings{norm(here.gradient), number(kNorm), length_scale(point)};
     const auto descent =
         descend_either_way(landscape, chart.origin(), ends.bottom.front().vector, surroundings);
-    if (descent)
-      std::ranges::copy(chart.point(moved(chart.origin(), descent->distance, descent->direction)),
-                        point.begin());
+    if (descent) point = chart.point(moved(chart.origin(), descent->distance, descent->direction));
     return descent.has_value();
   }
 
-  Move advance(const Site& site, double rate, Span point) override {
+  Move advance(const Iterate& here, double rate, Vec& point) override {
     if (is_waiting() && steps() >= number(kDeadline)) {
-      if (!has_escaped(site.loss)) {
-        conclude(site.loss, point);
+      if (!has_escaped(here.loss)) {
+        conclude(here.loss, point);
         return Move::finished;
       }
-      memory_[kAnchor].clear();
+      vectors_[kAnchor] = {};
     }
-    const double slope = norm(site.gradient);
-    const auto is_stuck = [&] { return !is_waiting() && slope <= threshold(site, point); };
-    if (steps() % kStepsBetweenMeasurements == 0 || is_stuck()) measure(site.landscape, point);
-    watch_curvature(site, point);
+    const double slope = norm(here.gradient);
+    const auto is_stuck = [&] { return !is_waiting() && slope <= threshold(here, point); };
+    if (steps() % kStepsBetweenMeasurements == 0 || is_stuck()) measure(here.landscape, point);
+    watch_curvature(here, point);
     if (is_stuck()) {
-      if (!leave_weak_saddle(site, point)) perturb(site, rate, point);
+      if (!leave_weak_saddle(here, point)) perturb(here, rate, point);
       return Move::perturbed;
     }
     // The cap stands for the paper's injectivity radius.
-    Vector tangent(point.size());
-    add_scaled(tangent, -std::min(step_length(rate), length_scale(point) / slope), site.gradient);
-    follow(tangent, point);
+    const Vec tangent = scaled(-std::min(step_length(rate), length_scale(point) / slope), here.gradient);
+    follow_geodesic(manifold(), point, tangent);
     return Move::stepped;
   }
 };
 
 }  // namespace
 
-std::unique_ptr<Optimizer> make_perturbed_descent(const OptimizerSettings& settings, const Course& course) {
-  return std::make_unique<PerturbedDescent>(settings, course);
+std::unique_ptr<Optimizer> make_perturbed_descent(const OptimizerSettings& settings,
+                                                  const OptimizerContext& context) {
+  return std::make_unique<PerturbedDescent>(settings, context);
 }
 
 }  // namespace lossland

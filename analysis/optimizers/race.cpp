@@ -6,8 +6,7 @@
 #include "analysis/inner_runner.hpp"
 #include "analysis/optimizers/curvature_range.hpp"
 #include "analysis/optimizers/optimizer.hpp"
-#include "analysis/optimizers/packing.hpp"
-#include "landscapes/core/random.hpp"
+#include "analysis/packing.hpp"
 #include "landscapes/wrappers/chart.hpp"
 
 namespace lossland {
@@ -19,6 +18,8 @@ constexpr Index kPathPoints = 20'000;
 
 void append(Vector& all, ConstSpan more) { all.insert(all.end(), more.begin(), more.end()); }
 
+bool coincide(const Vec& a, const Vec& b) { return norm(moved(a, -1, b)) == 0; }
+
 // Each test takes up to 100 Hessian products.
 Index saddle_tests(const Landscape& landscape) {
   return landscape.samples() > 0 ? 10 : std::max<Index>(20, 20'000 / landscape.size());
@@ -27,24 +28,24 @@ Index saddle_tests(const Landscape& landscape) {
 class Racer {
  public:
   Racer(const LandscapePtr& landscape, const OptimizerSettings& settings, const RaceOptions& options,
-        Runner& runner)
+        const Space& space, Runner& runner)
       : landscape_(landscape),
         options_(options),
         runner_(runner),
-        optimizer_(make_optimizer(settings, {options.manifold, options.steps, options.seed})),
+        optimizer_(make_optimizer(settings, {space, options.manifold, options.steps, options.seed})),
         path_capacity_(path_capacity(landscape->size())),
         run_{.optimizer = settings,
              .saddle_stride = std::max<Index>(1, ceil_div(options.steps, saddle_tests(*landscape)))} {}
 
-  RaceRun run(ConstSpan start) {
+  RaceRun run(const Vec& start) {
     reach_ = kEscapeDistance * length_scale(start);
-    if (!arrive({start.begin(), start.end()}))
+    if (!arrive(start))
       refuse("the loss or its gradient is not finite at the start, so no optimiser can take a step");
     while (run_.ending == Ending::out_of_steps && run_.steps() < options_.steps) step();
 
-    Vector last = point_;
+    Vec last = point_;
     if (run_.ending == Ending::out_of_steps) optimizer_->conclude(run_.losses.back(), last);
-    if (last != point_) {
+    if (!coincide(last, point_)) {
       run_.losses.pop_back();
       run_.gradient_norms.pop_back();
       arrive(std::move(last));
@@ -56,11 +57,11 @@ class Racer {
 
  private:
   // Leaves all as it was, and returns false, if the run has diverged there.
-  bool arrive(Vector point) {
+  bool arrive(Vec point) {
     if (!(norm(point) <= reach_)) return false;
-    Vector gradient(point.size());
+    Vec gradient;
     const double loss = landscape_->gradient(point, gradient).loss;
-    options_.manifold->project(point, gradient);
+    project(options_.manifold, point, gradient);
     const double slope = norm(gradient);
     if (!std::isfinite(loss) || !std::isfinite(slope)) return false;
     point_ = std::move(point);
@@ -72,20 +73,22 @@ class Racer {
 
   void keep_point() {
     run_.path_steps.push_back(run_.steps());
-    append(run_.path, point_);
+    run_.path.push_back(point_);
     if (landscape_->size() > kSmallRace) return;
-    append(run_.first_moments, optimizer_->first_moment());
-    append(run_.second_moments, optimizer_->second_moment());
+    append(run_.first_moments, optimizer_->first_moment().to_doubles());
+    append(run_.second_moments, optimizer_->second_moment().to_doubles());
   }
 
   // Drops every other point. How long a run will be is not known before it ends.
   void thin_path() {
-    for (Vector* rows : {&run_.path_steps, &run_.path, &run_.first_moments, &run_.second_moments}) {
+    for (Vector* rows : {&run_.path_steps, &run_.first_moments, &run_.second_moments}) {
       const Index width = std::ssize(*rows) / path_capacity_;
       for (Index i = 1; i < path_capacity_ / 2; ++i)
         std::copy_n(rows->begin() + 2 * i * width, width, rows->begin() + i * width);
       rows->resize(rows->size() / 2);
     }
+    for (Index i = 1; i < path_capacity_ / 2; ++i) run_.path[i] = run_.path[2 * i];
+    run_.path.resize(path_capacity_ / 2);
     path_stride_ *= 2;
   }
 
@@ -97,9 +100,9 @@ class Racer {
 
   void add_noise() {
     if (options_.gradient_noise == 0 || !is_first_order(run_.optimizer.method)) return;
-    Vector noise(point_.size());
-    Random(options_.seed, "gradient noise", run_.steps()).fill_normal(noise);
-    options_.manifold->project(point_, noise);
+    Vec noise =
+        point_.space().random({options_.seed, "gradient noise", static_cast<std::uint64_t>(run_.steps())});
+    project(options_.manifold, point_, noise);
     add_scaled(gradient_, options_.gradient_noise, noise);
   }
 
@@ -115,11 +118,11 @@ class Racer {
     if (number % run_.saddle_stride == 0) near_saddle_ = is_near_saddle();
 
     add_noise();
-    Vector next = point_;
+    Vec next = point_;
     const Move move = optimizer_->step({landscape_, run_.losses.back(), gradient_}, next);
     if (move == Move::finished) {
       run_.ending = Ending::finished;
-      if (next == point_) return;
+      if (coincide(next, point_)) return;
     }
     if (!arrive(std::move(next))) {
       run_.ending = Ending::diverged;
@@ -152,15 +155,15 @@ class Racer {
   RaceRun run_;
   double reach_ = 0;
   bool near_saddle_ = false;
-  Vector point_;
-  Vector gradient_;
+  Vec point_;
+  Vec gradient_;
 };
 
-constexpr Vector RaceRun::*kSeries[] = {
-    &RaceRun::losses, &RaceRun::gradient_norms, &RaceRun::perturbations, &RaceRun::path_steps,
-    &RaceRun::path,   &RaceRun::first_moments,  &RaceRun::second_moments};
+constexpr Vector RaceRun::*kSeries[] = {&RaceRun::losses,        &RaceRun::gradient_norms,
+                                        &RaceRun::perturbations, &RaceRun::path_steps,
+                                        &RaceRun::first_moments, &RaceRun::second_moments};
 
-Vector pack_run(const RaceRun& run) {
+Record pack_run(const RaceRun& run) {
   const Vector numbers{static_cast<double>(run.ending),
                        static_cast<double>(run.saddle_steps),
                        static_cast<double>(run.saddle_stride),
@@ -169,11 +172,11 @@ Vector pack_run(const RaceRun& run) {
                        run.bottom};
   std::vector<ConstSpan> parts{numbers};
   for (const auto series : kSeries) parts.emplace_back(run.*series);
-  return pack_vectors(parts);
+  return {pack_lists(parts), run.path};
 }
 
-RaceRun unpack_run(const OptimizerSettings& optimizer, ConstSpan packed) {
-  std::vector<Vector> parts = unpack_vectors(packed);
+RaceRun unpack_run(const OptimizerSettings& optimizer, const Record& record, const Backend& backend) {
+  std::vector<Vector> parts = unpack_lists(record.numbers);
   const Vector& numbers = parts.front();
   RaceRun run{.optimizer = optimizer,
               .ending = static_cast<Ending>(numbers[0]),
@@ -183,10 +186,11 @@ RaceRun unpack_run(const OptimizerSettings& optimizer, ConstSpan packed) {
               .bottom = numbers[5]};
   if (numbers[3] >= 0) run.verdict = static_cast<Verdict>(numbers[3]);
   for (std::size_t i = 0; i < std::size(kSeries); ++i) run.*kSeries[i] = std::move(parts[i + 1]);
+  for (Index i = 0; i < std::ssize(record.vectors); ++i) run.path.push_back(record.vector(i, backend));
   return run;
 }
 
-void choose_rates(const LandscapePtr& landscape, ConstSpan start, RaceOptions& options) {
+void choose_rates(const LandscapePtr& landscape, const Vec& start, RaceOptions& options) {
   std::optional<double> curvature;
   for (OptimizerSettings& optimizer : options.optimizers) {
     if (optimizer.lr || !is_first_order(optimizer.method)) continue;
@@ -204,20 +208,21 @@ void choose_rates(const LandscapePtr& landscape, ConstSpan start, RaceOptions& o
 
 Index path_capacity(Index size) { return 2 * std::clamp<Index>(kPathNumbers / size / 2, 4, kPathPoints / 2); }
 
-std::vector<RaceRun> race(const LandscapePtr& landscape, ConstSpan start, const RaceOptions& options,
+std::vector<RaceRun> race(const LandscapePtr& landscape, const Vec& start, const RaceOptions& options,
                           Runner& runner) {
   RaceOptions chosen = options;
-  if (!chosen.manifold) chosen.manifold = make_manifold({}, landscape->size());
+  // Steps may be far shorter than float32 resolves in the point.
+  const Vec first = start.in(Precision::float64);
   choose_rates(landscape, start, chosen);
   const auto compute = [&](Index unit) {
     InnerRunner inner(runner);
-    return pack_run(Racer(landscape, chosen.optimizers[unit], chosen, inner).run(start));
+    return pack_run(Racer(landscape, chosen.optimizers[unit], chosen, first.space(), inner).run(first));
   };
   // A network's gradient fills the cores by itself.
   const Index side_by_side = landscape->samples() > 0 ? 1 : 0;
   std::vector<RaceRun> runs;
-  for (const Vector& packed : runner.run({"race", std::ssize(chosen.optimizers), compute, side_by_side}))
-    runs.push_back(unpack_run(chosen.optimizers[runs.size()], packed));
+  for (const Record& packed : runner.run({"race", std::ssize(chosen.optimizers), compute, side_by_side}))
+    runs.push_back(unpack_run(chosen.optimizers[runs.size()], packed, landscape->backend()));
   return runs;
 }
 

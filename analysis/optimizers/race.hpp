@@ -49,10 +49,11 @@ struct RaceRun {
   // The steps that were perturbations.
   Vector perturbations;
 
-  // Evenly spaced steps and the last, and their points end to end.
+  // Evenly spaced steps and the last, and their points.
   Vector path_steps;
-  Vector path;
-  // As the path; empty for large problems and where the method has none.
+  std::vector<Vec> path;
+  // One row for each point of the path, end to end. They are empty for large problems, and where the method
+  // has none.
   Vector first_moments;
   Vector second_moments;
 
@@ -66,17 +67,11 @@ struct RaceRun {
   double bottom = 0;
 
   Index steps() const { return std::ssize(losses) - 1; }
-  Index path_length() const { return std::ssize(path_steps); }
-  ConstSpan path_point(Index i) const {
-    const std::size_t size = path.size() / path_steps.size();
-    return ConstSpan(path).subspan(i * size, size);
-  }
-  ConstSpan end() const { return path_point(path_length() - 1); }
 };
 
 // Runs each optimiser from `start` on all samples, as one unit of work. Without a learning rate, gd,
 // momentum and nesterov get 1 / (4 |H|) at the start, and adam and adamw get 0.01 on a formula.
-std::vector<RaceRun> race(const LandscapePtr& landscape, ConstSpan start, const RaceOptions& options,
+std::vector<RaceRun> race(const LandscapePtr& landscape, const Vec& start, const RaceOptions& options,
                           Runner& runner);
 
 }  // namespace lossland

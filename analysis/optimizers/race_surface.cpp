@@ -9,33 +9,31 @@
 namespace lossland {
 namespace {
 
-std::vector<ConstSpan> points_to_show(const std::vector<RaceRun>& runs) {
-  const ConstSpan start = runs.front().path_point(0);
-  const auto distance = [&](ConstSpan point) { return norm(moved(point, -1, start)) / length_scale(start); };
-  std::vector<ConstSpan> points;
+std::vector<Vec> points_to_show(const std::vector<RaceRun>& runs) {
+  const Vec& start = runs.front().path.front();
+  const auto distance = [&](const Vec& point) { return norm(moved(point, -1, start)) / length_scale(start); };
+  std::vector<Vec> points;
   for (const RaceRun& run : runs) {
     const bool ran_away = run.ending == Ending::diverged ||
-                          (run.verdict == Verdict::not_critical && distance(run.end()) > 1000);
-    for (Index i = 0; i < run.path_length(); ++i)
-      if (!ran_away || distance(run.path_point(i)) <= 3) points.push_back(run.path_point(i));
+                          (run.verdict == Verdict::not_critical && distance(run.path.back()) > 1000);
+    for (const Vec& point : run.path)
+      if (!ran_away || distance(point) <= 3) points.push_back(point);
   }
   return points;
 }
 
-void use_own_axes(RaceSurface& surface, Index size) {
-  surface.origin.resize(size);
-  for (Index axis = 0; axis < size; ++axis) surface.directions.emplace_back(size)[axis] = 1;
+void use_own_axes(RaceSurface& surface, const Space& space) {
+  surface.origin = space.zeros();
+  for (Index axis = 0; axis < space.size; ++axis) surface.directions.push_back(axis_vector(space, axis));
 }
 
-void use_principal_plane(RaceSurface& surface, const std::vector<ConstSpan>& points, Runner& runner) {
-  surface.origin.resize(points.front().size());
-  for (const ConstSpan point : points) add_scaled(surface.origin, 1.0 / points.size(), point);
-  const auto point = [&](Index i) { return Vector(points[i].begin(), points[i].end()); };
-  PrincipalAxes axes = principal_axes({std::ssize(points), point}, {}, runner);
+void use_principal_plane(RaceSurface& surface, const std::vector<Vec>& points, Runner& runner) {
+  surface.origin = combination(Vector(points.size(), 1.0 / points.size()), points);
+  PrincipalAxes axes = principal_axes({std::ssize(points), [&](Index i) { return points[i]; }}, {}, runner);
   // Paths along one line leave a direction open.
-  for (Index k = 0; k < 2; ++k) {
+  for (std::uint64_t k = 0; k < 2; ++k) {
     if (norm(axes.directions[k]) > 0) continue;
-    axes.directions[k] = random_unit_vector(std::ssize(surface.origin), 0, "race plane", k);
+    axes.directions[k] = random_unit_vector(surface.origin.space(), {0, "race plane", k});
     project_out(axes.directions[k], axes.directions[1 - k]);
     normalize(axes.directions[k]);
   }
@@ -44,11 +42,11 @@ void use_principal_plane(RaceSurface& surface, const std::vector<ConstSpan>& poi
 }
 
 // With a margin, and no axis much shorter than the other.
-Grid grid_around(const std::vector<ConstSpan>& points, const Projector& projector, Index count) {
+Grid grid_around(const std::vector<Vec>& points, const Projector& projector, Index count) {
   Vector low = projector.project(points.front()).coordinates;
   Vector high = low;
   double widest = 0;
-  for (const ConstSpan point : points) {
+  for (const Vec& point : points) {
     const Vector position = projector.project(point).coordinates;
     for (std::size_t k = 0; k < position.size(); ++k) {
       low[k] = std::min(low[k], position[k]);
@@ -70,7 +68,8 @@ Scorer scorer_of(const Landscape& landscape, std::function<Vector(double, double
   return [&landscape, point = std::move(point)](ConstSpan coordinates) {
     Scores scores;
     for (std::size_t i = 0; i < coordinates.size(); i += 2)
-      scores.train.push_back(landscape.value(point(coordinates[i], coordinates[i + 1])));
+      scores.train.push_back(landscape.value(
+          landscape.space().in(Precision::float64).upload(point(coordinates[i], coordinates[i + 1]))));
     return scores;
   };
 }
@@ -89,33 +88,32 @@ LossGrid whole_sphere(const Landscape& landscape, Index count, Runner& runner) {
 
 RaceSurface surface_under(const std::vector<RaceRun>& runs, const LandscapePtr& landscape,
                           const ManifoldPtr& manifold, Index count, Runner& runner) {
-  const std::vector<ConstSpan> points = points_to_show(runs);
+  const std::vector<Vec> points = points_to_show(runs);
   const Index size = landscape->size();
   RaceSurface surface;
-  size <= 2 ? use_own_axes(surface, size) : use_principal_plane(surface, points, runner);
+  size <= 2 ? use_own_axes(surface, points.front().space()) : use_principal_plane(surface, points, runner);
 
   const Projector projector(surface.origin, surface.directions);
   surface.grid = grid_around(points, projector, count);
   for (const RaceRun& run : runs) {
     Vector& positions = surface.positions.emplace_back();
     Vector& distances = surface.distances.emplace_back();
-    for (Index i = 0; i < run.path_length(); ++i) {
-      const Projected projection = projector.project(run.path_point(i));
+    for (const Vec& point : run.path) {
+      const Projected projection = projector.project(point);
       positions.insert(positions.end(), projection.coordinates.begin(), projection.coordinates.end());
       distances.push_back(projection.distance);
     }
   }
 
   const GridOptions options{.name = "surface", .points_per_unit = points_per_unit(*landscape)};
-  if (size <= 2 || !manifold || manifold->is_euclidean()) {
-    const auto plane =
-        landscape->plane(surface.origin, {surface.directions.begin(), surface.directions.end()});
+  if (size <= 2 || !is_curved(manifold)) {
+    const auto plane = landscape->plane(surface.origin, surface.directions);
     surface.losses = losses(evaluate_grid(*plane, surface.grid, options, runner).train);
     return surface;
   }
   const auto point = [&](double x, double y) {
     return manifold->nearest(
-        moved(moved(surface.origin, x, surface.directions[0]), y, surface.directions[1]));
+        moved(moved(surface.origin, x, surface.directions[0]), y, surface.directions[1]).to_doubles());
   };
   surface.losses = losses(evaluate_grid(scorer_of(*landscape, point), surface.grid, options, runner).train);
   if (size == 3) surface.sphere = whole_sphere(*landscape, count, runner);

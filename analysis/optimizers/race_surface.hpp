@@ -20,8 +20,8 @@ struct LossGrid {
 // paths, whose points are moved to the nearest of the manifold. A path that ran away counts only near
 // the start, so it leaves the picture.
 struct RaceSurface : LossGrid {
-  Vector origin;
-  std::vector<Vector> directions;
+  Vec origin;
+  std::vector<Vec> directions;
   // Each direction's share of the paths' variance; empty on the function's own axes.
   Vector explained;
   // For each run, the coordinates of each point of its path, end to end, and its distance from the plane.

@@ -6,7 +6,7 @@
 #include "analysis/optimizers/methods.hpp"
 #include "analysis/solvers/krylov.hpp"
 #include "analysis/solvers/minres.hpp"
-#include "analysis/spectra/operators.hpp"
+#include "analysis/solvers/operators.hpp"
 #include "landscapes/wrappers/chart.hpp"
 
 namespace lossland {
@@ -19,32 +19,22 @@ struct Limits {
   Index products;
 };
 
-class Damped final : public SymmetricOperator {
- public:
-  Damped(const SymmetricOperator& matrix, double damping) : matrix_(matrix), damping_(damping) {}
-  Index size() const override { return matrix_.size(); }
-  void multiply(ConstSpan vectors, Span products) const override {
-    matrix_.multiply(vectors, products);
-    add_scaled(products, damping_, vectors);
-  }
+std::unique_ptr<SymmetricOperator> damped(const SymmetricOperator& matrix, double damping) {
+  return make_operator(matrix.space(),
+                       [&matrix, damping](const Vec& x) { return moved(matrix * x, damping, x); });
+}
 
- private:
-  const SymmetricOperator& matrix_;
-  double damping_;
-};
-
-// -(F + damping)^-1 g by conjugate gradients, as far as the matrix is positive. Eigen's solver would
-// divide by zero where a metric is singular.
-Vector natural_step(const SymmetricOperator& metric, ConstSpan gradient, const Limits& limits) {
-  const Damped matrix(metric, limits.damping);
-  Vector step(gradient.size());
-  Vector residual(gradient.begin(), gradient.end());
+// -(F + damping)^-1 g by conjugate gradients, as far as the matrix is positive.
+Vec natural_step(const SymmetricOperator& metric, const Vec& gradient, const Limits& limits) {
+  const auto matrix = damped(metric, limits.damping);
+  Vec residual = solver_space(metric.space(), limits.tolerance).adopt(gradient),
+      step = residual.space().zeros();
   const double length = normalize(residual);
-  Vector direction = residual;
+  Vec direction = residual;
   double squared = 1;
   double largest = 0;
   for (Index i = 0; i < limits.products && std::sqrt(squared) > limits.tolerance; ++i) {
-    const Vector image = product(matrix, direction);
+    const Vec image = *matrix * direction;
     const double curvature = dot(direction, image);
     const double quotient = curvature / dot(direction, direction);
     largest = std::max(largest, quotient);
@@ -52,22 +42,19 @@ Vector natural_step(const SymmetricOperator& metric, ConstSpan gradient, const L
     add_scaled(step, -length * squared / curvature, direction);
     add_scaled(residual, -squared / curvature, image);
     const double before = std::exchange(squared, dot(residual, residual));
-    direction = moved(residual, squared / before, direction);
+    add_scaled(direction, 1, residual, squared / before);
   }
   return step;
 }
 
 // -(|H| + damping)^-1 g in the Krylov subspace of g (Dauphin et al. 2014).
-Vector saddle_free_step(const SymmetricOperator& hessian, ConstSpan gradient, const Limits& limits) {
+Vec saddle_free_step(const SymmetricOperator& hessian, const Vec& gradient, const Limits& limits) {
   const Index capacity = std::min(limits.products, hessian.size());
-  Vector start(gradient.begin(), gradient.end());
+  Vec start = solver_space(hessian.space(), limits.tolerance).adopt(gradient);
   const double length = normalize(start);
-  const auto krylov = start_krylov(hessian, std::move(start), Precision::float64);
-  Tridiagonal t = krylov->tridiagonal();
-  while (t.size() < capacity && t.off_diagonal.back() > limits.tolerance * norm(t.diagonal)) {
-    krylov->extend();
-    t = krylov->tridiagonal();
-  }
+  Krylov krylov(hessian, std::move(start));
+  const Tridiagonal& t = krylov.tridiagonal();
+  while (t.size() < capacity && t.off_diagonal.back() > limits.tolerance * norm(t.diagonal)) krylov.extend();
   const Eigensystem ritz = tridiagonal_eigensystem(t.diagonal, t.off_diagonal);
   const double largest = std::max(-ritz.values.front(), ritz.values.back());
   // Without any curvature, it is a step of plain descent.
@@ -77,7 +64,7 @@ Vector saddle_free_step(const SymmetricOperator& hessian, ConstSpan gradient, co
     const double curvature = std::max(std::abs(ritz.values[i]) + limits.damping, least);
     add_scaled(weights, -length * ritz.vectors(i, 0) / curvature, ritz.vectors.row(i));
   }
-  return krylov->combination(weights);
+  return combination(weights, krylov.basis());
 }
 
 // Steps along -M^-1 g. Newton's method seeks any critical point, so it takes the step as it is. So do the
@@ -87,7 +74,7 @@ class SecondOrder : public Optimizer {
   using Optimizer::Optimizer;
 
  private:
-  Vector full_step(const Landscape& landscape, ConstSpan point, ConstSpan gradient) const {
+  Vec full_step(const Landscape& landscape, const Vec& point, const Vec& gradient) const {
     const Method method = settings().method;
     // A network's matrices are singular.
     const double damping = landscape.samples() > 0 && method != Method::newton ? 0.001 : 0;
@@ -100,28 +87,28 @@ class SecondOrder : public Optimizer {
     const Counted finite(*matrix, {}, silent);
     if (method == Method::natural_gradient) return natural_step(finite, gradient, limits);
     if (method == Method::saddle_free_newton) return saddle_free_step(finite, gradient, limits);
-    return newton_step(Damped(finite, limits.damping), gradient, {limits.tolerance, limits.products}).step;
+    return newton_step(*damped(finite, limits.damping), gradient, {limits.tolerance, limits.products}).step;
   }
 
-  Move advance(const Site& site, double rate, Span point) override {
-    const Chart chart(site.landscape, course().manifold, point);
+  Move advance(const Iterate& here, double rate, Vec& point) override {
+    const Chart chart(here.landscape, manifold(), point);
     const Landscape& local = *chart.landscape();
-    const Vector gradient = chart.coordinates(site.gradient);
+    const Vec gradient = chart.coordinates(here.gradient);
     if (norm(gradient) == 0) return Move::finished;
-    Vector step;
+    Vec step;
     try {
       step = full_step(local, chart.origin(), gradient);
     } catch (const NotFinite&) {
-      std::ranges::fill(point, std::nan(""));
+      scale(point, std::nan(""));
       return Move::stepped;
     }
     if (is_negligible(norm(step), point, local.precision())) return Move::finished;
     if (settings().method != Method::newton && !settings().lr && rate > 0) {
-      rate = search_line(local, {chart.origin(), step, site.loss, dot(gradient, step)}, rate, rate);
+      rate = search_line(local, {chart.origin(), step, here.loss, dot(gradient, step)}, rate, rate);
       if (rate == 0) return Move::finished;
     }
     scale(step, rate);
-    follow(chart.vector(step), point);
+    follow_geodesic(manifold(), point, chart.vector(step));
     return Move::stepped;
   }
 };
@@ -134,8 +121,9 @@ Index default_iterations(Method method, Index size) {
   return size <= largest_solved ? std::max<Index>(500, 2 * size) : 30;
 }
 
-std::unique_ptr<Optimizer> make_second_order(const OptimizerSettings& settings, const Course& course) {
-  return std::make_unique<SecondOrder>(settings, course);
+std::unique_ptr<Optimizer> make_second_order(const OptimizerSettings& settings,
+                                             const OptimizerContext& context) {
+  return std::make_unique<SecondOrder>(settings, context);
 }
 
 }  // namespace lossland

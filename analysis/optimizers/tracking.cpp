@@ -5,6 +5,7 @@
 
 #include "analysis/optimizers/optimizer.hpp"
 #include "analysis/solvers/eigenpairs.hpp"
+#include "landscapes/backends/entrywise.hpp"
 #include "landscapes/core/random.hpp"
 
 namespace lossland {
@@ -13,32 +14,20 @@ namespace {
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 // P^-1/2 H P^-1/2, which has the eigenvalues of P^-1 H.
-class Preconditioned final : public SymmetricOperator {
- public:
-  Preconditioned(const SymmetricOperator& hessian, Vector diagonal)
-      : hessian_(hessian), factors_(std::move(diagonal)) {
-    for (double& factor : factors_) factor = factor > 0 ? 1 / std::sqrt(factor) : 0;
-  }
-
-  Index size() const override { return hessian_.size(); }
-  void multiply(ConstSpan vectors, Span products) const override {
-    Vector scaled(vectors.begin(), vectors.end());
-    apply_factors(scaled);
-    hessian_.multiply(scaled, products);
-    apply_factors(products);
-  }
-
- private:
-  void apply_factors(Span vectors) const {
-    for (std::size_t i = 0; i < vectors.size(); ++i) vectors[i] *= factors_[i % factors_.size()];
-  }
-
-  const SymmetricOperator& hessian_;
-  Vector factors_;
-};
+std::unique_ptr<SymmetricOperator> preconditioned(const SymmetricOperator& hessian, const Vec& diagonal) {
+  const auto divided = std::make_shared<Entrywise>(
+      hessian.space(), 2, 0,
+      [](const auto& x, const auto& /*scalars*/) { return graph::Tensors{gate(x[1], x[0] / sqrt(x[1]))}; });
+  return make_operator(
+      hessian.space(),
+      [&hessian, diagonal, divided](const Vec& vector) {
+        return (*divided)({hessian * (*divided)({vector, diagonal}), diagonal});
+      },
+      hessian.error());
+}
 
 // `vector` is the start, and becomes the eigenvector.
-Eigenpair top_pair(const SymmetricOperator& matrix, Vector& vector, std::uint64_t seed, Index memory,
+Eigenpair top_pair(const SymmetricOperator& matrix, Vec& vector, std::uint64_t seed, Index memory,
                    Runner& runner) {
   try {
     Eigenpairs pairs = extreme_eigenpairs(matrix,
@@ -70,8 +59,7 @@ double Tracker::gradient_variance(const Trainer& trainer) const {
   constexpr int kBatches = 8;
   if (trainer.steps_per_epoch() == 1) return 0;
   Random random(options_.seed, "gradient variance", trainer.steps());
-  Vector gradient(training_->size());
-  Vector mean(training_->size());
+  Vec gradient, mean = training_->space().zeros();
   double squares = 0;
   for (int seen = 1; seen <= kBatches; ++seen) {
     const Indices order = random.permutation(training_->samples());
@@ -86,7 +74,7 @@ double Tracker::gradient_variance(const Trainer& trainer) const {
 }
 
 TrackRow Tracker::measure(const Trainer& trainer) {
-  Vector gradient(watched_->size());
+  Vec gradient;
   const Value value = watched_->gradient(trainer.point(), gradient);
   const auto hessian = watched_->curvature(trainer.point(), Matrix::hessian);
   const Eigenpair top = top_pair(*hessian, top_vector_, options_.seed, memory_, runner_);
@@ -94,15 +82,15 @@ TrackRow Tracker::measure(const Trainer& trainer) {
   std::optional<Stability> stability = trainer.optimizer().stability(trainer.rate());
   double preconditioned_top = kNaN;
   if (stability && !stability->preconditioner.empty()) {
-    const Preconditioned matrix(*hessian, std::move(stability->preconditioner));
-    preconditioned_top = top_pair(matrix, preconditioned_vector_, options_.seed, memory_, runner_).value;
+    const auto matrix = preconditioned(*hessian, stability->preconditioner);
+    preconditioned_top = top_pair(*matrix, preconditioned_vector_, options_.seed, memory_, runner_).value;
   }
   return {static_cast<double>(trainer.steps()),
           trainer.rate(),
           value.loss,
           value.accuracy.value_or(kNaN),
           dot(gradient, gradient),
-          dot(gradient, product(*hessian, gradient)),
+          dot(gradient, *hessian * gradient),
           gradient_variance(trainer),
           top.value,
           top.residual,

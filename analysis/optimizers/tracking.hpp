@@ -48,8 +48,8 @@ class Tracker {
   const TrainingOptions& options_;
   Index memory_;
   Runner& runner_;
-  Vector top_vector_;
-  Vector preconditioned_vector_;
+  Vec top_vector_;
+  Vec preconditioned_vector_;
 };
 
 }  // namespace lossland

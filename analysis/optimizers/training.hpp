@@ -5,11 +5,11 @@
 #include <memory>
 
 #include "analysis/optimizers/settings.hpp"
+#include "analysis/runner.hpp"
 #include "landscapes/landscape.hpp"
 
 namespace lossland {
 
-class FloatTraining;
 class Optimizer;
 
 struct TrainingOptions {
@@ -33,11 +33,11 @@ struct EpochSummary {
 // Minibatch training, one step or epoch at a time; between them the caller may score, stop or slow it.
 //
 // Each epoch visits every sample once, in an order drawn from the seed and the epoch's number. A landscape
-// without samples has one step per epoch. First-order methods keep a float32 network's weights, and their own
-// moments, as floats.
+// without samples has one step per epoch. First-order methods keep the weights and their own moments in
+// the landscape's precision, and the others keep them in float64.
 class Trainer {
  public:
-  Trainer(LandscapePtr landscape, ConstSpan start, const TrainingOptions& options);
+  Trainer(LandscapePtr landscape, const Vec& start, const TrainingOptions& options);
   ~Trainer();
 
   void step();
@@ -46,8 +46,7 @@ class Trainer {
   // Multiplies the learning rate of all later steps, on top of the schedule.
   void scale_rate(double factor) { rate_factor_ *= factor; }
 
-  // Until the next step.
-  const Vector& point() const;
+  const Vec& point() const { return point_; }
   // BatchNorm's running statistics: score with landscape->with_state(state()).
   const State& state() const { return state_; }
   Index steps() const { return steps_; }
@@ -61,8 +60,8 @@ class Trainer {
   const Optimizer& optimizer() const { return *optimizer_; }
 
   // All that changes in training. A trainer made with the same arguments continues from it bit for bit.
-  Vector snapshot() const;
-  void restore(ConstSpan snapshot);
+  Record snapshot() const;
+  void restore(const Record& snapshot);
 
  private:
   std::span<const Index> next_batch();
@@ -72,11 +71,7 @@ class Trainer {
   Index steps_per_epoch_;
   std::unique_ptr<Optimizer> optimizer_;
 
-  // If given, the steps move float_point_, and point_ follows when it is asked for.
-  const FloatTraining* floats_;
-  std::vector<float> float_point_, float_gradient_;
-  mutable Vector point_;
-  mutable bool point_is_stale_ = false;
+  Vec point_;
   State state_;
   Index steps_ = 0;
   double rate_factor_ = 1;
@@ -85,7 +80,6 @@ class Trainer {
   double accuracy_sum_ = 0;
   double counted_ = 0;
 
-  Vector gradient_;
   Indices order_;
   Index order_epoch_ = -1;
 };

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "analysis/optimizers/packing.hpp"
+#include "analysis/packing.hpp"
 
 namespace lossland {
 namespace {
@@ -33,7 +33,7 @@ Index steps_per_unit(Index total, Index parameters) {
 
 }  // namespace
 
-TrainingRun train(const LandscapePtr& landscape, ConstSpan start, const TrainingRunOptions& options,
+TrainingRun train(const LandscapePtr& landscape, const Vec& start, const TrainingRunOptions& options,
                   Runner& runner) {
   Trainer trainer(landscape, start, options.training);
   const Index total = options.training.epochs * trainer.steps_per_epoch();
@@ -59,15 +59,17 @@ TrainingRun train(const LandscapePtr& landscape, ConstSpan start, const Training
       }
       observe();
     }
-    return pack_vectors({trainer.snapshot(), losses, accuracies, track});
+    Record record = trainer.snapshot();
+    record.numbers = pack_lists({record.numbers, losses, accuracies, track});
+    return record;
   };
 
   TrainingRun run{.point = trainer.point(), .state = trainer.state()};
   do {
     stop = std::min(total, stop + steps_per_unit(total, landscape->size()));
-    const std::vector<Vector> results = runner.run({fmt::format("training to step {}", stop), 1, advance, 1});
-    const std::vector<ConstSpan> parts = packed_parts(results.front());
-    trainer.restore(parts[0]);
+    const std::vector<Record> results = runner.run({fmt::format("training to step {}", stop), 1, advance, 1});
+    const std::vector<ConstSpan> parts = packed_parts(results.front().numbers);
+    trainer.restore({{parts[0].begin(), parts[0].end()}, results.front().vectors});
     std::ranges::copy(parts[1], std::back_inserter(run.epoch_losses));
     std::ranges::copy(parts[2], std::back_inserter(run.epoch_accuracies));
     for (auto row = parts[3].begin(); row != parts[3].end(); row += kTrackColumns.size())

@@ -23,7 +23,7 @@ struct TrainingRunOptions {
 
 struct TrainingRun {
   // After `steps` steps. A run that diverged returns the last point at which it could have resumed.
-  Vector point;
+  Vec point;
   State state;
   Index steps = 0;
   // The step at which the loss or the weights were no longer finite.
@@ -35,7 +35,7 @@ struct TrainingRun {
 };
 
 // Trains for training.epochs epochs in up to 32 units of work, so that a runner can resume between them.
-TrainingRun train(const LandscapePtr& landscape, ConstSpan start, const TrainingRunOptions& options,
+TrainingRun train(const LandscapePtr& landscape, const Vec& start, const TrainingRunOptions& options,
                   Runner& runner);
 
 }  // namespace lossland

@@ -1,70 +1,70 @@
 #include "analysis/optimizers/updates.hpp"
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 #include <limits>
-#include <type_traits>
-
-#include "landscapes/core/parallel.hpp"
-#include "landscapes/core/wide.hpp"
 
 namespace lossland {
 namespace {
 
-constexpr Index kGrain = Index{1} << 13;
+using graph::Tensor;
 
-// The moments of a dead unit decay for ever, and subnormal numbers are slow.
-inline double flushed(double x) { return std::abs(x) < 1e-290 ? 0 : x; }
-inline float flushed(float x) { return std::abs(x) < 1e-34F ? 0 : x; }
+enum Scalar {
+  kDecay,
+  kShrink,
+  kKeepFirst,
+  kAddFirst,
+  kKeepSecond,
+  kAddSecond,
+  kOfFirst,
+  kOfGradient,
+  kRootScale,
+  kEps,
+  kScalars
+};
 
-template <class T, bool kFirst, bool kSecond, bool kDivideFirst = false>
-LOSSLAND_WIDE void update_range(const Update& u, const T* __restrict gradient, T* __restrict first,
-                                T* __restrict second, T* __restrict w, Index begin, Index end) {
-  const T decay = u.decay, shrink = u.shrink, of_first = u.of_first, of_gradient = u.of_gradient;
-  const T keep_first = u.keep_first, add_first = u.add_first;
-  const T keep_second = u.keep_second, add_second = u.add_second, root_scale = u.root_scale;
-  // An entry whose squared gradient was always 0, or flushed to it, takes no long step even with eps = 0.
-  const T eps = std::max(u.eps, std::is_same_v<T, float> ? 1e-16 : std::numeric_limits<double>::min());
-  for (Index i = begin; i < end; ++i) {
-    T g = gradient[i] + decay * w[i];
-    T divisor = 1;
-    if constexpr (kSecond) {
-      second[i] = flushed(keep_second * second[i] + add_second * g * g);
-      divisor = std::sqrt(second[i]) * root_scale + eps;
-    }
-    if constexpr (kDivideFirst) g /= divisor;
-    T step = of_gradient * g;
-    if constexpr (kFirst) {
-      first[i] = flushed(keep_first * first[i] + add_first * g);
-      step += of_first * first[i];
-    }
-    w[i] = shrink * w[i] - (kSecond && !kDivideFirst ? step / divisor : step);
+// The inputs are the gradient, w and the moments. The outputs are the same without the gradient.
+graph::Tensors updated(const UpdateForm& form, double tiny, const graph::Tensors& in,
+                       const graph::Tensors& s) {
+  // The moments of a dead unit decay for ever, and subnormal numbers are slow. Adding and subtracting a
+  // tiny number rounds them to 0 before they get there.
+  const auto averaged = [&](Tensor old, Tensor keep, Tensor term) { return keep * old + term + tiny - tiny; };
+  const Tensor w = in[1];
+  Tensor g = form.decay ? in[0] + s[kDecay] * w : in[0], first, second, divisor;
+  if (form.second) {
+    second = averaged(in.back(), s[kKeepSecond], s[kAddSecond] * g * g);
+    divisor = sqrt(second) * s[kRootScale] + s[kEps];
   }
-}
-
-template <class T>
-void update_all(const Update& u, std::span<const T> gradient, std::span<T> first, std::span<T> second,
-                std::span<T> w) {
-  parallel_ranges(std::ssize(w), kGrain, [&](Index begin, Index end) {
-    const auto run = [&](auto& range) {
-      range(u, gradient.data(), first.data(), second.data(), w.data(), begin, end);
-    };
-    if (second.empty())
-      return first.empty() ? run(update_range<T, false, false>) : run(update_range<T, true, false>);
-    if (first.empty()) return run(update_range<T, false, true>);
-    u.divide_first ? run(update_range<T, true, true, true>) : run(update_range<T, true, true>);
-  });
+  if (form.divide_first) g = g / divisor;
+  Tensor step = s[kOfGradient] * g;
+  if (form.first) {
+    first = averaged(in[2], s[kKeepFirst], s[kAddFirst] * g);
+    step = form.of_gradient ? step + s[kOfFirst] * first : s[kOfFirst] * first;
+  }
+  if (form.second && !form.divide_first) step = step / divisor;
+  graph::Tensors out = {(form.shrink ? s[kShrink] * w : w) - step, first, second};
+  std::erase_if(out, [](Tensor tensor) { return !tensor; });
+  return out;
 }
 
 }  // namespace
 
-void apply_update(const Update& update, ConstSpan gradient, Span first, Span second, Span w) {
-  update_all(update, gradient, first, second, w);
-}
+UpdateRule::UpdateRule(const Space& space, const UpdateForm& form)
+    : form_(form),
+      is_single_(space.precision == Precision::float32),
+      formula_(space, 2 + form.first + form.second, kScalars, [&](const auto& vectors, const auto& scalars) {
+        return updated(form, is_single_ ? 0x1p-90 : 0x1p-910, vectors, scalars);
+      }) {}
 
-void apply_update(const Update& update, std::span<const float> gradient, std::span<float> first,
-                  std::span<float> second, std::span<float> w) {
-  update_all(update, gradient, first, second, w);
+void UpdateRule::apply(const Update& u, const Vec& gradient, Vec& first, Vec& second, Vec& w) const {
+  // An entry whose squared gradient was always 0, or rounded to it, takes no long step even with eps = 0.
+  const double eps = std::max(u.eps, is_single_ ? 1e-16 : std::numeric_limits<double>::min());
+  const std::array scalars = {u.decay,      u.shrink,   u.keep_first,  u.add_first,  u.keep_second,
+                              u.add_second, u.of_first, u.of_gradient, u.root_scale, eps};
+  std::vector<View> vectors = {gradient.view(), w.edit()};
+  if (form_.first) vectors.push_back(first.edit());
+  if (form_.second) vectors.push_back(second.edit());
+  formula_.run(vectors, scalars, std::span(vectors).subspan(1));
 }
 
 }  // namespace lossland

@@ -1,15 +1,15 @@
 #pragma once
 
-#include "landscapes/core/vectors.hpp"
+#include "landscapes/backends/entrywise.hpp"
 
-// The arithmetic of the first-order methods: one pass over the vectors, on all threads.
+// The arithmetic of the first-order methods.
 namespace lossland {
 
 // With g = gradient + decay w:
 //   second = keep_second second + add_second g^2
 //   first  = keep_first first + add_first g
 //   w      = shrink w - (of_first first + of_gradient g) / divisor
-// The divisor is sqrt(second) root_scale + eps, or 1 if `second` is empty. An empty `first` counts as 0.
+// The divisor is sqrt(second) root_scale + eps, or 1 without `second`. Without `first`, that counts as 0.
 // With `divide_first`, g is divided before it enters `first`, and the step is not.
 struct Update {
   double decay = 0, shrink = 1;
@@ -17,11 +17,24 @@ struct Update {
   double keep_second = 0, add_second = 1;
   double of_first = 0, of_gradient = 0;
   double root_scale = 1, eps = 0;
-  bool divide_first = false;
 };
 
-void apply_update(const Update& update, ConstSpan gradient, Span first, Span second, Span w);
-void apply_update(const Update& update, std::span<const float> gradient, std::span<float> first,
-                  std::span<float> second, std::span<float> w);
+// Which terms a method has. They are fixed for a run, so that a step computes no others.
+struct UpdateForm {
+  bool first = false, second = false, divide_first = false;
+  bool decay = false, shrink = false, of_gradient = false;
+};
+
+class UpdateRule {
+ public:
+  UpdateRule(const Space& space, const UpdateForm& form);
+  // A moment that the form lacks is not touched.
+  void apply(const Update& update, const Vec& gradient, Vec& first, Vec& second, Vec& w) const;
+
+ private:
+  UpdateForm form_;
+  bool is_single_;
+  Entrywise formula_;
+};
 
 }  // namespace lossland

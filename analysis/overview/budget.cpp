@@ -21,7 +21,7 @@ class DeadlineRunner : public Runner {
   DeadlineRunner(Runner& outer, const Clock& clock, double deadline)
       : outer_(outer), clock_(clock), deadline_(deadline) {}
 
-  std::vector<Vector> run(const Round& round) override {
+  std::vector<Record> run(const Round& round) override {
     Round watched = round;
     watched.compute = [&](Index unit) {
       check();
@@ -59,15 +59,16 @@ struct Timing {
 
 Timing time_calls(const SliceTask& task, double passes_per_point, const Clock& clock) {
   const Landscape& landscape = *task.landscape;
-  const Vector& point = *task.point;
-  Vector result(point.size());
-  const Vector direction(point.size(), 1 / std::sqrt(static_cast<double>(point.size())));
-  const auto plane = landscape.plane(point, {direction, direction});
+  const Vec& point = task.point;
+  Vec gradient;
+  const Vec direction = random_unit_vector(landscape.space(), {0, "timing"});
+  const auto plane = landscape.plane(point, std::array{direction, direction});
   const auto hessian = landscape.curvature(point, Matrix::hessian);
   const Vector corners{0, 0, 0, 1, 1, 0, 1, 1};
   return {passes_per_point * seconds_of(clock, [&] { plane->values(corners); }) / 4,
-          seconds_of(clock, [&] { landscape.gradient(point, result); }),
-          seconds_of(clock, [&] { hessian->multiply(direction, result); })};
+          seconds_of(clock, [&] { landscape.gradient(point, gradient); }), seconds_of(clock, [&] {
+            hessian->multiply({&direction, 1});
+          })};
 }
 
 }  // namespace
@@ -83,9 +84,9 @@ Speeds measure_speeds(const std::function<SliceTask(Index samples)>& on_samples,
     samples = std::min(available, 4 * samples);
     many = time_calls(on_samples(samples), passes_per_point, clock);
   }
-  const std::shared_ptr<const Vector> point = on_samples(samples).point;
-  Vector scratch = *point;
-  const double pass = seconds_of(clock, [&] { add_scaled(scratch, 1, *point); });
+  const Vec point = on_samples(samples).point;
+  Vec scratch = point;
+  const double pass = seconds_of(clock, [&] { add_scaled(scratch, 1, point); });
   const auto rate = [&](double first, double last, double passes) {
     const double fixed = std::min(first, last) * (samples > 2 || available == 0 ? 1 : 0.5);
     return Rate{fixed + passes * pass,
@@ -122,7 +123,8 @@ std::optional<Step> Budget::spend(std::span<const Part> remaining, bool required
       return choice ? Vector{static_cast<double>(choice->effort), static_cast<double>(choice->samples)}
                     : Vector{};
     };
-    const Vector decision = runner_.run({fmt::format("plan {} of {}", number, part.name), 1, decide})[0];
+    const Vector decision =
+        runner_.run({fmt::format("plan {} of {}", number, part.name), 1, decide})[0].numbers;
     if (decision.empty()) return std::nullopt;
     const Choice choice{static_cast<Index>(decision[0]), static_cast<Index>(decision[1])};
     const Part& actual = choice.samples == available ? informed : part;

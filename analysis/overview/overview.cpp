@@ -6,7 +6,6 @@
 
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/spare_memory.hpp"
-#include "landscapes/footprint.hpp"
 
 namespace lossland {
 namespace {
@@ -22,7 +21,7 @@ class ScopedRunner : public Runner {
  public:
   ScopedRunner(Runner& outer, const std::string& scope) : outer_(outer), prefix_(scope + ": ") {}
 
-  std::vector<Vector> run(const Round& round) override {
+  std::vector<Record> run(const Round& round) override {
     Round scoped = round;
     scoped.name = prefix_ + round.name;
     if (!round.stage.job.empty()) scoped.stage.job = prefix_ + round.stage.job;
@@ -106,7 +105,7 @@ class Overview {
 
   // The outermost pair of each end is all that the verdict and the eigenvector slice need.
   void remember(const Eigenpairs& pairs, bool converged) {
-    known_ = {.norm = pairs.norm, .converged = converged};
+    known_ = {.norm = pairs.norm, .product_error = pairs.product_error, .converged = converged};
     if (!pairs.top.empty()) known_.top.push_back(pairs.top.front());
     if (!pairs.bottom.empty()) known_.bottom.push_back(pairs.bottom.front());
     known_samples_ = samples_;
@@ -125,9 +124,9 @@ class Overview {
     frame.eigen.known = known_pairs();
     options.shared_out = options_.shared_out;
     options.after_round = [&](const Slice& so_far) { listener_.take(so_far, options); };
-    Slice slice = take_slice(task, options, runner);
+    const Slice slice = take_slice(task, options, runner);
     listener_.take(slice, options);
-    if (!along_eigenvectors) listener_.take(std::move(slice.frame));
+    if (!along_eigenvectors) listener_.take(slice.frame);
   }
 
   SpectrumOptions spectrum_options(const Step& step) const {
@@ -179,18 +178,18 @@ class Overview {
     const SliceTask task = task_.on_samples(samples_);
     const Chart chart(task_.in_training(samples_), task.manifold, task.point);
     const auto bytes = [](const Landscape& landscape) {
-      return footprint_of(landscape, {Work::Kind::curvature}).total();
+      return landscape.footprint({Work::Kind::curvature}).total();
     };
-    const Loan loan(std::max<Index>(bytes(*chart.landscape()) - bytes(*task.landscape), 1), 1);
+    const Loan loan(static_cast<Index>(std::max(bytes(*chart.landscape()) - bytes(*task.landscape), 1.0)), 1);
     ScopedRunner runner(outer, "in training");
     // The decision is a unit of work, so that all ranks follow it, and a run that is continued does.
     const auto decide = [&](Index /*unit*/) { return Vector{static_cast<double>(loan.count())}; };
-    if (runner.run({.name = "memory", .units = 1, .compute = decide})[0][0] == 0) return std::nullopt;
+    if (runner.run({.name = "memory", .units = 1, .compute = decide})[0].numbers[0] == 0) return std::nullopt;
     options.top = 1;
     options.bottom = 0;
     Eigenpairs pairs =
         extreme_eigenpairs(*chart.landscape()->curvature(chart.origin(), Matrix::hessian), options, runner);
-    for (Eigenpair& pair : pairs.top) pair.vector = Vector();
+    for (Eigenpair& pair : pairs.top) pair.vector = Vec();
     return pairs;
   }
 

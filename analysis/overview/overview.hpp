@@ -52,7 +52,7 @@ class OverviewListener {
   virtual void take(const Slice& slice, const SliceOptions& options) = 0;
   virtual void take(const DimensionResult& result, const DimensionOptions& options) = 0;
   // The frame of the finished random slice.
-  virtual void take(Frame frame) = 0;
+  virtual void take(const Frame& frame) = 0;
   // Layers get few products by design, so `converged` is about the eigenvalues alone.
   virtual void take(Spectrum spectrum, const SpectrumOptions& options, bool converged) = 0;
   virtual void take(Classification verdict) = 0;

@@ -14,14 +14,13 @@ constexpr Index kLongestChain = 16;
 // lambda_min, lambda_max, products, unconverged
 constexpr Index kNumbersPerPoint = 4;
 
-// Whether all converged, then for each rank its eigenvalue, residual, slope and vector.
-Vector find_eigen_axes(const Landscape& landscape, ConstSpan point, const Indices& ranks,
+// The numbers say whether all converged, then give each rank's eigenvalue, residual and slope.
+Record find_eigen_axes(const Landscape& landscape, const Vec& point, const Indices& ranks,
                        const EigenOptions& options, Runner& runner) {
   const Eigenpairs pairs = extreme_eigenpairs(*landscape.curvature(point, Matrix::hessian), options, runner);
-  Vector gradient(point.size());
+  Vec gradient;
   landscape.gradient(point, gradient);
-  Vector packed{pairs.converged ? 1.0 : 0.0};
-  packed.reserve(1 + ranks.size() * (3 + point.size()));
+  Record record({pairs.converged ? 1.0 : 0.0});
   for (const Index rank : ranks) {
     const std::vector<Eigenpair>& end = rank > 0 ? pairs.top : pairs.bottom;
     if (std::abs(rank) > std::ssize(end)) {
@@ -29,10 +28,10 @@ Vector find_eigen_axes(const Landscape& landscape, ConstSpan point, const Indice
              pairs.products);
     }
     const Eigenpair& pair = end[std::abs(rank) - 1];
-    packed.insert(packed.end(), {pair.value, pair.residual, dot(gradient, pair.vector)});
-    packed.insert(packed.end(), pair.vector.begin(), pair.vector.end());
+    record.numbers.insert(record.numbers.end(), {pair.value, pair.residual, dot(gradient, pair.vector)});
+    record.vectors.push_back(pair.vector);
   }
-  return packed;
+  return record;
 }
 
 Vector solve_chain(const HessianAt& hessian, const Grid& grid, const Indices& chain, Index left,
@@ -40,16 +39,15 @@ Vector solve_chain(const HessianAt& hessian, const Grid& grid, const Indices& ch
   EigenOptions eigen = options.eigen;
   eigen.top = 1;
   eigen.bottom = 1;
+  eigen.start = {};
   Vector packed;
-  Vector start;
   for (const Index point : chain) {
-    eigen.start = start;
     try {
       const Eigenpairs pairs = extreme_eigenpairs(*hessian(grid.coordinates({&point, 1})), eigen, runner);
       const bool found = !pairs.top.empty() && !pairs.bottom.empty();
       packed.insert(packed.end(), {found ? pairs.bottom[0].value : kNaN, found ? pairs.top[0].value : kNaN,
                                    static_cast<double>(pairs.products), pairs.converged ? 0.0 : 1.0});
-      if (found) start = sum_of_vectors(pairs);
+      if (found) eigen.start = sum_of_vectors(pairs);
     } catch (const NotFinite&) {
       packed.insert(packed.end(), {kNaN, kNaN, 0, 0});
     }
@@ -71,27 +69,27 @@ std::vector<Indices> chains_in(const Indices& rows, Index columns) {
 
 }  // namespace
 
-EigenAxes eigen_axes(const Landscape& landscape, ConstSpan point, const Indices& ranks, EigenOptions options,
+EigenAxes eigen_axes(const Landscape& landscape, const Vec& point, const Indices& ranks, EigenOptions options,
                      Runner& runner) {
   options.top = std::max<Index>(0, std::ranges::max(ranks));
   options.bottom = std::max<Index>(0, -std::ranges::min(ranks));
   InnerRunner inner(runner);
-  const std::vector<Vector> results =
+  const std::vector<Record> results =
       runner.run({.name = "eigenvectors", .units = 1, .compute = [&](Index /*unit*/) {
                     return find_eigen_axes(landscape, point, ranks, options, inner);
                   }});
-  EigenAxes axes{.converged = results[0][0] != 0};
-  for (ConstSpan rest = ConstSpan(results[0]).subspan(1); !rest.empty();
-       rest = rest.subspan(3 + point.size())) {
-    axes.eigenvalues.push_back(rest[0]);
-    axes.residuals.push_back(rest[1]);
-    axes.slopes.push_back(rest[2]);
-    axes.directions.emplace_back(rest.begin() + 3, rest.begin() + 3 + std::ssize(point));
+  const Record& record = results.front();
+  EigenAxes axes{.converged = record.numbers[0] != 0};
+  for (Index k = 0; k < std::ssize(ranks); ++k) {
+    axes.eigenvalues.push_back(record.numbers[3 * k + 1]);
+    axes.residuals.push_back(record.numbers[3 * k + 2]);
+    axes.slopes.push_back(record.numbers[3 * k + 3]);
+    axes.directions.push_back(record.vector(k, landscape.backend()));
   }
   return axes;
 }
 
-Reaches fit_reaches(const Landscape& landscape, ConstSpan point, const EigenAxes& axes, double change) {
+Reaches fit_reaches(const Landscape& landscape, const Vec& point, const EigenAxes& axes, double change) {
   Vector widest;
   for (const double eigenvalue : axes.eigenvalues) {
     widest.push_back(std::min(std::max(1.0, norm(point)), std::sqrt(2 * change / std::abs(eigenvalue))));
@@ -133,7 +131,7 @@ CurvatureMap curvature_map(const HessianAt& hessian, const Grid& grid, const Cur
     const std::vector<Indices> chains = chains_in(rows, grid.columns());
     Indices left{grid.size() - done * grid.columns()};
     for (const Indices& chain : chains) left.push_back(left.back() - std::ssize(chain));
-    const std::vector<Vector> results = runner.run(
+    const std::vector<Record> results = runner.run(
         {.name =
              fmt::format("curvature, rows {} to {} of {}", done + 1, done + std::ssize(rows), grid.rows()),
          .units = std::ssize(chains),
@@ -143,7 +141,7 @@ CurvatureMap curvature_map(const HessianAt& hessian, const Grid& grid, const Cur
          .side_by_side = 1,
          .stage = {"curvature", done, done + std::ssize(rows), grid.rows()}});
     for (std::size_t unit = 0; unit < chains.size(); ++unit) {
-      ConstSpan rest = results[unit];
+      ConstSpan rest = results[unit].numbers;
       for (const Index point : chains[unit]) {
         map.lambda_min[point] = rest[0];
         map.lambda_max[point] = rest[1];

@@ -7,7 +7,7 @@ namespace lossland {
 
 // Unit eigenvectors of the Hessian, with what a quadratic model along them needs.
 struct EigenAxes {
-  std::vector<Vector> directions;
+  std::vector<Vec> directions;
   Vector eigenvalues;
   Vector residuals;
   // The gradient's component along each.
@@ -17,7 +17,7 @@ struct EigenAxes {
 
 // `ranks` counts from the top (1, 2, ...) or from the bottom (-1, -2, ...); each names a different
 // eigenvalue. They set options.top and options.bottom. The whole is one unit of work.
-EigenAxes eigen_axes(const Landscape& landscape, ConstSpan point, const Indices& ranks, EigenOptions options,
+EigenAxes eigen_axes(const Landscape& landscape, const Vec& point, const Indices& ranks, EigenOptions options,
                      Runner& runner);
 
 struct Reaches {
@@ -30,7 +30,7 @@ struct Reaches {
 
 // Each axis ends where its curvature alone changes the loss by `change`, or at max(1, |point|). All are then
 // halved, up to six times, if that makes the loss bend downwards along each negative eigenvalue.
-Reaches fit_reaches(const Landscape& landscape, ConstSpan point, const EigenAxes& axes, double change);
+Reaches fit_reaches(const Landscape& landscape, const Vec& point, const EigenAxes& axes, double change);
 
 // The Hessian's extreme eigenvalues at each point of a grid; NaN where it overflows or is not yet computed.
 struct CurvatureMap {

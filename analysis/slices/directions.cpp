@@ -1,92 +1,145 @@
 #include "analysis/slices/directions.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <numeric>
 
+#include "landscapes/backends/backend.hpp"
+#include "landscapes/backends/entrywise.hpp"
 #include "landscapes/core/parallel.hpp"
-#include "landscapes/core/random.hpp"
 
 namespace lossland {
 namespace {
 
-template <class T>
-std::span<T> entries_of(const Parameter& tensor, std::span<T> vector) {
-  return vector.subspan(tensor.offset, tensor.size());
-}
+using graph::Tensor;
 
-// Calls visit(filter, i) for each entry in order. Filters change only between runs and repeat after a period,
-// which saves the divisions of filter_of() for all but one period's runs.
-template <class Visit>
-void for_each_entry(const Parameter& tensor, Visit visit) {
-  const Index size = tensor.size();
-  Index run = size, period = 1;
-  for (const FilterAxis& axis : tensor.filter_axes) {
-    run = std::gcd(run, axis.stride);
-    period = std::min(size, std::lcm(period, axis.extent * axis.stride));
+View entries_of(const Parameter& tensor, View vector) { return vector.part(tensor.offset, tensor.size()); }
+
+// A tensor as nested loops, each of which runs either across its filters or within them. It is worked on in
+// float64, a few turns of the outermost loop at a time, so that no large copy is made.
+class Filters {
+ public:
+  Filters(const Parameter& tensor, const Backend& backend)
+      : backend_(backend), count_(tensor.filter_count()) {
+    std::vector<FilterAxis> axes = tensor.filter_axes;
+    std::ranges::sort(axes, std::greater(), &FilterAxis::stride);
+    Index rest = tensor.size();
+    const auto add_loop = [&](Index extent, bool across) {
+      if (extent > 1) {
+        loops_.push_back(extent);
+        filter_loops_.push_back(across ? extent : 1);
+      }
+      rest /= std::max<Index>(extent, 1);
+    };
+    for (const FilterAxis& axis : axes) {
+      add_loop(rest / (axis.extent * axis.stride), false);
+      add_loop(axis.extent, true);
+    }
+    loops_.push_back(rest);
+    filter_loops_.push_back(1);
   }
-  Indices filters;
-  for (Index first = 0; first < std::min(period, size); first += run)
-    filters.push_back(tensor.filter_of(first));
-  for (Index i = 0; i < size;) {
-    for (auto filter = filters.begin(); filter != filters.end() && i < size; ++filter) {
-      for (const Index end = i + run; i < end; ++i) visit(*filter, i);
+
+  Vector lengths(View entries) const {
+    Vec squares = Space{&backend_, count_}.zeros();
+    for_blocks(entries, squares.edit(), true, [&](Tensor x, Tensor sums) {
+      Indices within;
+      for (Index axis = 0; axis < x.rank(); ++axis) {
+        if (sums.extent(axis) == 1) within.push_back(axis);
+      }
+      return sums + sum(x * x, within, true);
+    });
+    Vector result = squares.to_doubles();
+    for (double& length : result) length = std::sqrt(length);
+    return result;
+  }
+
+  void scale(View entries, ConstSpan factors) const {
+    for_blocks(entries, Space{&backend_, count_}.upload(factors).view(), false, std::multiplies());
+  }
+
+ private:
+  // The formula's result replaces the filters' numbers, or else the entries.
+  void for_blocks(View entries, View numbers, bool writes_numbers,
+                  const std::function<Tensor(Tensor entries, Tensor numbers)>& formula) const {
+    constexpr Index kBlock = Index{1} << 17;
+    if (entries.size == 0) return;
+    const Index row = entries.size / loops_[0], numbers_per_row = count_ / filter_loops_[0];
+    Shape shape = loops_, filter_shape = filter_loops_;
+    std::unique_ptr<Session> session;
+    for (Index first = 0; first < loops_[0]; first += shape[0]) {
+      const Index rows = std::min(ceil_div(kBlock, row), loops_[0] - first);
+      if (!session || rows != shape[0]) {
+        shape[0] = rows;
+        if (filter_loops_[0] > 1) filter_shape[0] = rows;
+        graph::Graph graph;
+        const Tensor x = graph.shared_input(shape), y = graph.shared_input(filter_shape);
+        session =
+            backend_
+                .compile(graph, {.varying = {x.id, y.id}, .outputs = {formula(x, y).id}}, Precision::float64)
+                ->start({});
+      }
+      const View block = entries.part(first * row, rows * row);
+      const View own =
+          filter_loops_[0] > 1 ? numbers.part(first * numbers_per_row, rows * numbers_per_row) : numbers;
+      session->run({{block, own}, {writes_numbers ? own : block}});
     }
   }
-}
 
-Vector filter_lengths(const Parameter& tensor, ConstSpan entries) {
-  Vector lengths(tensor.filter_count());
-  for_each_entry(tensor, [&](Index filter, Index i) { lengths[filter] += entries[i] * entries[i]; });
-  for (double& length : lengths) length = std::sqrt(length);
-  return lengths;
-}
+  const Backend& backend_;
+  Index count_;
+  // The extent of each loop, and the same with 1 for those within a filter.
+  Shape loops_, filter_loops_;
+};
 
-void normalise_tensor(Parameter tensor, Span direction, ConstSpan weights, Norm norm) {
-  if (norm == Norm::weight) {
-    for (std::size_t i = 0; i < direction.size(); ++i) direction[i] *= weights[i];
-    return;
-  }
+void normalise_tensor(Parameter tensor, View direction, View weights, Norm norm) {
   if (norm == Norm::layer || norm == Norm::dlayer) tensor.filter_axes.clear();
+  const Filters filters(tensor, direction.storage->backend);
   const bool to_unit_length = norm == Norm::dfilter || norm == Norm::dlayer;
-  Vector factors = to_unit_length ? Vector(tensor.filter_count(), 1) : filter_lengths(tensor, weights);
-  const Vector lengths = filter_lengths(tensor, direction);
+  Vector factors = to_unit_length ? Vector(tensor.filter_count(), 1) : filters.lengths(weights);
+  const Vector lengths = filters.lengths(direction);
   for (std::size_t f = 0; f < factors.size(); ++f) factors[f] = lengths[f] > 0 ? factors[f] / lengths[f] : 0;
-  for_each_entry(tensor, [&](Index filter, Index i) { direction[i] *= factors[filter]; });
+  filters.scale(direction, factors);
 }
 
 }  // namespace
 
-Vector random_direction(const Layout& layout, std::uint64_t seed, Index axis, Index draw) {
-  Vector direction(layout.size());
+Vec random_direction(const Layout& layout, const Space& space, std::uint64_t seed, Index axis, Index draw) {
+  Vec direction = space.allocate();
+  const View all = direction.edit();
   parallel_for(std::ssize(layout.tensors()), [&](Index place) {
     const Parameter& tensor = layout.tensors()[place];
-    Random(seed, "direction " + std::to_string(axis) + " " + tensor.name, draw)
-        .fill_normal(entries_of(tensor, Span(direction)));
+    const RandomKey key{seed, "direction " + std::to_string(axis) + " " + tensor.name,
+                        static_cast<std::uint64_t>(draw)};
+    space.backend->fill_random(entries_of(tensor, all), key, Distribution::normal);
   });
   return direction;
 }
 
-void normalise(Span direction, const Layout& layout, ConstSpan weights, Norm norm) {
+void normalise(Vec& direction, const Layout& layout, const Vec& weights, Norm norm) {
   if (norm == Norm::none) return;
+  const View all = direction.edit();
+  if (norm == Norm::weight)
+    return entrywise_product(direction.space()).run(std::array{all, weights.view()}, {}, {&all, 1});
   parallel_for(std::ssize(layout.tensors()), [&](Index place) {
     const Parameter& tensor = layout.tensors()[place];
-    normalise_tensor(tensor, entries_of(tensor, direction), entries_of(tensor, weights), norm);
+    normalise_tensor(tensor, entries_of(tensor, all), entries_of(tensor, weights.view()), norm);
   });
 }
 
-void hold_biases(Span direction, const Layout& layout) {
+void hold_biases(Vec& direction, const Layout& layout) {
   for (const Parameter& tensor : layout.tensors()) {
-    if (tensor.role != Role::weight) std::ranges::fill(entries_of(tensor, direction), 0);
+    if (tensor.role != Role::weight)
+      direction.backend().combine(std::array{entries_of(tensor, direction.edit())}, {}, {});
   }
 }
 
-FilterCount count_filters(ConstSpan direction, const Layout& layout, bool with_biases) {
+FilterCount count_filters(const Vec& direction, const Layout& layout, bool with_biases) {
   FilterCount count;
   for (const Parameter& tensor : layout.tensors()) {
     if (tensor.role != Role::weight && !with_biases) continue;
     count.all += tensor.filter_count();
-    count.zero += std::ranges::count(filter_lengths(tensor, entries_of(tensor, direction)), 0.0);
+    count.zero += std::ranges::count(
+        Filters(tensor, direction.backend()).lengths(entries_of(tensor, direction.view())), 0.0);
   }
   return count;
 }

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "landscapes/core/vectors.hpp"
+#include "landscapes/backends/vector.hpp"
 #include "landscapes/layout.hpp"
 
 namespace lossland {
@@ -23,19 +23,20 @@ enum class Norm {
 };
 
 // Standard normal entries. A tensor's depend only on its name, the seed, the axis and the draw.
-Vector random_direction(const Layout& layout, std::uint64_t seed, Index axis, Index draw = 0);
+Vec random_direction(const Layout& layout, const Space& space, std::uint64_t seed, Index axis,
+                     Index draw = 0);
 
 // A filter or tensor that is zero in the direction stays zero.
-void normalise(Span direction, const Layout& layout, ConstSpan weights, Norm norm);
+void normalise(Vec& direction, const Layout& layout, const Vec& weights, Norm norm);
 
 // Zeroes the biases and the parameters of normalisation layers.
-void hold_biases(Span direction, const Layout& layout);
+void hold_biases(Vec& direction, const Layout& layout);
 
 struct FilterCount {
   Index all = 0;
   Index zero = 0;
 };
 // The filters, and those that the direction does not move.
-FilterCount count_filters(ConstSpan direction, const Layout& layout, bool with_biases);
+FilterCount count_filters(const Vec& direction, const Layout& layout, bool with_biases);
 
 }  // namespace lossland

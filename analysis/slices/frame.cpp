@@ -10,12 +10,6 @@
 namespace lossland {
 namespace {
 
-Vector coordinate_axis(Index size, Index variable) {
-  Vector axis(size);
-  axis[variable] = 1;
-  return axis;
-}
-
 class FrameBuilder {
  public:
   FrameBuilder(const SliceTask& task, const FrameOptions& options, Index draw, Runner& runner)
@@ -26,13 +20,13 @@ class FrameBuilder {
         frame_{.chart = Chart(task.landscape, task.manifold, task.point)} {}
 
   Frame build() && {
-    if (task_.is_curved() && !(task_.targets.names.empty() && task_.checkpoints.names.empty()))
+    if (is_curved(task_.manifold) && !(task_.targets.names.empty() && task_.checkpoints.names.empty()))
       refuse("--to and --trajectory follow straight lines, which leave the manifold. Leave out --manifold");
     if (dimension() == 0) refuse("{} has no direction to move in here", task_.name);
     choose_directions();
     if (frame_.directions.size() == 2) {
-      const Vector& x = frame_.directions[0].parameters;
-      const Vector& y = frame_.directions[1].parameters;
+      const Vec& x = frame_.directions[0].parameters;
+      const Vec& y = frame_.directions[1].parameters;
       frame_.cosine = dot(x, y) / norm(x) / norm(y);
     }
     return std::move(frame_);
@@ -45,7 +39,7 @@ class FrameBuilder {
   void choose_directions() {
     using enum DirectionKind;
     const bool has_own_axes =
-        task_.is_formula && !task_.is_curved() && dimension() <= 2 && !options_.scaling.norm;
+        task_.is_formula && !is_curved(task_.manifold) && dimension() <= 2 && !options_.scaling.norm;
     frame_.kind = options_.kind.value_or(!task_.targets.names.empty() ? models
                                          : has_own_axes               ? axes
                                                                       : random);
@@ -86,21 +80,22 @@ class FrameBuilder {
   void add(Direction direction) { add(std::move(direction), next_request().axis); }
 
   // Returns the scaled direction's part along the manifold, in the chart's coordinates.
-  Vector scaled(Vector direction) {
+  Vec scaled(Vec direction) {
     const auto& [norm, holds_biases] = options_.scaling;
     if (holds_biases) hold_biases(direction, layout());
     if (norm.value_or(Norm::none) != Norm::none) {
-      normalise(direction, layout(), *task_.point, *norm);
+      normalise(direction, layout(), task_.point, *norm);
       if (frame_.directions.empty()) frame_.filters = count_filters(direction, layout(), !holds_biases);
     }
-    return frame_.chart.coordinates(std::move(direction));
+    return frame_.chart.coordinates(direction);
   }
 
   // Adds directions until there are `rank`.
   void add_random(Index rank) {
-    std::vector<Vector> directions;
+    std::vector<Vec> directions;
     for (Index axis = std::ssize(frame_.directions); axis < rank; ++axis) {
-      directions.push_back(scaled(random_direction(layout(), options_.eigen.seed, axis, draw_)));
+      directions.push_back(
+          scaled(random_direction(layout(), task_.point.space(), options_.eigen.seed, axis, draw_)));
       if (norm(directions.back()) == 0) {
         refuse(
             "Nothing would move: every parameter of {} is zero, or is held by --ignore biasbn. Use --norm "
@@ -110,13 +105,13 @@ class FrameBuilder {
     }
     // A formula has no filters, and in few dimensions random directions are far from orthogonal.
     if (!options_.scaling.norm) directions = orthonormalised(std::move(directions));
-    for (Vector& direction : directions) add({std::move(direction)});
+    for (Vec& direction : directions) add({std::move(direction)});
   }
 
   void add_coordinate_axes() {
-    if (!task_.is_formula || task_.is_curved())
+    if (!task_.is_formula || is_curved(task_.manifold))
       refuse("--directions axes is for a formula in Euclidean space. Use random or eigen");
-    for (Index k = 0; k < rank(dimension()); ++k) add({coordinate_axis(dimension(), k)});
+    for (Index k = 0; k < rank(dimension()); ++k) add({axis_vector(task_.point.space(), k)});
   }
 
   void add_read_directions() {
@@ -157,9 +152,10 @@ class FrameBuilder {
     frame_.eigen = std::move(axes);
   }
 
-  Vector moving_part_of_checkpoint(Index number) const {
+  Vec moving_part_of_checkpoint(Index number) const {
     const std::string& name = task_.checkpoints.names[number];
-    Vector point = *task_.checkpoints.load(name).point;
+    // In float32, rounding would hide whether a path lies in a plane.
+    Vec point = task_.checkpoints.load(name).point.in(Precision::float64);
     if (!all_finite(point)) refuse("{} holds infinity or NaN. Leave it out of --trajectory", name);
     if (options_.scaling.holds_biases) hold_biases(point, layout());
     return point;
@@ -168,7 +164,7 @@ class FrameBuilder {
   void add_principal_components() {
     const Trajectory path{std::ssize(task_.checkpoints.names),
                           [&](Index i) { return moving_part_of_checkpoint(i); }};
-    const Index point_bytes = layout().size() * Index{sizeof(double)};
+    const auto point_bytes = static_cast<Index>(task_.point.space().in(Precision::float64).bytes());
     const Loan held(point_bytes, path.size / 4, unlent_memory() / 2);
     PrincipalAxes axes =
         principal_axes(path, {.rank = rank(2), .memory = (1 + held.count()) * point_bytes}, runner_);
@@ -179,7 +175,7 @@ class FrameBuilder {
              path.size);
     std::vector<Vector> positions(axes.directions.size());
     for (Index i = 0; i < path.size; ++i) {
-      const Vector offset = moved(path.point(i), -1, *task_.point);
+      const Vec offset = moved(path.point(i), -1, task_.point);
       for (std::size_t k = 0; k < positions.size(); ++k)
         positions[k].push_back(dot(offset, axes.directions[k]));
     }
@@ -190,12 +186,15 @@ class FrameBuilder {
 
   Direction towards(const std::string& name, Vector coordinates) {
     const OtherModel other = task_.targets.load(name);
-    Direction direction{moved(*other.point, -1, *task_.point)};
+    // The right angle between two directions needs float64.
+    const bool spans_plane = task_.targets.names.size() == 2;
+    Direction direction{
+        moved(spans_plane ? other.point.in(Precision::float64) : other.point, -1, task_.point)};
     if (norm(direction.parameters) == 0)
       refuse("{} has the same parameters as {}. Give --to another model", name, task_.name);
     if (task_.stores_statistics)
       direction.state = moved(other.landscape->state(), -1, task_.landscape->state());
-    frame_.models.push_back({name, std::move(coordinates), other.landscape->value(*other.point).loss});
+    frame_.models.push_back({name, std::move(coordinates), other.landscape->value(other.point).loss});
     return direction;
   }
 

@@ -14,7 +14,7 @@
 namespace lossland {
 
 struct Direction {
-  Vector parameters;
+  Vec parameters;
   // How BatchNorm's statistics move along it. It is empty if they stay.
   State state;
 };
@@ -22,7 +22,7 @@ struct Direction {
 // Other weights of the same model, with the landscape that has their statistics and fixed tensors.
 struct OtherModel {
   LandscapePtr landscape;
-  std::shared_ptr<const Vector> point;
+  Vec point;
 };
 
 // Models that need not fit in memory together. `load` may be called concurrently, and more than once.
@@ -37,7 +37,7 @@ struct SliceTask {
   std::string name;
   LandscapePtr landscape;
   ManifoldPtr manifold;
-  std::shared_ptr<const Vector> point;
+  Vec point;
   // The loss at the point, which the caller may know already.
   std::function<double()> loss;
   bool is_formula = false;
@@ -47,7 +47,7 @@ struct SliceTask {
   // The loss on test data, if that is wanted too.
   LandscapePtr test;
   // If set, the test loss uses these statistics of the training data at each point.
-  std::function<State(ConstSpan point)> estimate_state;
+  std::function<State(const Vec& point)> estimate_state;
   // If set, this takes the place of `landscape` and uses the same estimate, which saves making it twice.
   LandscapePtr with_estimated_state;
 
@@ -57,8 +57,6 @@ struct SliceTask {
   // The directions of DirectionKind::file, and the name of their source.
   std::function<std::vector<Direction>()> read_directions;
   std::string directions_name;
-
-  bool is_curved() const { return manifold && !manifold->is_euclidean(); }
 };
 
 enum class DirectionKind { random, eigen, pca, axes, file, models };

@@ -175,14 +175,14 @@ Surface evaluate_grid(const Scorer& scorer, const Grid& grid, const GridOptions&
       if (options.after_unit) options.after_unit(std::ssize(points_of(unit)), left);
       return packed;
     };
-    const std::vector<Vector> results = runner.run(
+    const std::vector<Record> results = runner.run(
         {.name = fmt::format("{}, points {} to {} of {}", options.name, done + 1, done + count, grid.size()),
          .units = units,
          .compute = compute,
          .side_by_side = 1,
          .stage = {options.name, done, done + count, grid.size()}});
     for (Index unit = 0; unit < units; ++unit) {
-      const Scores scores = unpack_scores(results[unit]);
+      const Scores scores = unpack_scores(results[unit].numbers);
       place(scores.train, points_of(unit), grid.size(), surface.train);
       place(scores.test, points_of(unit), grid.size(), surface.test);
     }

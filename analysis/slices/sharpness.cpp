@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "analysis/spectra/operators.hpp"
+#include "analysis/solvers/operators.hpp"
+#include "landscapes/backends/entrywise.hpp"
 #include "landscapes/core/random.hpp"
 
 namespace lossland {
@@ -17,35 +18,39 @@ constexpr double kShortestStep = 1e-7;
 constexpr Index kPatience = 3;
 
 // Coordinates z in which the ball is the unit ball.
-struct Ball {
-  ConstSpan centre;
-  double rho;
-  bool adaptive;
+class Ball {
+ public:
+  Ball(Vec centre, const SharpnessOptions& options) : centre_(std::move(centre)), rho_(options.rho) {
+    if (!options.adaptive) return;
+    relative_.emplace(centre_.space(), 2, 1, [](const auto& x, const auto& rho) {
+      return graph::Tensors{x[0] * (rho[0] * abs(x[1]))};
+    });
+  }
 
+  Space space() const { return centre_.space(); }
   // From z to a displacement, and from a gradient in w to the one in z.
-  void stretch(Span vector) const {
-    for (std::size_t i = 0; i < vector.size(); ++i) vector[i] *= adaptive ? rho * std::abs(centre[i]) : rho;
+  Vec stretched(const Vec& vector) const {
+    return relative_ ? (*relative_)({vector, centre_}, {rho_}) : scaled(rho_, vector);
   }
-  Vector point(Vector z) const {
-    stretch(z);
-    add_scaled(z, 1, centre);
-    return z;
+  Vec point(const Vec& z) const {
+    Vec result = stretched(z);
+    add_scaled(result, 1, centre_);
+    return result;
   }
+
+ private:
+  Vec centre_;
+  double rho_;
+  std::optional<Entrywise> relative_;
 };
 
-// Zero if the vector has no direction.
-void make_unit(Span vector) {
-  if (!std::isfinite(normalize(vector))) std::ranges::fill(vector, 0);
+// The vector becomes zero if it has no direction.
+void make_unit(Vec& vector) {
+  if (!std::isfinite(normalize(vector))) scale(vector, 0);
 }
 
-void project_into_ball(Span z) {
+void project_into_ball(Vec& z) {
   if (norm(z) > 1) make_unit(z);
-}
-
-Vector gaussian(std::size_t size, Random random) {
-  Vector vector(size);
-  random.fill_normal(vector);
-  return vector;
 }
 
 // Projected gradient ascent with momentum. It keeps only steps that gain.
@@ -55,8 +60,8 @@ class Ascent {
       : landscape_(landscape), ball_(ball), steps_(steps), runner_(runner) {}
 
   // The rise, the gradients taken, the undefined points met, and whether it settled.
-  Vector climb(Vector random_start, bool along_gradient) {
-    Probe best = probe(Vector(random_start.size()));
+  Vector climb(Vec random_start, bool along_gradient) {
+    Probe best = probe(ball_.space().zeros());
     const double base = best.loss;
     if (!along_gradient || norm(best.uphill) == 0) {
       make_unit(random_start);
@@ -72,34 +77,34 @@ class Ascent {
 
  private:
   struct Probe {
-    Vector z;
+    Vec z;
     double loss;
     // Of length 1 or 0.
-    Vector uphill;
+    Vec uphill;
   };
 
-  Probe probe(Vector z) {
+  Probe probe(Vec z) {
     runner_.step("ascent", static_cast<double>(gradients_++), static_cast<double>(steps_ + 1));
-    Vector uphill(z.size());
+    Vec uphill;
     const double loss = landscape_.gradient(ball_.point(z), uphill).loss;
     if (std::isnan(loss)) ++undefined_;
-    ball_.stretch(uphill);
+    uphill = ball_.stretched(uphill);
     make_unit(uphill);
     return {std::move(z), loss, std::move(uphill)};
   }
 
   bool improve(Probe& best, double base) {
     const bool single = landscape_.precision() == Precision::float32;
-    Vector last_target;
+    Vec last_target;
     double step = kLongestStep;
     double streak = 0;
     Index idle = 0;
     while (idle < kPatience && step > kShortestStep && !std::isinf(best.loss)) {
       if (gradients_ > steps_) return false;
-      Vector target = moved(best.z, step, best.uphill);
+      Vec target = moved(best.z, step, best.uphill);
       project_into_ball(target);
       // Nesterov's extrapolation. Without it, close eigenvalues take thousands of steps to tell apart.
-      Vector z = target;
+      Vec z = target;
       const bool extrapolated = streak > 1;
       if (extrapolated) add_scaled(z, (streak - 1) / (streak + 2), moved(target, -1, last_target));
       project_into_ball(z);
@@ -123,7 +128,7 @@ class Ascent {
   }
 
   const Landscape& landscape_;
-  Ball ball_;
+  const Ball& ball_;
   Index steps_;
   Runner& runner_;
   Index gradients_ = 0;
@@ -142,17 +147,17 @@ void find_worst(const LandscapePtr& landscape, const Ball& ball, const Sharpness
     const LandscapePtr part =
         batched ? landscape->on_samples(std::span(order).subspan(first, size)) : landscape;
     return Ascent(*part, ball, options.steps, runner)
-        .climb(gaussian(ball.centre.size(), Random(options.seed, "sharpness start", unit)),
+        .climb(ball.space().random({options.seed, "sharpness start", static_cast<std::uint64_t>(unit)}),
                unit % options.restarts == 0);
   };
-  const std::vector<Vector> ascents = runner.run({.name = "worst case",
+  const std::vector<Record> ascents = runner.run({.name = "worst case",
                                                   .units = result.batches * options.restarts,
                                                   .compute = climb,
                                                   .side_by_side = batched ? 0 : 1});
   Vector worst(result.batches);
   result.restarts.resize(options.restarts);
   for (Index unit = 0; unit < std::ssize(ascents); ++unit) {
-    const Vector& ascent = ascents[unit];
+    const Vector& ascent = ascents[unit].numbers;
     worst[unit / options.restarts] = std::max(worst[unit / options.restarts], ascent[0]);
     result.restarts[unit % options.restarts] += ascent[0] / static_cast<double>(result.batches);
     result.gradients += static_cast<Index>(ascent[1]);
@@ -166,7 +171,7 @@ void find_worst(const LandscapePtr& landscape, const Ball& ball, const Sharpness
 
 }  // namespace
 
-Sharpness sharpness(const LandscapePtr& landscape, ConstSpan point, const SharpnessOptions& options,
+Sharpness sharpness(const LandscapePtr& landscape, const Vec& point, const SharpnessOptions& options,
                     Runner& runner) {
   const double base = landscape->value(point).loss;
   if (!std::isfinite(base)) {
@@ -174,21 +179,22 @@ Sharpness sharpness(const LandscapePtr& landscape, ConstSpan point, const Sharpn
         "The loss is {} at this point, so it has no sharpness. Check the weights, or try --precision float64",
         base));
   }
-  const Ball ball{point, options.rho, options.adaptive};
+  const Ball ball(point.in(std::max(point.precision(), landscape->precision())), options);
   Sharpness result;
   find_worst(landscape, ball, options, runner, result);
 
   // Opposite draws cancel the gradient's share of the rise, which is large and averages to zero.
-  const auto draw_pair = [&](Index unit) {
-    Vector z = gaussian(point.size(), Random(options.seed, "sharpness noise", unit));
+  const auto draw_pair = [&](std::uint64_t unit) {
+    Vec z = ball.space().random({options.seed, "sharpness noise", unit});
     scale(z, options.noise ? *options.noise / options.rho : 1 / norm(z));
     const double forward = landscape->value(ball.point(z)).loss - base;
     scale(z, -1);
     return Vector{forward, landscape->value(ball.point(z)).loss - base};
   };
   Vector rises;
-  for (const Vector& pair :
+  for (const Record& record :
        runner.run({.name = "noise", .units = options.draws, .compute = draw_pair, .side_by_side = 1})) {
+    const Vector& pair = record.numbers;
     rises.push_back(pair[0] / 2 + pair[1] / 2);
     // These draws are points of the same ball, and may fall on a peak that no ascent found.
     if (!options.noise && options.batch_size == 0) result.worst = std::max({result.worst, pair[0], pair[1]});

@@ -45,7 +45,7 @@ struct Sharpness {
 };
 
 // Throws NotFinite if the loss at the point is not finite.
-Sharpness sharpness(const LandscapePtr& landscape, ConstSpan point, const SharpnessOptions& options,
+Sharpness sharpness(const LandscapePtr& landscape, const Vec& point, const SharpnessOptions& options,
                     Runner& runner);
 
 }  // namespace lossland

@@ -10,16 +10,21 @@
 namespace lossland {
 namespace {
 
+std::vector<Vec> parameter_directions(const Frame& frame) {
+  std::vector<Vec> directions;
+  for (const Direction& direction : frame.directions) directions.push_back(direction.parameters);
+  return directions;
+}
+
 bool moves_state(const Frame& frame) {
   return std::ranges::any_of(frame.directions,
                              [](const Direction& direction) { return !direction.state.empty(); });
 }
 
-Vector point_at(const Frame& frame, ConstSpan coordinates) {
-  Vector z = frame.chart.origin();
-  for (std::size_t k = 0; k < coordinates.size(); ++k)
-    add_scaled(z, coordinates[k], frame.directions[k].parameters);
-  return frame.chart.point(std::move(z));
+Vec point_at(const Frame& frame, ConstSpan coordinates) {
+  Vec z = frame.chart.origin();
+  add_combination(z, coordinates, parameter_directions(frame));
+  return frame.chart.point(z);
 }
 
 // Stored BatchNorm statistics move with the directions that have some.
@@ -35,10 +40,8 @@ State stored_state_at(const SliceTask& task, const Frame& frame, ConstSpan coord
 Scorer plane_scorer(const SliceTask& task, const Frame& frame) {
   const auto plane_of = [&](const LandscapePtr& landscape) -> std::shared_ptr<const Plane> {
     if (!landscape) return nullptr;
-    std::vector<ConstSpan> directions;
-    for (const Direction& direction : frame.directions) directions.emplace_back(direction.parameters);
     const Chart chart(landscape, task.manifold, task.point);
-    return chart.landscape()->plane(chart.origin(), directions);
+    return chart.landscape()->plane(chart.origin(), parameter_directions(frame));
   };
   return [train = plane_of(task.landscape), test = plane_of(task.test)](ConstSpan coordinates) {
     return Scores{train->values(coordinates), test ? test->values(coordinates) : std::vector<Value>()};
@@ -55,7 +58,7 @@ Scorer scorer_of(const SliceTask& task, const Frame& frame) {
     Scores scores{std::vector<Value>(count), std::vector<Value>(task.test ? count : 0)};
     parallel_tasks(static_cast<Index>(count), [&](Index i) {
       const ConstSpan at = coordinates.subspan(i * rank, rank);
-      const Vector point = point_at(frame, at);
+      const Vec point = point_at(frame, at);
       const State state = task.estimate_state ? task.estimate_state(point) : stored_state_at(task, frame, at);
       scores.train[i] = train->with_state(state)->value(point);
       if (task.test) scores.test[i] = task.test->with_state(state)->value(point);
@@ -71,7 +74,7 @@ std::unique_ptr<SymmetricOperator> hessian_at(const SliceTask& task, const Frame
                                      ? task.landscape->with_state(stored_state_at(task, frame, coordinates))
                                      : task.landscape;
   // The Riemannian Hessian is that of a chart centred on the point itself.
-  const Chart chart(landscape, task.manifold, std::make_shared<const Vector>(point_at(frame, coordinates)));
+  const Chart chart(landscape, task.manifold, point_at(frame, coordinates));
   return chart.landscape()->curvature(chart.origin(), Matrix::hessian);
 }
 
@@ -99,21 +102,20 @@ class Slicer {
   Frame frame_of(Index draw) const { return choose_frame(task_, options_.frame, draw, runner_); }
 
   void place_checkpoints() {
-    std::vector<Vector> directions;
-    for (const Direction& direction : slice_.frame.directions) directions.push_back(direction.parameters);
-    const Projector projector(*task_.point, directions);
+    const Projector projector(task_.point.in(Precision::float64), parameter_directions(slice_.frame));
     const std::vector<std::string>& names = task_.checkpoints.names;
     const auto place = [&](Index i) {
       const OtherModel checkpoint = task_.checkpoints.load(names[i]);
-      auto [packed, distance] = projector.project(*checkpoint.point);
+      auto [packed, distance] = projector.project(checkpoint.point);
       packed.push_back(distance);
-      std::ranges::copy(pack({.train = {checkpoint.landscape->value(*checkpoint.point)}}),
+      std::ranges::copy(pack({.train = {checkpoint.landscape->value(checkpoint.point)}}),
                         std::back_inserter(packed));
       return packed;
     };
-    const std::size_t rank = directions.size();
-    for (const ConstSpan packed : runner_.run(
+    const std::size_t rank = slice_.frame.directions.size();
+    for (const Record& record : runner_.run(
              {.name = "checkpoints", .units = std::ssize(names), .compute = place, .side_by_side = 1})) {
+      const ConstSpan packed = record.numbers;
       slice_.checkpoints.push_back({Vector(packed.data(), packed.data() + rank), packed[rank]});
       slice_.checkpoint_values.push_back(unpack_scores(packed.subspan(rank + 1)).train[0]);
     }
@@ -129,7 +131,8 @@ class Slicer {
       return Vector{static_cast<double>(points_per_unit(*task_.landscape, options_.shared_out))};
     };
     const double per_unit =
-        runner_.run({.name = fmt::format("points per unit {}", draw), .units = 1, .compute = choose})[0][0];
+        runner_.run({.name = fmt::format("points per unit {}", draw), .units = 1, .compute = choose})[0]
+            .numbers[0];
     const auto show = [&](const Surface& so_far) {
       if (draw > 0) return;
       slice_.surface = so_far;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "analysis/solvers/operators.hpp"
 #include "landscapes/core/dense.hpp"
 
 namespace lossland {
@@ -13,17 +14,10 @@ constexpr Index kMaxPoints = 512;
 constexpr double kLeastShare = 1e-13;
 
 // Removes from `vector` its parts along `basis` (orthonormal or zero), and returns them.
-Vector orthogonalise(Span vector, std::span<const Vector> basis) {
-  Vector parts(basis.size());
+Vector orthogonalise(Vec& vector, Vecs basis) {
+  const Vector parts = project_out(vector, basis);
   // The second pass removes what rounding left of the first.
-  for (int pass = 0; pass < 2; ++pass) {
-    for (std::size_t j = 0; j < basis.size(); ++j) {
-      const double part = dot(basis[j], vector);
-      add_scaled(vector, -part, basis[j]);
-      parts[j] += part;
-    }
-  }
-  return parts;
+  return moved(parts, 1, project_out(vector, basis));
 }
 
 // The lower triangle of the inner products, row by row. Each block of rows is held while the points before
@@ -32,13 +26,12 @@ Vector inner_products(const Trajectory& path, Index block, Runner& runner) {
   Vector products(path.size * (path.size + 1) / 2);
   for (Index first = 0; first < path.size; first += block) {
     const Index end = std::min(path.size, first + block);
-    std::vector<Vector> held;
+    std::vector<Vec> held;
     for (Index i = first; i < end; ++i) held.push_back(path.point(i));
     for (Index j = 0; j < end; ++j) {
       runner.step("principal axes", static_cast<double>(first * first + j * (end - first) * 2) / 2,
                   static_cast<double>(path.size * (path.size + block)) / 2);
-      const Vector streamed = j < first ? path.point(j) : Vector();
-      const Vector& other = j < first ? streamed : held[j - first];
+      const Vec other = j < first ? path.point(j) : held[j - first];
       for (Index i = std::max(first, j); i < end; ++i)
         products[i * (i + 1) / 2 + j] = dot(held[i - first], other);
     }
@@ -67,26 +60,26 @@ DenseMatrix centred_gram(const Vector& triangle, Index count) {
 
 PrincipalAxes principal_axes(const Trajectory& path, const PrincipalOptions& options, Runner& runner) {
   // Offsets from a point of the path keep the digits that a far origin would cancel.
-  const Vector last = path.point(path.size - 1);
+  const Vec last = path.point(path.size - 1);
   const Index count = std::min(path.size, kMaxPoints);
   const Trajectory offsets{count, [&](Index i) {
-                             Vector point = path.point(i * (path.size - 1) / std::max<Index>(count - 1, 1));
+                             Vec point = path.point(i * (path.size - 1) / std::max<Index>(count - 1, 1));
                              add_scaled(point, -1, last);
                              return point;
                            }};
-  const Index fitting = options.memory / (std::ssize(last) * Index{sizeof(double)} + 1);
+  const Index fitting = options.memory / static_cast<Index>(last.space().bytes() + 1);
   const Index block = std::max<Index>(1, std::min(fitting, count / 4));
   const DenseMatrix gram = centred_gram(inner_products(offsets, block, runner), count);
   const Eigensystem system = symmetric_eigensystem(gram);
   double variance = 0;
   for (Index i = 0; i < count; ++i) variance += gram(i, i);
 
-  PrincipalAxes axes{std::vector<Vector>(options.rank, Vector(last.size())), Vector(options.rank)};
+  PrincipalAxes axes{std::vector(options.rank, last.space().zeros()), Vector(options.rank)};
   Index rank = 0;
   while (rank < std::min(options.rank, count) && system.values[count - 1 - rank] > kLeastShare * variance)
     ++rank;
   for (Index i = 0; i < count; ++i) {
-    const Vector offset = offsets.point(i);
+    const Vec offset = offsets.point(i);
     for (Index k = 0; k < rank; ++k) add_scaled(axes.directions[k], system.vectors(count - 1 - k, i), offset);
   }
   for (Index k = 0; k < rank; ++k) {
@@ -98,26 +91,27 @@ PrincipalAxes principal_axes(const Trajectory& path, const PrincipalOptions& opt
   return axes;
 }
 
-std::vector<Vector> orthonormalised(std::vector<Vector> directions) {
+std::vector<Vec> orthonormalised(std::vector<Vec> directions) {
   for (std::size_t k = 0; k < directions.size(); ++k) {
     const double length = norm(directions[k]);
     orthogonalise(directions[k], std::span(directions).first(k));
     const double rest = norm(directions[k]);
-    scale(directions[k], rest > 1e-10 * length ? 1 / rest : 0);
+    scale(directions[k],
+          rest > (directions[k].precision() == Precision::float32 ? 1e-6 : 1e-10) * length ? 1 / rest : 0);
   }
   return directions;
 }
 
-Projector::Projector(ConstSpan origin, const std::vector<Vector>& directions)
-    : origin_(origin.begin(), origin.end()), basis_(orthonormalised(directions)) {
+Projector::Projector(const Vec& origin, const std::vector<Vec>& directions)
+    : origin_(origin), basis_(orthonormalised(directions)) {
   for (std::size_t k = 0; k < directions.size(); ++k) {
     Vector& factors = factors_.emplace_back();
     for (std::size_t j = 0; j <= k; ++j) factors.push_back(dot(directions[k], basis_[j]));
   }
 }
 
-Projected Projector::project(ConstSpan point) const {
-  Vector rest = moved(point, -1, origin_);
+Projected Projector::project(const Vec& point) const {
+  Vec rest = moved(point, -1, origin_);
   Vector coordinates = orthogonalise(rest, basis_);
   for (Index k = std::ssize(basis_) - 1; k >= 0; --k) {
     coordinates[k] = factors_[k][k] == 0 ? 0 : coordinates[k] / factors_[k][k];

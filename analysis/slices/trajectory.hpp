@@ -11,7 +11,7 @@ namespace lossland {
 // than once for the same number.
 struct Trajectory {
   Index size = 0;
-  std::function<Vector(Index)> point;
+  std::function<Vec(Index)> point;
 };
 
 struct PrincipalOptions {
@@ -23,7 +23,7 @@ struct PrincipalOptions {
 struct PrincipalAxes {
   // Orthonormal, by falling variance, signed so that the path's last point lies beyond its first. An axis
   // along which the path does not move is all zeros.
-  std::vector<Vector> directions;
+  std::vector<Vec> directions;
   // Each direction's share of the variance of the points about their mean.
   Vector explained;
 };
@@ -33,7 +33,7 @@ struct PrincipalAxes {
 PrincipalAxes principal_axes(const Trajectory& path, const PrincipalOptions& options, Runner& runner);
 
 // Gram-Schmidt. A direction in the span of those before it becomes zero.
-std::vector<Vector> orthonormalised(std::vector<Vector> directions);
+std::vector<Vec> orthonormalised(std::vector<Vec> directions);
 
 struct Projected {
   // Of the nearest point of the plane, one per direction.
@@ -45,13 +45,13 @@ struct Projected {
 // zero, or lies in the span of those before it, gets coordinate 0.
 class Projector {
  public:
-  Projector(ConstSpan origin, const std::vector<Vector>& directions);
-  Projected project(ConstSpan point) const;
+  Projector(const Vec& origin, const std::vector<Vec>& directions);
+  Projected project(const Vec& point) const;
 
  private:
-  Vector origin_;
+  Vec origin_;
   // directions[k] = sum over j <= k of factors_[k][j] basis_[j]
-  std::vector<Vector> basis_;
+  std::vector<Vec> basis_;
   std::vector<Vector> factors_;
 };
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "analysis/solvers/krylov.hpp"
 #include "analysis/solvers/search_room.hpp"
+#include "analysis/solvers/spectra_solver.hpp"
 
 namespace lossland {
 namespace {
@@ -24,10 +24,16 @@ constexpr double kWarmStartNoise = 0.05;
 constexpr double kHeadroom = 0.9;
 constexpr double kLaterHeadroom = 0.3;
 constexpr double kRepeatMissChance = 1e-3;
-constexpr std::string_view kStart = "eigenpairs";
+// Spectra's basis is in float64, and each restart copies it.
+constexpr Index kSpectraMemory = 5;
+
+// Products with an error of their own add it once to the recomputed residual, and it is then added again.
+double reachable(double tolerance, double product_error) { return tolerance + 2 * product_error; }
 
 bool within_tolerance(const Eigenpairs& pairs, double tolerance) {
-  const auto good = [&](const Eigenpair& pair) { return pair.residual <= tolerance * pairs.norm; };
+  const auto good = [&](const Eigenpair& pair) {
+    return pair.residual <= reachable(tolerance, pairs.product_error) * pairs.norm;
+  };
   return std::all_of(pairs.top.begin(), pairs.top.end(), good) &&
          std::all_of(pairs.bottom.begin(), pairs.bottom.end(), good);
 }
@@ -39,32 +45,19 @@ void sort_ascending(std::vector<Eigenpair>& pairs) {
 
 bool is_formed(Index size, Index pairs) { return size <= std::max(kDenseSize, 4 * pairs); }
 
-Precision storage_for(double tolerance) {
-  return tolerance >= 1e-5 ? Precision::float32 : Precision::float64;
+// A on the complement of the locked vectors, which get the given eigenvalue. By default that is one from
+// inside its spectrum, the first Rayleigh quotient, because at either end rounding would bring them back.
+std::unique_ptr<SymmetricOperator> deflated(const SymmetricOperator& matrix,
+                                            const std::vector<Eigenpair>& locked,
+                                            std::optional<double> value = {}) {
+  return make_operator(matrix.space(), [&, value](const Vec& vector) mutable {
+    Vec product = vector.space().adopt(matrix * vector);
+    if (!value && !locked.empty()) value = dot(vector, product);
+    for (const Eigenpair& pair : locked)
+      add_scaled(product, *value * dot(pair.vector, vector) - dot(pair.vector, product), pair.vector);
+    return product;
+  });
 }
-
-// A on the complement of the locked vectors. They get an eigenvalue from inside its spectrum, the first
-// Rayleigh quotient, because at either end rounding would bring them back.
-class Deflated final : public SymmetricOperator {
- public:
-  Deflated(const SymmetricOperator& matrix, const std::vector<Eigenpair>& locked)
-      : matrix_(matrix), locked_(locked) {}
-
-  Index size() const override { return matrix_.size(); }
-
-  void multiply(ConstSpan vector, Span product) const override {
-    matrix_.multiply(vector, product);
-    if (!inside_) inside_ = dot(vector, product);
-    for (const Eigenpair& pair : locked_) {
-      add_scaled(product, *inside_ * dot(pair.vector, vector) - dot(pair.vector, product), pair.vector);
-    }
-  }
-
- private:
-  const SymmetricOperator& matrix_;
-  const std::vector<Eigenpair>& locked_;
-  mutable std::optional<double> inside_;
-};
 
 // How many of some ascending values to take from each end.
 struct Ends {
@@ -90,15 +83,17 @@ class Solver {
         options_(options),
         wanted_(
             Ends{options.bottom, options.top}.within(std::min(options.max_products / 2, matrix.size() / 2))),
-        storage_(storage_for(options.tolerance)) {}
+        space_(solver_space(matrix.space(), options.tolerance)) {}
 
   Eigenpairs solve() {
     bool complete = wanted_.total() == 0;
-    for (Index number = 0; !complete && products_left() > 0; ++number) complete = run(number);
+    for (Index number = 0; !complete && !out_of_products_ && products_left() > 0; ++number)
+      complete = run(number);
     const Ends found = wanted_.within(std::ssize(locked_));
     measure_locked();
 
-    Eigenpairs result{.norm = norm_, .products = matrix_.products()};
+    Eigenpairs result{
+        .norm = norm_, .lowest = lowest_, .product_error = matrix_.error(), .products = matrix_.products()};
     std::move(locked_.begin(), locked_.begin() + found.bottom, std::back_inserter(result.bottom));
     std::move(locked_.rbegin(), locked_.rbegin() + found.top, std::back_inserter(result.top));
     result.converged = complete && found.total() == options_.top + options_.bottom &&
@@ -112,18 +107,23 @@ class Solver {
   double resolution() const { return options_.tolerance * norm_; }
 
   Index capacity() const {
-    const SearchRoom room(matrix_.size(), wanted_.top, wanted_.bottom, storage_, matrix_.takes_floats());
-    return std::min(room.capacity(options_.memory), matrix_.size() - std::ssize(locked_));
+    const SearchRoom room(space_, wanted_.top, wanted_.bottom);
+    return std::min(room.capacity(options_.solver == EigenSolver::spectra ? options_.memory / kSpectraMemory
+                                                                          : options_.memory),
+                    matrix_.size() - std::ssize(locked_));
   }
 
-  void project_out_locked(Span vector) const {
+  void project_out_locked(Vec& vector) const {
     for (const Eigenpair& pair : locked_) project_out(vector, pair.vector);
   }
 
-  Vector start(Index number) const {
-    Vector vector = random_unit_vector(matrix_.size(), options_.seed, kStart, number);
-    const double warm =
-        number == 0 && std::ssize(options_.start) == matrix_.size() ? norm(options_.start) : 0;
+  RandomKey start_key(Index number) const {
+    return {options_.seed, "eigenpairs", static_cast<std::uint64_t>(number)};
+  }
+
+  Vec start(Index number) const {
+    Vec vector = random_unit_vector(space_, start_key(number));
+    const double warm = number == 0 && options_.start.size() == matrix_.size() ? norm(options_.start) : 0;
     if (warm > 0 && std::isfinite(warm)) add_scaled(vector, 1 / (kWarmStartNoise * warm), options_.start);
     project_out_locked(vector);
     return vector;
@@ -179,12 +179,7 @@ class Solver {
     for (Index i = 0; i < count; ++i) {
       const double residual = std::abs(ritz.vectors(i, count - 1)) * remainder;
       if (!watched.holds(i, count) || residual * root_size <= resolution()) continue;
-      const auto of_piece = [&](Index first, ConstSpan piece) {
-        return krylov.coordinates_of_piece(first, piece);
-      };
-      if (random.empty())
-        random =
-            products_with_random_unit_vector(matrix_.size(), count, of_piece, options_.seed, kStart, number);
+      if (random.empty()) random = dots_with_random_unit_vector(start_key(number), krylov.basis());
       const double crowd = std::abs(dot(ritz.vectors.row(i), random)) * root_size;
       if (crowd > kCrowded && residual * crowd > resolution()) return true;
     }
@@ -201,10 +196,14 @@ class Solver {
     return {ritz.begin() + needed.bottom + spare - spare_top, ritz.end() - needed.top - spare_top};
   }
 
+  void see(const Vector& ascending) {
+    norm_ = std::max({norm_, -ascending.front(), ascending.back()});
+    lowest_ = std::min(lowest_, ascending.front());
+  }
+
   // Extends the basis until the wanted pairs converge or the products run out. Returns which.
   bool converge(Krylov& krylov, Index capacity, Index number, Eigensystem& ritz) {
-    const double rounding = 8 * (storage_ == Precision::float32 ? std::numeric_limits<float>::epsilon()
-                                                                : std::numeric_limits<double>::epsilon());
+    const double rounding = 8 * epsilon_of(space_.precision);
     const Index first = matrix_.products();
     for (;; krylov.extend()) {
       const Tridiagonal t = krylov.tridiagonal();
@@ -217,7 +216,7 @@ class Solver {
       if (!invariant && size < capacity && products_left() > 0 && steps % stride != 0) continue;
 
       ritz = tridiagonal_eigensystem(t.diagonal, t.off_diagonal);
-      norm_ = std::max({norm_, -ritz.values.front(), ritz.values.back()});
+      see(ritz.values);
       const double worst = worst_residual(t, ritz);
       const bool settled = worst <= (locked_.empty() ? kHeadroom : kLaterHeadroom) * resolution() &&
                            steps >= kLeastSteps && size + std::ssize(locked_) >= wanted_.total();
@@ -235,33 +234,84 @@ class Solver {
     }
   }
 
-  // Returns how many pairs are new. Of the basis, only those stay and, to look for repeats, the Ritz vectors
-  // that have converged.
-  Index lock(Krylov& krylov, const Eigensystem& ritz) {
+  // What one run has found on the complement of the locked pairs.
+  struct Candidates {
+    // Ascending. Only those that may belong in the result or have converged have a vector.
+    Vector values;
+    std::vector<Vec> vectors;
+    bool converged = false;
+  };
+
+  Candidates run_lanczos(Index number) {
+    const auto matrix = deflated(matrix_, locked_);
+    Krylov krylov(*matrix, start(number));
+    Eigensystem ritz;
+    const bool converged = converge(krylov, capacity(), number, ritz);
     const Index count = std::ssize(ritz.values);
     const Ends fresh = newcomers(ritz.values);
     const double remainder = krylov.tridiagonal().off_diagonal.back();
     const bool seeks_repeats = wanted_.top > 1 || wanted_.bottom > 1;
     Indices kept;
-    std::vector<ConstSpan> rows;
+    Vector rows;
     for (Index i = 0; i < count; ++i) {
       const ConstSpan row = ritz.vectors.row(i);
       if (!fresh.holds(i, count) && !(seeks_repeats && std::abs(row.back()) * remainder <= resolution()))
         continue;
       kept.push_back(i);
-      rows.push_back(row);
+      rows.insert(rows.end(), row.begin(), row.end());
     }
-    krylov.keep_only(rows);
-    for (std::size_t column = 0; column < kept.size(); ++column) {
-      const Index i = kept[column];
+    Candidates found{ritz.values, std::vector<Vec>(count), converged};
+    for (auto place = kept.begin(); Vec & vector : krylov.take_combinations({std::ssize(kept), count, rows}))
+      found.vectors[*place++] = std::move(vector);
+    return found;
+  }
+
+  Candidates run_spectra(Index number) {
+    const Index norm_steps = std::min(kLeastSteps, products_left() / 4);
+    if (number == 0 && norm_steps > 0) see(rough_spectrum(matrix_, norm_steps, options_.seed));
+    std::vector<Eigenpair> pairs;
+    bool converged = true;
+    for (const auto& [count, sign] : {std::pair(wanted_.top, 1), std::pair(wanted_.bottom, -1)}) {
+      if (count == 0) continue;
+      if (products_left() == 0) {
+        converged = false;
+        break;
+      }
+      const Index for_bottom =
+          sign > 0 && wanted_.bottom > 0 ? std::min(products_left() / 2, 2 * kSpectraBasis) : 0;
+      const SpectraOptions options{
+          count, sign, norm_, kLaterHeadroom * options_.tolerance, capacity(), products_left() - for_bottom};
+      // Each end has a start of its own, and leaves out what the other found, since the two may meet.
+      Vec first = start(2 * number + (pairs.empty() ? 0 : 1));
+      for (const Eigenpair& pair : pairs) project_out(first, pair.vector);
+      normalize(first);
+      // Spectra leaves an invariant subspace by random vectors, so what is left out must lie beyond the other
+      // end.
+      const double beyond = -2 * sign * (norm_ > 0 ? norm_ : 1);
+      SpectraResult end =
+          solve_with_spectra(*deflated(*deflated(matrix_, locked_, beyond), pairs, beyond), first, options);
+      converged = converged && end.converged;
+      std::ranges::move(end.pairs, std::back_inserter(pairs));
+    }
+    sort_ascending(pairs);
+    Candidates found{.values = values_of(pairs), .converged = converged};
+    for (Eigenpair& pair : pairs) found.vectors.push_back(std::move(pair.vector));
+    if (!pairs.empty()) see(found.values);
+    return found;
+  }
+
+  // Takes the newcomers' vectors, and returns how many there are.
+  Index lock(Candidates& found) {
+    const Index count = std::ssize(found.values);
+    const Ends fresh = newcomers(found.values);
+    for (Index i = 0; i < count; ++i) {
       if (!fresh.holds(i, count)) continue;
-      Vector choice(kept.size());
-      choice[column] = 1;
-      Vector vector = krylov.combination(choice);
+      Vec vector = std::move(found.vectors[i]);
       project_out_locked(vector);
       normalize(vector);
-      locked_.push_back({.value = ritz.values[i], .vector = std::move(vector)});
+      locked_.push_back({.value = found.values[i], .vector = std::move(vector)});
     }
+    std::erase_if(found.vectors, [](const Vec& vector) { return vector.empty(); });
     sort_ascending(locked_);
     if (std::ssize(locked_) > wanted_.total()) {
       locked_.erase(locked_.begin() + wanted_.bottom, locked_.end() - wanted_.top);
@@ -270,11 +320,11 @@ class Solver {
   }
 
   // A repeat changes the result only if its value lies clearly beyond the innermost pair of that end.
-  std::optional<Fence> fence(Index count, double sign) const {
+  std::optional<Bound> bound(Index count, double sign) const {
     const auto inward = [&](Index i) { return locked_[sign > 0 ? std::ssize(locked_) - 1 - i : i].value; };
     for (Index i = count - 2; i >= 0; --i) {
       const double alarm = inward(count - 1) + sign * resolution();
-      if (sign * (inward(i) - alarm) > 0) return Fence{alarm, inward(i)};
+      if (sign * (inward(i) - alarm) > 0) return Bound{alarm, inward(i)};
     }
     return std::nullopt;
   }
@@ -282,52 +332,50 @@ class Solver {
   // One start vector sees one direction of each eigenspace. Without the Ritz vectors that have converged, the
   // spectrum is much narrower, so a few steps rule out the others. The rest of the basis must stay in, since
   // rounding may have brought a part of a repeat into it.
-  bool rules_out_repeats(const Krylov& krylov, Index number) {
-    const SearchOptions search{.below = fence(wanted_.bottom, -1),
-                               .above = fence(wanted_.top, 1),
+  bool rules_out_repeats(Vecs converged, Index number) {
+    const SearchOptions search{.below = bound(wanted_.bottom, -1),
+                               .above = bound(wanted_.top, 1),
                                .chance = kRepeatMissChance,
                                .max_steps = products_left(),
-                               .project = [&](Span vector) {
-                                 krylov.project_out(vector);
+                               .project = [&](Vec& vector) {
+                                 project_out(vector, converged);
                                  project_out_locked(vector);
                                }};
     if (!search.below && !search.above) return true;
-    Vector probe = random_unit_vector(matrix_.size(), options_.seed, "repeats", number);
+    Vec probe = random_unit_vector(space_, {options_.seed, "repeats", static_cast<std::uint64_t>(number)});
     return search_outside(matrix_, std::move(probe), search).miss_chance <= kRepeatMissChance;
   }
 
   // Returns whether the result is complete.
   bool run(Index number) {
-    const Deflated deflated(matrix_, locked_);
-    const Index room = capacity(), outside = matrix_.size() - std::ssize(locked_);
-    const auto krylov = start_krylov(
-        locked_.empty() ? static_cast<const SymmetricOperator&>(matrix_) : deflated, start(number), storage_);
-    Eigensystem ritz;
-    const bool converged = converge(*krylov, room, number, ritz);
-    const Index added = lock(*krylov, ritz);
-    if (!converged || std::ssize(locked_) < wanted_.total()) return false;
-    return added == 0 || std::ssize(ritz.values) == outside || rules_out_repeats(*krylov, number);
+    const Index outside = matrix_.size() - std::ssize(locked_);
+    Candidates found = options_.solver == EigenSolver::spectra ? run_spectra(number) : run_lanczos(number);
+    const Index added = lock(found);
+    // A run that has not converged may leave a few products, of which another could make nothing.
+    if (!found.converged) out_of_products_ = true;
+    if (!found.converged || std::ssize(locked_) < wanted_.total()) return false;
+    return added == 0 || std::ssize(found.values) == outside || rules_out_repeats(found.vectors, number);
   }
 
   // Replaces the estimates by Rayleigh quotients and true residuals.
   void measure_locked() {
-    const Index size = matrix_.size(), count = std::ssize(locked_);
-    const Index block =
-        block_size(size, 2, std::min(options_.memory - count * size * Index{sizeof(double)}, Index{1} << 28));
-    for (Index first = 0; first < count; first += block) {
-      const std::span<Eigenpair> pairs = std::span(locked_).subspan(first, std::min(block, count - first));
-      for (Eigenpair& pair : pairs) fix_sign(pair.vector);
-      Vector joined;
-      joined.reserve(pairs.size() > 1 ? pairs.size() * size : 0);
-      for (std::size_t i = 0; pairs.size() > 1 && i < pairs.size(); ++i)
-        joined.insert(joined.end(), pairs[i].vector.begin(), pairs[i].vector.end());
-      Vector products = product(matrix_, pairs.size() > 1 ? joined : pairs[0].vector);
-      for (Index i = 0; i < std::ssize(pairs); ++i) {
-        const Span residual = Span(products).subspan(i * size, size);
-        pairs[i].value = dot(pairs[i].vector, residual);
-        add_scaled(residual, -pairs[i].value, pairs[i].vector);
-        pairs[i].residual = norm(residual);
-        norm_ = std::max(norm_, std::abs(pairs[i].value));
+    const Index count = std::ssize(locked_);
+    const Index block = block_size(
+        space_, 2,
+        std::min(static_cast<double>(options_.memory) - space_.bytes(static_cast<double>(count)), 0x1p28));
+    for (Index done = 0; done < count;) {
+      std::vector<Vec> vectors;
+      for (Index i = done; i < std::min(count, done + block); ++i) {
+        fix_sign(locked_[i].vector);
+        vectors.push_back(locked_[i].vector);
+      }
+      for (Vec& product : matrix_.multiply(vectors)) {
+        Eigenpair& pair = locked_[done++];
+        product = space_.adopt(product);
+        pair.value = dot(pair.vector, product) / dot(pair.vector, pair.vector);
+        add_scaled(product, -pair.value, pair.vector);
+        norm_ = std::max(norm_, std::abs(pair.value));
+        pair.residual = norm(product) + matrix_.error() * norm_;
       }
     }
     sort_ascending(locked_);
@@ -336,10 +384,11 @@ class Solver {
   Counted matrix_;
   const EigenOptions& options_;
   Ends wanted_;
-  Precision storage_;
+  Space space_;
   // Ascending.
   std::vector<Eigenpair> locked_;
-  double norm_ = 0;
+  double norm_ = 0, lowest_ = 0;
+  bool out_of_products_ = false;
 };
 
 }  // namespace
@@ -359,19 +408,21 @@ Eigenpairs extreme_eigenpairs(const SymmetricOperator& matrix, const EigenOption
       return {.top = {known->top.begin(), known->top.begin() + cut.top},
               .bottom = {known->bottom.begin(), known->bottom.begin() + cut.bottom},
               .norm = known->norm,
+              .lowest = known->lowest,
+              .product_error = known->product_error,
               .converged = true};
     }
-    const Vector start = sum_of_vectors(*known);
-    cut.start = start;
+    cut.start = sum_of_vectors(*known);
     return Solver(matrix, cut, runner).solve();
   }
   Counted counted(matrix, "eigenvalues", runner);
   counted.expect(static_cast<double>(size));
   const DenseMatrix dense = dense_matrix(counted);
-  return extreme_eigenpairs(dense, symmetric_eigensystem(dense), cut);
+  return extreme_eigenpairs(matrix, dense, symmetric_eigensystem(dense), cut);
 }
 
-EigenMemory eigen_memory(Index size, const EigenOptions& options, bool takes_floats) {
+EigenMemory eigen_memory(const Space& space, const EigenOptions& options) {
+  const Index size = space.size;
   const Index top = std::min(options.top, size), bottom = std::min(options.bottom, size);
   if (top + bottom == 0) return {};
   if (is_formed(size, top + bottom)) {
@@ -380,26 +431,30 @@ EigenMemory eigen_memory(Index size, const EigenOptions& options, bool takes_flo
         static_cast<double>(size) * static_cast<double>(5 * size + top + bottom) * sizeof(double);
     return {dense, dense};
   }
-  const SearchRoom room(size, top, bottom, storage_for(options.tolerance), takes_floats);
-  return {room.bytes(room.least_capacity()), room.bytes(room.ample_capacity())};
+  const SearchRoom room(solver_space(space, options.tolerance), top, bottom);
+  const double factor = options.solver == EigenSolver::spectra ? kSpectraMemory : 1;
+  return {factor * room.bytes(room.least_capacity()), factor * room.bytes(room.ample_capacity())};
 }
 
-Eigenpairs extreme_eigenpairs(const DenseMatrix& matrix, const Eigensystem& system,
-                              const EigenOptions& options) {
+Eigenpairs extreme_eigenpairs(const SymmetricOperator& source, const DenseMatrix& matrix,
+                              const Eigensystem& system, const EigenOptions& options) {
   const Index size = matrix.rows();
+  const double largest =
+      size > 0 ? std::max(std::abs(system.values.front()), std::abs(system.values.back())) : 0;
   const auto pair_at = [&](Index place) {
     const ConstSpan vector = system.vectors.row(place);
-    Eigenpair pair{.value = system.values[place], .vector = Vector(vector.begin(), vector.end())};
+    Eigenpair pair{.value = system.values[place],
+                   .vector = source.space().in(Precision::float64).upload(vector)};
     fix_sign(pair.vector);
     Vector residual(size);
     for (Index i = 0; i < size; ++i) residual[i] = dot(matrix.row(i), vector) - pair.value * vector[i];
-    pair.residual = norm(residual);
+    pair.residual = norm(residual) + source.error() * largest;
     return pair;
   };
-  Eigenpairs result{.all = system.values, .products = size};
+  Eigenpairs result{.all = system.values, .norm = largest, .product_error = source.error(), .products = size};
   for (Index i = 0; i < std::min(options.top, size); ++i) result.top.push_back(pair_at(size - 1 - i));
   for (Index i = 0; i < std::min(options.bottom, size); ++i) result.bottom.push_back(pair_at(i));
-  if (size > 0) result.norm = std::max(std::abs(system.values.front()), std::abs(system.values.back()));
+  if (size > 0) result.lowest = std::min(system.values.front(), 0.0);
   result.converged = within_tolerance(result, options.tolerance);
   return result;
 }
@@ -410,15 +465,13 @@ Vector values_of(const std::vector<Eigenpair>& pairs) {
   return values;
 }
 
-Vector sum_of_vectors(const Eigenpairs& pairs) {
-  Vector sum;
+Vec sum_of_vectors(const Eigenpairs& pairs) {
+  std::vector<Vec> vectors;
   for (const auto* end : {&pairs.top, &pairs.bottom}) {
-    for (const Eigenpair& pair : *end) {
-      sum.resize(pair.vector.size());
-      add_scaled(sum, 1, pair.vector);
-    }
+    for (const Eigenpair& pair : *end) vectors.push_back(pair.vector);
   }
-  return sum;
+  if (vectors.size() > 1) return combination(Vector(vectors.size(), 1), vectors);
+  return vectors.empty() ? Vec() : vectors.front();
 }
 
 }  // namespace lossland

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "analysis/runner.hpp"
-#include "analysis/spectra/operators.hpp"
+#include "analysis/solvers/operators.hpp"
 #include "landscapes/core/dense.hpp"
 #include "landscapes/landscape.hpp"
 
@@ -16,6 +16,9 @@ constexpr double default_eigen_tolerance(Precision precision) {
 }
 
 struct Eigenpairs;
+
+// Spectra's SymEigsSolver keeps its basis on the host in float64, and takes one end at a time.
+enum class EigenSolver { lanczos, spectra };
 
 struct EigenOptions {
   // Counts above the dimension are cut to it.
@@ -29,18 +32,20 @@ struct EigenOptions {
   Index memory = Index{2} << 30;
   std::uint64_t seed = 0;
   // A warm start, such as the sum of the wanted eigenvectors of a nearby matrix. Some noise is added.
-  ConstSpan start;
+  Vec start;
   // An earlier search's result for the same matrix. It is returned if it suffices, and else is the warm
   // start.
   const Eigenpairs* known = nullptr;
+  EigenSolver solver = EigenSolver::lanczos;
 };
 
 struct Eigenpair {
   double value = 0;
-  // |Av - value v|, from a product of its own. Some eigenvalue is at most this far from `value`.
+  // |Av - value v|, from a product of its own, plus the error of that product. Some eigenvalue is at most
+  // this far from `value`.
   double residual = 0;
   // Of length 1, with its largest entry positive.
-  Vector vector;
+  Vec vector;
 };
 
 struct Eigenpairs {
@@ -52,6 +57,10 @@ struct Eigenpairs {
   Vector all;
   // |A|, estimated from below.
   double norm = 0;
+  // The most negative Ritz value that the search saw, or 0. Some eigenvalue is at least as negative.
+  double lowest = 0;
+  // As SymmetricOperator::error().
+  double product_error = 0;
   Index products = 0;
   bool converged = false;
 };
@@ -62,21 +71,21 @@ struct Eigenpairs {
 Eigenpairs extreme_eigenpairs(const SymmetricOperator& matrix, const EigenOptions& options, Runner& runner);
 
 // The bytes that it takes at least, whatever EigenOptions::memory says, and those beyond which more change
-// nothing. `takes_floats` is as in FloatProducts.
+// nothing.
 struct EigenMemory {
   double least = 0;
   double ample = 0;
 };
-EigenMemory eigen_memory(Index size, const EigenOptions& options, bool takes_floats);
+EigenMemory eigen_memory(const Space& space, const EigenOptions& options);
 
-// The pairs from the whole matrix, as dense_matrix() gives it, and its eigensystem.
-Eigenpairs extreme_eigenpairs(const DenseMatrix& matrix, const Eigensystem& system,
-                              const EigenOptions& options);
+// The pairs from the whole matrix, as dense_matrix(source) gives it, and its eigensystem.
+Eigenpairs extreme_eigenpairs(const SymmetricOperator& source, const DenseMatrix& matrix,
+                              const Eigensystem& system, const EigenOptions& options);
 
 // The values alone.
 Vector values_of(const std::vector<Eigenpair>& pairs);
 
 // A warm start from which these pairs are soon found again.
-Vector sum_of_vectors(const Eigenpairs& pairs);
+Vec sum_of_vectors(const Eigenpairs& pairs);
 
 }  // namespace lossland

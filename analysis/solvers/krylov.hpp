@@ -1,38 +1,35 @@
 #pragma once
 
-#include <memory>
-
 #include "analysis/solvers/lanczos.hpp"
-#include "landscapes/landscape.hpp"
+#include "landscapes/core/dense.hpp"
 
 namespace lossland {
 
 // The Lanczos factorisation AV = VT + fe', with the orthonormal basis V kept. The caller decides when to stop
-// and what to keep.
+// and what to keep. Beside V it holds f and, during a step, one product.
 class Krylov {
  public:
-  virtual ~Krylov() = default;
+  // Takes the first step. V has the precision of `start`.
+  Krylov(const SymmetricOperator& matrix, Vec start);
 
-  virtual Tridiagonal tridiagonal() const = 0;
-  // One more vector and one product. f is not 0.
-  virtual void extend() = 0;
+  const Tridiagonal& tridiagonal() const { return t_; }
+  Vecs basis() const { return basis_; }
+  // Adds one vector, with one product. f is not 0.
+  void extend() { step(t_.off_diagonal.back()); }
   // Drops these Ritz values by implicit QR steps, in place.
-  virtual void restart(ConstSpan shifts) = 0;
-  // Vc
-  virtual Vector combination(ConstSpan coefficients) const = 0;
-  // V'x for an x that is `piece` from `first` on, and 0 elsewhere.
-  virtual Vector coordinates_of_piece(Index first, ConstSpan piece) const = 0;
+  void restart(ConstSpan shifts);
+  // Ends the factorisation, and returns Vc for each row c. They take the place of V in memory.
+  std::vector<Vec> take_combinations(const DenseMatrix& rows);
 
-  // Ends the factorisation: V becomes Vc for each of these orthonormal c, and all else is freed.
-  virtual void keep_only(const std::vector<ConstSpan>& coefficients) = 0;
-  // Removes from x its parts along V.
-  virtual void project_out(Span x) const = 0;
+ private:
+  void step(double length);
+  double orthogonalize();
+  void recombine(const DenseMatrix& rows);
+
+  const SymmetricOperator& matrix_;
+  std::vector<Vec> basis_;
+  Tridiagonal t_;
+  Vec residual_;
 };
-
-// Takes the first step. V is stored in the type `storage`; all arithmetic is in double.
-std::unique_ptr<Krylov> start_krylov(const SymmetricOperator& matrix, Vector start, Precision storage);
-
-// The bytes for each entry of a vector that a step takes beside V.
-Index krylov_step_bytes(Precision storage, bool takes_floats);
 
 }  // namespace lossland

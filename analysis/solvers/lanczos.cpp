@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
-#include "analysis/spectra/operators.hpp"
+#include "analysis/solvers/operators.hpp"
 #include "landscapes/core/dense.hpp"
 
 namespace lossland {
@@ -17,13 +18,13 @@ bool has_ended(const Tridiagonal& t) { return t.size() > 0 && t.off_diagonal.bac
 
 // The search on the upper side of sign T. By Sturm's theorem, every Ritz value lies below x as long as the
 // pivots of x - T are positive; a pivot is also the ratio of consecutive monic Lanczos polynomials.
-Search search_one_side(const Tridiagonal& t, double sign, const Fence& fence, Index dimension) {
+Search search_one_side(const Tridiagonal& t, double sign, const Bound& bound, Index dimension) {
   double alarm_pivot = 1, pivot = 1, polynomial = 1, squares = 1;
   for (Index k = 0; k < t.size(); ++k) {
     const double before = k > 0 ? t.off_diagonal[k - 1] : 0;
-    alarm_pivot = sign * (fence.alarm - t.diagonal[k]) - before * (before / alarm_pivot);
+    alarm_pivot = sign * (bound.alarm - t.diagonal[k]) - before * (before / alarm_pivot);
     if (!(alarm_pivot > 0)) return {.found = true};
-    pivot = sign * (fence.exclude - t.diagonal[k]) - before * (before / pivot);
+    pivot = sign * (bound.exclude - t.diagonal[k]) - before * (before / pivot);
     polynomial *= pivot / t.off_diagonal[k];
     squares += polynomial * polynomial;
   }
@@ -33,58 +34,58 @@ Search search_one_side(const Tridiagonal& t, double sign, const Fence& fence, In
 
 }  // namespace
 
-LanczosRecurrences::LanczosRecurrences(const SymmetricOperator& matrix, Vector starts, Projection project)
+LanczosRecurrences::LanczosRecurrences(const SymmetricOperator& matrix, std::vector<Vec> starts,
+                                       Projection project)
     : matrix_(matrix),
       project_(std::move(project)),
-      previous_(starts.size()),
       current_(std::move(starts)),
-      next_(current_.size()),
-      tridiagonals_(std::ssize(current_) / matrix.size()) {
-  for (Index i = 0; i < std::ssize(tridiagonals_); ++i) {
-    normalize(Span(current_).subspan(i * matrix.size(), matrix.size()));
-  }
+      tridiagonals_(current_.size()) {
+  for (Vec& start : current_) normalize(start);
 }
 
 void LanczosRecurrences::step() {
-  matrix_.multiply(current_, next_);
-  const Index size = matrix_.size();
-  for (Index i = 0; i < std::ssize(tridiagonals_); ++i) {
+  std::vector<Vec> products = matrix_.multiply(current_);
+  for (std::size_t i = 0; i < products.size(); ++i) {
     Tridiagonal& t = tridiagonals_[i];
     if (has_ended(t)) continue;
-    const Span next = Span(next_).subspan(i * size, size);
-    const ConstSpan current = Span(current_).subspan(i * size, size);
+    Vec& next = products[i] = current_[i].space().adopt(products[i]);
     const double before = t.size() > 0 ? t.off_diagonal.back() : 0;
-    add_scaled(next, -before, Span(previous_).subspan(i * size, size));
-    const double along = dot(next, current);
-    add_scaled(next, -along, current);
+    if (t.size() > 0) add_scaled(next, -before, previous_[i]);
+    const double along = dot(next, current_[i]);
+    add_scaled(next, -along, current_[i]);
     if (project_) project_(next);
     const double across = normalize(next);
     const bool ends = across <= kBreakdown * std::hypot(along, before);
-    if (ends) std::fill(next.begin(), next.end(), 0.0);
+    if (ends) scale(next, 0);
     t.diagonal.push_back(along);
     t.off_diagonal.push_back(ends ? 0 : across);
   }
-  previous_.swap(current_);
-  current_.swap(next_);
+  previous_ = std::exchange(current_, std::move(products));
 }
 
 bool LanczosRecurrences::all_ended() const {
   return std::all_of(tridiagonals_.begin(), tridiagonals_.end(), has_ended);
 }
 
-double estimate_norm(const SymmetricOperator& matrix, Index steps, std::uint64_t seed) {
-  LanczosRecurrences lanczos(matrix, random_unit_vector(matrix.size(), seed, "norm"));
+Vector rough_spectrum(const SymmetricOperator& matrix, Index steps, std::uint64_t seed) {
+  LanczosRecurrences lanczos(matrix, {random_unit_vector(matrix.space(), {seed, "norm"})});
   for (Index step = 0; step < steps && !lanczos.all_ended(); ++step) lanczos.step();
   const Tridiagonal& t = lanczos.tridiagonals().front();
-  const Vector ritz = tridiagonal_eigensystem(t.diagonal, t.off_diagonal).values;
+  return tridiagonal_eigensystem(t.diagonal, t.off_diagonal).values;
+}
+
+double estimate_norm(const SymmetricOperator& matrix, Index steps, std::uint64_t seed) {
+  const Vector ritz = rough_spectrum(matrix, steps, seed);
   return ritz.empty() ? 0 : std::max(std::abs(ritz.front()), std::abs(ritz.back()));
 }
 
-Search search_outside(const SymmetricOperator& matrix, Vector start, const SearchOptions& options) {
+Search search_outside(const SymmetricOperator& matrix, Vec start, const SearchOptions& options) {
   if (options.project) options.project(start);
-  LanczosRecurrences lanczos(matrix, std::move(start), options.project);
-  const auto side = [&](double sign, const std::optional<Fence>& fence) {
-    return fence ? search_one_side(lanczos.tridiagonals().front(), sign, *fence, matrix.size())
+  std::vector<Vec> starts;
+  starts.push_back(std::move(start));
+  LanczosRecurrences lanczos(matrix, std::move(starts), options.project);
+  const auto side = [&](double sign, const std::optional<Bound>& bound) {
+    return bound ? search_one_side(lanczos.tridiagonals().front(), sign, *bound, matrix.size())
                  : Search{.miss_chance = 0};
   };
   Search search;

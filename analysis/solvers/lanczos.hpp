@@ -21,10 +21,10 @@ struct Tridiagonal {
 class LanczosRecurrences {
  public:
   // Confines a recurrence to a subspace, in which it must start.
-  using Projection = std::function<void(Span)>;
+  using Projection = std::function<void(Vec&)>;
 
-  // `starts` holds vectors of any length but 0, end to end.
-  LanczosRecurrences(const SymmetricOperator& matrix, Vector starts, Projection project = {});
+  // `starts` may have any length but 0.
+  LanczosRecurrences(const SymmetricOperator& matrix, std::vector<Vec> starts, Projection project = {});
 
   // One product for each recurrence. A recurrence that has spanned an invariant subspace grows no further.
   void step();
@@ -34,15 +34,17 @@ class LanczosRecurrences {
  private:
   const SymmetricOperator& matrix_;
   Projection project_;
-  Vector previous_, current_, next_;
+  std::vector<Vec> previous_, current_;
   std::vector<Tridiagonal> tridiagonals_;
 };
 
-// |A| from below, by a few steps.
+// The ascending Ritz values after a few steps from a random start.
+Vector rough_spectrum(const SymmetricOperator& matrix, Index steps, std::uint64_t seed);
+// |A| from below, by those.
 double estimate_norm(const SymmetricOperator& matrix, Index steps, std::uint64_t seed);
 
 // One side of a search for eigenvalues outside an interval.
-struct Fence {
+struct Bound {
   // An eigenvalue seen beyond this ends the search.
   double alarm = 0;
   // Eigenvalues at or beyond this are to be ruled out. No nearer than `alarm`.
@@ -50,8 +52,8 @@ struct Fence {
 };
 
 struct SearchOptions {
-  std::optional<Fence> below;
-  std::optional<Fence> above;
+  std::optional<Bound> below;
+  std::optional<Bound> above;
   // The search ends once the chance of a miss is this small.
   double chance = 1e-6;
   Index max_steps = 0;
@@ -66,6 +68,6 @@ struct Search {
 
 // `start` is uniform on the sphere. With Lanczos polynomials p_k, its weight on the eigenvalues beyond x is
 // at most t = 1 / sum p_k(x)^2, and its weight on a given vector is that small with chance sqrt(2 n t / pi).
-Search search_outside(const SymmetricOperator& matrix, Vector start, const SearchOptions& options);
+Search search_outside(const SymmetricOperator& matrix, Vec start, const SearchOptions& options);
 
 }  // namespace lossland

@@ -1,114 +1,87 @@
 #include "analysis/solvers/minres.hpp"
 
-#include <Eigen/IterativeLinearSolvers>
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <functional>
-// Needs the solvers' base classes, above. The module's own header would bring a dozen more solvers.
-#include <unsupported/Eigen/src/IterativeSolvers/MINRES.h>
+#include <utility>
 
-#include "analysis/spectra/operators.hpp"
-
-namespace lossland {
-namespace {
-struct MatrixFree;
-}  // namespace
-}  // namespace lossland
-
-// Eigen's documented way to give its solvers a matrix-free operator.
-template <>
-struct Eigen::internal::traits<lossland::MatrixFree> : Eigen::internal::traits<Eigen::SparseMatrix<double>> {
-};
+#include "analysis/solvers/operators.hpp"
 
 namespace lossland {
 namespace {
 
-struct MatrixFree : Eigen::EigenBase<MatrixFree> {
-  using Scalar = double;
-  using RealScalar = double;
-  using StorageIndex = int;
-  enum { ColsAtCompileTime = Eigen::Dynamic, MaxColsAtCompileTime = Eigen::Dynamic, IsRowMajor = 0 };
-
-  Eigen::Index dimension = 0;
-  std::function<void(ConstSpan, Span)> multiply;
-
-  Eigen::Index rows() const { return dimension; }
-  Eigen::Index cols() const { return dimension; }
-  Eigen::VectorXd operator*(const Eigen::VectorXd& vector) const {
-    Eigen::VectorXd result(dimension);
-    multiply(ConstSpan(vector.data(), dimension), Span(result.data(), dimension));
-    return result;
-  }
-};
-
-// Eigen's solvers have no callback, so a product looks at the iterate and throws this.
-struct Stop {};
-
-// Moves `inside` towards `outside` as far as the sphere.
-void move_to_radius(Span inside, ConstSpan outside, double radius) {
-  Vector direction = moved(outside, -1, inside);
+// Moves `inside` along a direction as far as the sphere.
+void move_to_radius(Vec& inside, Vec direction, double radius) {
   normalize(direction);
   const double along = dot(inside, direction) / radius, length = norm(inside) / radius;
   add_scaled(inside, radius * (std::sqrt(along * along + std::max(0.0, 1 - length * length)) - along),
              direction);
 }
 
+struct Rotation {
+  double cosine = 1, sine = 0;
+};
+
+// Lanczos vectors v make H tridiagonal, Givens rotations make that triangular, and each step moves along a
+// column p of V R^-1. To keep all numbers near 1, it solves (H / gain) x = -g / |g|, and s = x |g| / gain.
+void iterate(const SymmetricOperator& hessian, const Vec& gradient, const NewtonStepOptions& options,
+             NewtonStep& result) {
+  const double length = result.residual;
+  Vec v = result.step.space().adopt(gradient), last_v = result.step, p = last_v, last_p = last_v;
+  divide(v, length);
+  Rotation rotation, last_rotation;
+  // `left` is the residual's share of |g|, with a sign.
+  double beta = 0, left = -1;
+  for (Index products = 0; std::abs(left) > options.tolerance; ++products) {
+    result.out_of_products = products == options.max_products;
+    if (result.out_of_products) return;
+    Vec next = v.space().adopt(hessian * v);
+    const double gain = norm(next);
+    result.norm = std::max(result.norm, gain);
+    if (products == 0) result.gradient_gain = gain;
+    if (result.gradient_gain == 0) return;
+    divide(next, result.gradient_gain);
+    add_scaled(next, -beta, last_v);
+    const double alpha = dot(next, v);
+    add_scaled(next, -alpha, v);
+    const double next_beta = normalize(next);
+
+    const double far = last_rotation.sine * beta;
+    const double near = rotation.sine * alpha + rotation.cosine * last_rotation.cosine * beta;
+    const double pivot = rotation.cosine * alpha - rotation.sine * last_rotation.cosine * beta;
+    const double diagonal = std::hypot(pivot, next_beta);
+    last_rotation = std::exchange(rotation, {pivot / diagonal, next_beta / diagonal});
+    add_combination(last_p, std::array{1 / diagonal, -near / diagonal}, std::array{v, p}, -far / diagonal);
+    std::swap(p, last_p);
+
+    const double factor = rotation.cosine * left * (length / result.gradient_gain);
+    Vec step = moved(result.step, factor, p);
+    const double step_length = norm(step);
+    // A singular H can break MINRES down. The iterate before was then the least-squares solution.
+    if (!std::isfinite(step_length)) return;
+    result.at_radius = step_length > options.radius;
+    if (result.at_radius)
+      return move_to_radius(result.step, scaled(std::copysign(1, factor), p), options.radius);
+    result.step = std::move(step);
+    left *= -rotation.sine;
+    beta = next_beta;
+    last_v = std::exchange(v, std::move(next));
+  }
+}
+
 }  // namespace
 
-NewtonStep newton_step(const SymmetricOperator& hessian, ConstSpan gradient,
+NewtonStep newton_step(const SymmetricOperator& hessian, const Vec& gradient,
                        const NewtonStepOptions& options) {
-  const Index size = hessian.size();
-  NewtonStep result{.step = Vector(size), .residual = norm(gradient)};
+  NewtonStep result{.step = solver_space(hessian.space(), options.tolerance).zeros(),
+                    .residual = norm(gradient)};
   if (result.residual == 0) return result;
-
-  // Eigen squares what it is given, so it solves (H / gain) x = -g / |g|, and s = x |g| / gain.
-  const double length = result.residual;
-  Eigen::VectorXd x = Eigen::VectorXd::Zero(size);
-  const auto accept_iterate = [&] {
-    const ConstSpan iterate(x.data(), size);
-    const double unit = result.gradient_gain > 0 ? length / result.gradient_gain : 0;
-    const double step_length = unit * norm(iterate);
-    // A singular H can break MINRES down; the iterate before was then the least-squares solution.
-    if (!std::isfinite(step_length)) return false;
-    result.at_radius = step_length > options.radius;
-    if (result.at_radius) {
-      move_to_radius(result.step, moved(Vector(size), unit, iterate), options.radius);
-    } else {
-      Eigen::VectorXd::Map(result.step.data(), size) = unit * x;
-    }
-    return !result.at_radius;
-  };
-
-  Index calls = 0;
-  MatrixFree matrix;
-  matrix.dimension = size;
-  matrix.multiply = [&](ConstSpan vector, Span image) {
-    // The first call is for the residual of the guess, which is 0.
-    if (calls++ == 0) return std::fill(image.begin(), image.end(), 0.0);
-    if (!accept_iterate() || !all_finite(vector)) throw Stop{};
-    hessian.multiply(vector, image);
-    const double gain = norm(image);
-    result.norm = std::max(result.norm, gain);
-    if (result.gradient_gain == 0) result.gradient_gain = gain;
-    if (result.gradient_gain == 0) throw Stop{};
-    Eigen::VectorXd::Map(image.data(), size) /= result.gradient_gain;
-  };
-
-  Eigen::MINRES<MatrixFree, Eigen::Lower | Eigen::Upper, Eigen::IdentityPreconditioner> solver;
-  solver.compute(matrix).setTolerance(options.tolerance).setMaxIterations(options.max_products);
-  const Eigen::VectorXd right_side = Eigen::VectorXd::Map(gradient.data(), size) / -length;
-  try {
-    x = solver.solve(right_side);
-    result.out_of_products = accept_iterate() && solver.info() != Eigen::Success;
-  } catch (const Stop&) {
-    // The step is the last iterate that was accepted.
-  }
-
-  const double residual = norm(moved(gradient, 1, product(hessian, result.step)));
-  if (residual <= length) {
+  iterate(hessian, gradient, options, result);
+  const double residual = norm(moved(gradient, 1, hessian * result.step));
+  if (residual <= result.residual) {
     result.residual = residual;
   } else {
-    result.step.assign(size, 0);
+    scale(result.step, 0);
   }
   return result;
 }

@@ -15,8 +15,11 @@ struct NewtonStepOptions {
   double radius = std::numeric_limits<double>::infinity();
 };
 
+// The vectors that newton_step() holds, in solver_space().
+inline constexpr double kMinresVectors = 8;
+
 struct NewtonStep {
-  Vector step;
+  Vec step;
   // |g + Hs|, recomputed.
   double residual = 0;
   // |Hg| / |g|: how fast the gradient's norm can change.
@@ -27,9 +30,9 @@ struct NewtonStep {
   bool out_of_products = false;
 };
 
-// Minimises |g + Hs| by Eigen's MINRES. H may be indefinite or singular. However early it stops, the step
-// does not raise |g + Hs|, and so does not raise the gradient's norm to first order.
-NewtonStep newton_step(const SymmetricOperator& hessian, ConstSpan gradient,
+// Minimises |g + Hs| by MINRES (Paige and Saunders 1975). H may be indefinite or singular. However early it
+// stops, the step does not raise |g + Hs|, and so does not raise the gradient's norm to first order.
+NewtonStep newton_step(const SymmetricOperator& hessian, const Vec& gradient,
                        const NewtonStepOptions& options);
 
 }  // namespace lossland

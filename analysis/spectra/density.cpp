@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "analysis/solvers/lanczos.hpp"
-#include "analysis/spectra/operators.hpp"
+#include "analysis/solvers/operators.hpp"
 
 namespace lossland {
 namespace {
@@ -130,16 +130,16 @@ Quadrature quadrature_of(const Tridiagonal& t) {
 }  // namespace
 
 Density estimate_density(const SymmetricOperator& matrix, const DensityOptions& options, Runner& runner) {
-  const Index size = matrix.size(), block = block_size(size, 3, options.memory);
+  const Index block = block_size(matrix.space(), 3, static_cast<double>(options.memory));
   Counted counted(matrix, "density", runner);
   counted.expect(static_cast<double>(options.steps * options.probes));
   std::vector<Quadrature> probes;
   for (Index first = 0; first < options.probes; first += block) {
     const Index count = std::min(block, options.probes - first);
-    Vector starts(count * size);
-    for (Index i = 0; i < count; ++i) {
-      fill_signs(Span(starts).subspan(i * size, size), options.seed, "density", first + i);
-    }
+    std::vector<Vec> starts;
+    for (Index i = first; i < first + count; ++i)
+      starts.push_back(
+          random_signs(matrix.space(), {options.seed, "density", static_cast<std::uint64_t>(i)}));
     // Lost orthogonality repeats a node and splits its weight, which leaves the quadrature as it was.
     LanczosRecurrences lanczos(counted, std::move(starts));
     for (Index step = 0; step < options.steps && !lanczos.all_ended(); ++step) lanczos.step();

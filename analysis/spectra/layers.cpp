@@ -11,7 +11,7 @@ namespace {
 // A unit's result.
 enum Field { kTop, kResidual, kTrace, kTraceError, kTraceLow, kTraceHigh, kProducts, kConverged };
 
-Vector measure_block(const SymmetricOperator& block, ConstSpan start, EigenOptions options, Runner& runner) {
+Vector measure_block(const SymmetricOperator& block, const Vec& start, EigenOptions options, Runner& runner) {
   const Index trace_products = std::min(kLayerTraceProducts, options.max_products / 2);
   options.top = 1;
   options.bottom = 0;
@@ -33,13 +33,13 @@ Vector measure_block(const SymmetricOperator& block, ConstSpan start, EigenOptio
 
 }  // namespace
 
-std::vector<LayerCurvature> layer_curvatures(const Landscape& landscape, ConstSpan point, Matrix matrix,
-                                             ConstSpan top_vector, const EigenOptions& options,
+std::vector<LayerCurvature> layer_curvatures(const Landscape& landscape, const Vec& point, Matrix matrix,
+                                             const Vec& top_vector, const EigenOptions& options,
                                              Runner& runner) {
   const Layout& layout = landscape.layout();
   const std::vector<Layer> layers = layers_of(layout);
   const auto top_part = [&](const Layer& layer) {
-    return top_vector.empty() ? Vector() : select_tensors(layout, layer.tensors, top_vector);
+    return top_vector.empty() ? Vec() : select_tensors(layout, layer.tensors, top_vector);
   };
   const auto measure = [&](Index unit) {
     const Layer& layer = layers[unit];
@@ -47,13 +47,13 @@ std::vector<LayerCurvature> layer_curvatures(const Landscape& landscape, ConstSp
                            ->curvature(select_tensors(layout, layer.tensors, point), matrix);
     return measure_block(*block, top_part(layer), options, runner);
   };
-  const std::vector<Vector> units =
+  const std::vector<Record> units =
       runner.run({.name = "layers", .units = std::ssize(layers), .compute = measure, .side_by_side = 1});
 
   std::vector<LayerCurvature> results;
   for (std::size_t i = 0; i < layers.size(); ++i) {
-    const Vector& unit = units[i];
-    const Vector part = top_part(layers[i]);
+    const Vector& unit = units[i].numbers;
+    const Vec part = top_part(layers[i]);
     results.push_back({.name = layers[i].name,
                        .top = unit[kTop],
                        .top_residual = unit[kResidual],

@@ -30,8 +30,8 @@ struct LayerCurvature {
 };
 
 // `options` gives the tolerance, memory and seed, and the most products for each layer.
-std::vector<LayerCurvature> layer_curvatures(const Landscape& landscape, ConstSpan point, Matrix matrix,
-                                             ConstSpan top_vector, const EigenOptions& options,
+std::vector<LayerCurvature> layer_curvatures(const Landscape& landscape, const Vec& point, Matrix matrix,
+                                             const Vec& top_vector, const EigenOptions& options,
                                              Runner& runner);
 
 }  // namespace lossland

@@ -28,7 +28,7 @@ std::optional<double> condition_number(const Eigenpairs& pairs, double rounding)
 // Runs the parts and keeps their account of products.
 class Measurement {
  public:
-  Measurement(const Landscape& landscape, ConstSpan point, const SpectrumOptions& options, Runner& runner)
+  Measurement(const Landscape& landscape, const Vec& point, const SpectrumOptions& options, Runner& runner)
       : landscape_(landscape), point_(point), options_(options), runner_(runner) {}
 
   Spectrum take() {
@@ -60,8 +60,10 @@ class Measurement {
 
   // For the parts that run while the eigenvectors are held.
   Index spare_memory() const {
-    const Index vectors = std::ssize(result_.eigenpairs.top) + std::ssize(result_.eigenpairs.bottom);
-    return std::max<Index>(0, options_.eigen.memory - vectors * landscape_.size() * Index{sizeof(double)});
+    const auto vectors =
+        static_cast<double>(result_.eigenpairs.top.size() + result_.eigenpairs.bottom.size());
+    const double held = solver_space(landscape_.space(), options_.eigen.tolerance).bytes(vectors);
+    return std::max<Index>(0, options_.eigen.memory - static_cast<Index>(held));
   }
 
   void account(const char* part, Index products, bool finished) {
@@ -80,19 +82,18 @@ class Measurement {
     result_.condition_number = condition_number(pairs, rounding_error(landscape_.precision(), pairs.norm));
   }
 
-  // The norm is the size of the largest Ritz value, so one above the top eigenvalue belongs to a negative
-  // one.
+  // Follows up a negative Ritz value that is larger in size than the top eigenvalue.
   void negative_end(const SymmetricOperator& matrix) {
     Eigenpairs& pairs = result_.eigenpairs;
     const Eigenpair& top = pairs.top.front();
-    if (pairs.norm <= top.value + top.residual + options_.eigen.tolerance * pairs.norm) return;
-    result_.bottom_bound = -pairs.norm;
+    if (-pairs.lowest <= top.value + top.residual + options_.eigen.tolerance * pairs.norm) return;
+    result_.bottom_bound = pairs.lowest;
     EigenOptions options = eigen_options(options_.eigen.max_products);
     options.top = 0;
     options.bottom = 1;
     options.memory = spare_memory();
     if (!options_.follows_negative_end || options.max_products < 2 ||
-        eigen_memory(matrix.size(), options, false).least > static_cast<double>(options.memory))
+        eigen_memory(matrix.space(), options).least > static_cast<double>(options.memory))
       return;
     Eigenpairs low = extreme_eigenpairs(matrix, options, runner_);
     result_.products += low.products;
@@ -104,10 +105,10 @@ class Measurement {
 
   void gradient_curvature(const SymmetricOperator& matrix) {
     if (left() < 1) return;
-    Vector gradient(landscape_.size());
+    Vec gradient;
     landscape_.gradient(point_, gradient);
     if (!all_finite(gradient) || normalize(gradient) == 0) return;
-    result_.gradient_curvature = dot(gradient, product(matrix, gradient));
+    result_.gradient_curvature = dot(gradient, matrix * gradient);
     ++result_.products;
   }
 
@@ -161,7 +162,7 @@ class Measurement {
     options.memory = spare_memory();
     const auto& top = result_.eigenpairs.top;
     result_.layers = layer_curvatures(landscape_, point_, options_.matrix,
-                                      top.empty() ? ConstSpan() : top.front().vector, options, runner_);
+                                      top.empty() ? Vec() : top.front().vector, options, runner_);
     Index products = 0;
     bool converged = true;
     for (const LayerCurvature& layer : result_.layers) {
@@ -172,7 +173,7 @@ class Measurement {
   }
 
   const Landscape& landscape_;
-  ConstSpan point_;
+  Vec point_;
   const SpectrumOptions& options_;
   Runner& runner_;
   Spectrum result_;
@@ -180,7 +181,7 @@ class Measurement {
 
 }  // namespace
 
-Spectrum measure_spectrum(const Landscape& landscape, ConstSpan point, const SpectrumOptions& options,
+Spectrum measure_spectrum(const Landscape& landscape, const Vec& point, const SpectrumOptions& options,
                           Runner& runner) {
   return Measurement(landscape, point, options, runner).take();
 }

@@ -19,7 +19,7 @@ LandscapePtr on_part(const Landscape& landscape, const Indices& order, Index par
 }
 
 // For each pair, top first.
-Vector standard_errors(const Landscape& landscape, ConstSpan point, Matrix matrix, const Eigenpairs& pairs,
+Vector standard_errors(const Landscape& landscape, const Vec& point, Matrix matrix, const Eigenpairs& pairs,
                        const Indices& order, Runner& runner) {
   const Index groups = std::min(kGroups, landscape.samples());
   std::vector<Vector> quotients(pairs.top.size() + pairs.bottom.size());
@@ -28,8 +28,7 @@ Vector standard_errors(const Landscape& landscape, ConstSpan point, Matrix matri
     const auto curvature = on_part(landscape, order, group, groups)->curvature(point, matrix);
     auto quotient = quotients.begin();
     for (const auto* end : {&pairs.top, &pairs.bottom}) {
-      for (const Eigenpair& pair : *end)
-        (quotient++)->push_back(dot(pair.vector, product(*curvature, pair.vector)));
+      for (const Eigenpair& pair : *end) (quotient++)->push_back(dot(pair.vector, *curvature * pair.vector));
     }
   }
   Vector errors;
@@ -48,19 +47,17 @@ bool has_settled(const std::vector<Eigenpair>& pairs, const SubsetEnd& end, doub
 
 }  // namespace
 
-SubsetCheck check_subset(const Landscape& landscape, ConstSpan point, Matrix matrix, const Eigenpairs& pairs,
+SubsetCheck check_subset(const Landscape& landscape, const Vec& point, Matrix matrix, const Eigenpairs& pairs,
                          const EigenOptions& options, Runner& runner) {
   const Indices order = Random(options.seed, "subset").permutation(landscape.samples());
   const Vector errors = standard_errors(landscape, point, matrix, pairs, order, runner);
 
-  // A single pair is its own warm start, which saves a vector where they are largest.
-  const Vector sum = errors.size() > 1 ? sum_of_vectors(pairs) : Vector();
   EigenOptions again = options;
   again.top = std::ssize(pairs.top);
   again.bottom = std::ssize(pairs.bottom);
   again.tolerance = std::max(options.tolerance, kHalfTolerance);
   again.max_products -= std::ssize(errors);
-  again.start = errors.size() > 1 ? sum : (pairs.top.empty() ? pairs.bottom : pairs.top).front().vector;
+  again.start = sum_of_vectors(pairs);
   const Eigenpairs half =
       extreme_eigenpairs(*on_part(landscape, order, 0, 2)->curvature(point, matrix), again, runner);
 

@@ -31,7 +31,7 @@ struct SubsetCheck {
 
 // How far `pairs`, found on the landscape's samples, may be from those of the data they were drawn from.
 // Needs two samples, and three products for each pair. `options` gives tolerance, products, memory and seed.
-SubsetCheck check_subset(const Landscape& landscape, ConstSpan point, Matrix matrix, const Eigenpairs& pairs,
+SubsetCheck check_subset(const Landscape& landscape, const Vec& point, Matrix matrix, const Eigenpairs& pairs,
                          const EigenOptions& options, Runner& runner);
 
 }  // namespace lossland

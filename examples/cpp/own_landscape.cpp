@@ -11,38 +11,32 @@ constexpr Index kWells = 101;
 
 double springs(ConstSpan w, Index i) { return 2 * w[i] - w[(i + 1) % kWells] - w[(i + kWells - 1) % kWells]; }
 
-class RingHessian : public SymmetricOperator {
- public:
-  explicit RingHessian(ConstSpan point) : w_(point.begin(), point.end()) {}
-
-  Index size() const override { return kWells; }
-  void multiply(ConstSpan vectors, Span products) const override {
-    for (Index at = 0; at < std::ssize(vectors); at += kWells) {
-      const ConstSpan v = vectors.subspan(at, kWells);
-      for (Index i = 0; i < kWells; ++i) products[at + i] = (3 * w_[i] * w_[i] - 1) * v[i] + springs(v, i);
-    }
-  }
-
- private:
-  Vector w_;
-};
-
 class Ring : public Landscape {
  public:
   const Layout& layout() const override { return layout_; }
 
-  Value value(ConstSpan w) const override {
+  // A Vec may lie on any device, so its entries are read through a copy.
+  Value value(const Vec& point) const override {
+    const Vector w = point.to_doubles();
     double loss = 0;
     for (Index i = 0; i < kWells; ++i)
       loss += (w[i] * w[i] - 1) * (w[i] * w[i] - 1) / 4 + w[i] * springs(w, i) / 2;
     return {.loss = loss, .data_loss = loss};
   }
-  Value gradient(ConstSpan w, Span gradient) const override {
-    for (Index i = 0; i < kWells; ++i) gradient[i] = (w[i] * w[i] - 1) * w[i] + springs(w, i);
-    return value(w);
+  Value gradient(const Vec& point, Vec& gradient) const override {
+    const Vector w = point.to_doubles();
+    Vector slopes(kWells);
+    for (Index i = 0; i < kWells; ++i) slopes[i] = (w[i] * w[i] - 1) * w[i] + springs(w, i);
+    gradient = host_vector(slopes);
+    return value(point);
   }
-  std::unique_ptr<SymmetricOperator> curvature(ConstSpan w, Matrix /*matrix*/) const override {
-    return std::make_unique<RingHessian>(w);
+  std::unique_ptr<SymmetricOperator> curvature(const Vec& point, Matrix /*matrix*/) const override {
+    return make_operator(space(), [w = point.to_doubles()](const Vec& vector) {
+      const Vector v = vector.to_doubles();
+      Vector product(kWells);
+      for (Index i = 0; i < kWells; ++i) product[i] = (3 * w[i] * w[i] - 1) * v[i] + springs(v, i);
+      return host_vector(product);
+    });
   }
 
  private:
@@ -51,7 +45,7 @@ class Ring : public Landscape {
 
 int main() {
   const auto ring = std::make_shared<Ring>();
-  const Vector origin(kWells);
+  const Vec origin = ring->space().zeros();
 
   // An analysis takes a landscape or its curvature, options and a runner.
   Runner runner;

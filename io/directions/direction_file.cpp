@@ -17,12 +17,11 @@ constexpr std::array kGroups{"xdirection", "ydirection"};
 struct Slot {
   std::string name;
   Shape shape;
-  // Null for a tensor that does not move.
-  Vector Direction::*vector = nullptr;
+  enum class Kind { fixed, parameter, statistic } kind = Kind::fixed;
   Index offset = 0;
 
-  bool is_statistic() const { return vector == &Direction::state; }
-  bool is_required() const { return vector == &Direction::parameters; }
+  bool is_statistic() const { return kind == Kind::statistic; }
+  bool is_required() const { return kind == Kind::parameter; }
 };
 using Slots = std::vector<Slot>;
 
@@ -31,13 +30,13 @@ Slots slots_of(const Layout& layout, const std::vector<ModelTensor>& tensors) {
   Slots slots;
   std::map<std::string, Slot> moving;
   for (const Parameter& tensor : layout.tensors()) {
-    moving[tensor.name] = {tensor.name, tensor.shape, &Direction::parameters, tensor.offset};
+    moving[tensor.name] = {tensor.name, tensor.shape, Slot::Kind::parameter, tensor.offset};
     if (tensors.empty()) slots.push_back(moving[tensor.name]);
   }
   Index state_size = 0;
   for (const ModelTensor& tensor : tensors) {
     if (tensor.kind == TensorKind::statistic) {
-      slots.push_back({tensor.name, tensor.values.shape(), &Direction::state, state_size});
+      slots.push_back({tensor.name, tensor.values.shape(), Slot::Kind::statistic, state_size});
       state_size += tensor.values.size();
     } else if (tensor.kind == TensorKind::parameter) {
       const auto found = moving.find(tensor.name);
@@ -91,8 +90,8 @@ StoredGroup stored_in(const hdf5::Group& group) {
 
 class DirectionReader {
  public:
-  DirectionReader(const Layout& layout, const std::vector<ModelTensor>& tensors)
-      : slots_(slots_of(layout, tensors)), size_(layout.size()) {
+  DirectionReader(const Layout& layout, const Space& space, const std::vector<ModelTensor>& tensors)
+      : slots_(slots_of(layout, tensors)), space_(space) {
     for (const Slot& slot : slots_) state_size_ += slot.is_statistic() ? element_count(slot.shape) : 0;
     for (const ModelTensor& tensor : tensors) {
       if (tensor.kind == TensorKind::frozen) frozen_.insert(tensor.name);
@@ -100,7 +99,7 @@ class DirectionReader {
   }
 
   Direction read(const StoredGroup& group, bool& by_position) const {
-    Direction direction{Vector(size_), State(state_size_)};
+    Direction direction{space_.zeros(), State(state_size_)};
     const Index count = std::ssize(group.tensors);
     const auto is_there = [&](const std::string& name) { return group.tensors.contains(name); };
     // Old ONNX exports name their tensors by numbers, and a name wins over a position.
@@ -130,11 +129,16 @@ class DirectionReader {
           "`lossland info` lists",
           group.name, path, to_string(stored.shape), slot.name, to_string(slot.shape));
     }
-    if (slot.vector == nullptr) return;
-    const Vector values = stored.read().to_doubles();
-    if (!all_finite(values))
+    if (slot.kind == Slot::Kind::fixed) return;
+    const Array values = stored.read();
+    if (!all_finite(host_vector(values)))
       refuse("{}/{} holds infinity or NaN. Make the direction again", group.name, path);
-    std::ranges::copy(values, (direction.*slot.vector).begin() + slot.offset);
+    if (slot.is_statistic()) {
+      std::ranges::copy(values.to_doubles(), direction.state.begin() + slot.offset);
+    } else {
+      Vec& all = direction.parameters;
+      all.backend().write(all.edit().part(slot.offset, values.size()), values.numbers());
+    }
   }
 
   void read_numbered(const StoredGroup& group, Direction& direction) const {
@@ -185,20 +189,20 @@ class DirectionReader {
 
   Slots slots_;
   std::set<std::string> frozen_;
-  Index size_;
+  Space space_;
   Index state_size_ = 0;
 };
 
 }  // namespace
 
-DirectionFile read_directions(const Path& file, const Layout& layout,
+DirectionFile read_directions(const Path& file, const Layout& layout, const Space& space,
                               const std::vector<ModelTensor>& tensors) {
   const hdf5::Group root = hdf5::open(file);
   if (!root.has_group(kGroups[0])) {
     refuse("{} has no group /xdirection. Give a direction file or the report of a finished slice",
            file.string());
   }
-  const DirectionReader reader(layout, tensors);
+  const DirectionReader reader(layout, space, tensors);
   DirectionFile result;
   for (const char* name : kGroups) {
     if (root.has(name))
@@ -208,9 +212,9 @@ DirectionFile read_directions(const Path& file, const Layout& layout,
 }
 
 DirectionFile read_directions(const Report& content, const std::string& name, const Layout& layout,
-                              const std::vector<ModelTensor>& tensors) {
+                              const Space& space, const std::vector<ModelTensor>& tensors) {
   if (!content.has(kGroups[0])) refuse("{} has no directions. Give the result of a slice", name);
-  const DirectionReader reader(layout, tensors);
+  const DirectionReader reader(layout, space, tensors);
   DirectionFile result;
   for (const char* key : kGroups) {
     if (!content.has(key)) continue;
@@ -223,18 +227,18 @@ DirectionFile read_directions(const Report& content, const std::string& name, co
   return result;
 }
 
-Report directions_report(std::vector<Direction> directions, const Layout& layout,
+Report directions_report(const std::vector<Direction>& directions, const Layout& layout,
                          const std::vector<ModelTensor>& tensors) {
   const Slots slots = slots_of(layout, tensors);
   Report root;
   for (std::size_t axis = 0; axis < directions.size(); ++axis) {
-    const auto direction = std::make_shared<const Direction>(std::move(directions[axis]));
     Report group;
+    const Vec state = host_vector(directions[axis].state);
     for (const Slot& slot : slots) {
-      if (slot.vector == nullptr || ((*direction).*slot.vector).empty()) continue;
-      const ConstSpan entries =
-          ConstSpan((*direction).*slot.vector).subspan(slot.offset, element_count(slot.shape));
-      group.set(slot.name, Array(slot.shape, entries, direction));
+      const Vec& all = slot.is_statistic() ? state : directions[axis].parameters;
+      if (slot.kind != Slot::Kind::fixed && !all.empty())
+        group.set(slot.name,
+                  all.part(slot.offset, element_count(slot.shape)).download().reshaped(slot.shape));
     }
     root.set(kGroups.at(axis), group);
   }

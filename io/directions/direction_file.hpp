@@ -20,16 +20,16 @@ struct DirectionFile {
 
 // Tensors are named as in the model, or numbered from 0 in the order of PyTorch's parameters() or
 // state_dict(). Those outside the layout are skipped. One that is missing, unknown, misshapen or not finite
-// is refused.
-DirectionFile read_directions(const Path& file, const Layout& layout,
+// is refused. The directions are put in `space`.
+DirectionFile read_directions(const Path& file, const Layout& layout, const Space& space,
                               const std::vector<ModelTensor>& tensors);
 
 // The same from the content of a report in memory. `name` is for messages.
 DirectionFile read_directions(const Report& content, const std::string& name, const Layout& layout,
-                              const std::vector<ModelTensor>& tensors);
+                              const Space& space, const std::vector<ModelTensor>& tensors);
 
 // Entries for the root of a report, which read_directions() reads back exactly.
-Report directions_report(std::vector<Direction> directions, const Layout& layout,
+Report directions_report(const std::vector<Direction>& directions, const Layout& layout,
                          const std::vector<ModelTensor>& tensors);
 
 }  // namespace lossland

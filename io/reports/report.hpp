@@ -8,8 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "landscapes/core/array.hpp"
-#include "landscapes/core/vectors.hpp"
+#include "landscapes/backends/vector.hpp"
 
 namespace lossland {
 
@@ -25,7 +24,7 @@ class Report {
   struct Entry;
 
   // Replaces an entry of the same key. `value` is nullptr, a bool, a number, a string, Texts, an Array, a
-  // Vector, Indices, a Report, a List, or an optional of one of them (null if empty).
+  // Vec, a Vector, Indices, a Report, a List, or an optional of one of them (null if empty).
   template <class T>
   Report& set(std::string key, const T& value, Shown shown = Shown::everywhere);
   // Sets every entry of `other`.
@@ -75,6 +74,8 @@ Report& Report::set(std::string key, const T& value, Shown shown) {
     return put({std::move(key), std::string(value), shown});
   } else if constexpr (std::same_as<T, Vector> || std::same_as<T, Indices>) {
     return put({std::move(key), Array({std::ssize(value)}, value), shown});
+  } else if constexpr (std::same_as<T, Vec>) {
+    return put({std::move(key), value.download(), shown});
   } else {
     return put({std::move(key), value, shown});
   }

@@ -12,6 +12,12 @@ namespace lossland {
 Random::Random(std::uint64_t seed, std::string_view purpose, std::uint64_t number)
     : key_{seed, XXH3_64bits(purpose.data(), purpose.size())}, counter_{0, number, 0, 0} {}
 
+void Random::seek(Index count) {
+  counter_[0] = count / block_.size();
+  used_ = block_.size();
+  for (std::size_t i = 0; i < count % block_.size(); ++i) bits();
+}
+
 std::uint64_t Random::bits() {
   if (used_ == block_.size()) {
     const auto block = r123::Philox4x64()({{counter_[0]++, counter_[1], 0, 0}}, {{key_[0], key_[1]}});

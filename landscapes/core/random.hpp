@@ -15,6 +15,8 @@ class Random {
  public:
   Random(std::uint64_t seed, std::string_view purpose, std::uint64_t number = 0);
 
+  // Jumps to where the stream is after `count` calls of bits(). Each pair of fill_normal() takes two.
+  void seek(Index count);
   std::uint64_t bits();
   // In (0, 1).
   double uniform();

@@ -3,7 +3,8 @@
 #include <span>
 #include <vector>
 
-// Points, directions and gradients. Long vectors use all threads; sums do not depend on how many.
+// Short lists of numbers on the host, such as coordinates, eigenvalues and losses. Anything with an entry for
+// each parameter is a Vec instead (backends/vector.hpp).
 namespace lossland {
 
 using Vector = std::vector<double>;

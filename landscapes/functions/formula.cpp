@@ -5,7 +5,7 @@
 #include <numbers>
 #include <string>
 
-#include "landscapes/backends/cpu/evaluate.hpp"
+#include "landscapes/backends/evaluate.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/functions/formula_parser.hpp"
 #include "landscapes/functions/named_functions.hpp"
@@ -76,9 +76,9 @@ const Operation* function_named(std::string_view name) {
 }
 
 // Formulas separated by commas.
-class Program {
+class ParsedFormula {
  public:
-  explicit Program(std::string_view source) : source_(source), words_(formula::parse(source)) {}
+  explicit ParsedFormula(std::string_view source) : source_(source), words_(formula::parse(source)) {}
 
   Index highest_variable() const {
     Index highest = 0;
@@ -159,7 +159,7 @@ class Program {
     const Operand& last = operands.back();
     // A whole exponent then allows a negative base, and has exact derivatives at 0.
     if (build == binary<Op::pow> && last.constant)
-      return {power(first.tensor, cpu::evaluate(last.tensor)[0]), first.constant};
+      return {power(first.tensor, lossland::evaluate(last.tensor)[0]), first.constant};
     return {build(first.tensor, last.tensor), first.constant && last.constant};
   }
 
@@ -171,8 +171,8 @@ class Program {
 
 Function make_function(std::string_view formula_or_name, std::string_view coordinates) {
   const std::optional<NamedFunction> named = named_function(formula_or_name);
-  const auto program = named ? std::nullopt : std::make_optional<Program>(formula_or_name);
-  const auto chart = coordinates.empty() ? std::nullopt : std::make_optional<Program>(coordinates);
+  const auto program = named ? std::nullopt : std::make_optional<ParsedFormula>(formula_or_name);
+  const auto chart = coordinates.empty() ? std::nullopt : std::make_optional<ParsedFormula>(coordinates);
   const Index in_chart = chart ? chart->highest_variable() : 0;
   const Index count = named ? named->variables : std::max(program->highest_variable(), in_chart);
   if (in_chart > count)

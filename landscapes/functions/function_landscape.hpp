@@ -17,6 +17,7 @@ struct Function {
   graph::NodeId coordinates = -1;
 };
 
-LandscapePtr make_function_landscape(const Function& function, Precision precision = Precision::float64);
+LandscapePtr make_function_landscape(const Function& function, Precision precision = Precision::float64,
+                                     const Backend& backend = host_backend());
 
 }  // namespace lossland

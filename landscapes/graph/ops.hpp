@@ -28,6 +28,7 @@ inline Tensor operator-(double x, Tensor y) { return scalar_like(y, x) - y; }
 inline Tensor operator*(double x, Tensor y) { return y * x; }
 inline Tensor operator/(double x, Tensor y) { return scalar_like(y, x) / y; }
 
+inline Tensor abs(Tensor x) { return apply(Op::abs, {x}); }
 inline Tensor exp(Tensor x) { return apply(Op::exp, {x}); }
 inline Tensor log(Tensor x) { return apply(Op::log, {x}); }
 inline Tensor sqrt(Tensor x) { return apply(Op::sqrt, {x}); }

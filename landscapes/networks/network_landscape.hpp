@@ -24,6 +24,7 @@ struct NetworkOptions {
   Precision precision = Precision::float32;
   // Bytes that may be kept between Hessian products or between the points of a slice.
   Index memory = Index{2} << 30;
+  const Backend* backend = &host_backend();
 };
 
 // How a model and a data set were fitted together.
@@ -41,7 +42,7 @@ class NetworkLandscape : public Landscape {
  public:
   virtual const Task& task() const = 0;
   // The statistics that `recompute` uses at `point`; with_state() on other data scores it there.
-  virtual State estimate_state(ConstSpan point) const = 0;
+  virtual State estimate_state(const Vec& point) const = 0;
 };
 
 // The model's mean loss over the data, as a function of parameters_of(model).
@@ -49,7 +50,7 @@ class NetworkLandscape : public Landscape {
 // Samples are reshaped or transposed to the model's input and preprocessed as the model says. Targets may
 // be labels (-100 is ignored), one-hot or soft rows, per token or per pixel. Data that does not fit, a
 // label or token out of range and a number that is not finite are refused, naming `data.source`.
-std::shared_ptr<const NetworkLandscape> make_network_landscape(Model model, Dataset data,
+std::shared_ptr<const NetworkLandscape> make_network_landscape(const Model& model, const Dataset& data,
                                                                const NetworkOptions& options = {});
 
 // The model's outputs, samples first, for one array per model input. No preprocessing is applied.

@@ -1,66 +1,57 @@
 #include "landscapes/networks/network_sessions.hpp"
 
 #include <algorithm>
-#include <atomic>
+#include <stdexcept>
 
-#include "landscapes/backends/cpu/block.hpp"
 #include "landscapes/core/spare_memory.hpp"
-#include "landscapes/float_products.hpp"
 
 namespace lossland {
 namespace {
 
-class NetworkOperator : public SymmetricOperator, public FloatProducts {
+class NetworkOperator : public SymmetricOperator {
  public:
-  NetworkOperator(Layout layout, Sessions sessions, double weight_decay, Precision precision)
+  NetworkOperator(Layout layout, Space space, Sessions sessions, double weight_decay)
       : layout_(std::move(layout)),
+        space_(space),
         sessions_(std::move(sessions)),
-        weight_decay_(weight_decay),
-        precision_(precision) {}
+        weight_decay_(weight_decay) {}
 
-  Index size() const override { return layout_.size(); }
+  Space space() const override { return space_; }
 
-  void multiply(ConstSpan vectors, Span products) const override {
-    const Loan further(sessions_.size() > 1 ? size() * Index{sizeof(double)} : 0,
-                       std::ssize(vectors) / size() - 1);
-    has_converted_ = true;
-    const std::size_t together = (1 + further.count()) * size();
-    for (std::size_t at = 0; at < vectors.size(); at += together) {
-      const std::size_t count = std::min(together, vectors.size() - at);
-      multiply_together(vectors.subspan(at, count), products.subspan(at, count));
+  std::vector<Vec> multiply(Vecs vectors) const override {
+    const Loan further(sessions_.size() > 1 ? static_cast<Index>(space_.in(Precision::float64).bytes()) : 0,
+                       std::ssize(vectors) - 1);
+    std::vector<Vec> products(vectors.size());
+    for (std::size_t first = 0, count = 0; first < vectors.size(); first += count) {
+      count = std::min<std::size_t>(1 + further.count(), vectors.size() - first);
+      multiply_together(vectors.subspan(first, count), &products[first]);
     }
-  }
-
-  // The products of several batches are added in double.
-  bool takes_floats() const override { return precision_ == Precision::float32 && sessions_.size() == 1; }
-  void multiply_floats(std::span<const float> vector, std::span<float> product) const override {
-    // The blocks that doubles were converted into would lie idle all through a search.
-    if (has_converted_.exchange(false) && size() > kLargePoint) cpu::release_idle_blocks();
-    multiply_together(vector, product);
+    return products;
   }
 
  private:
-  template <class T>
-  void multiply_together(std::span<const T> vectors, std::span<T> products) const {
-    std::vector<T> term(sessions_.size() > 1 ? products.size() : 0);
-    for (std::size_t batch = 0; batch < sessions_.size(); ++batch) {
-      std::vector<cpu::Call> calls;
-      for (Index at = 0; at < std::ssize(vectors); at += size()) {
-        cpu::Call& call = calls.emplace_back();
-        append_tensors(call.inputs, layout_, vectors.subspan(at, size()));
-        append_tensors(call.outputs, layout_, (batch == 0 ? products : std::span(term)).subspan(at, size()));
+  void multiply_together(Vecs vectors, Vec* products) const {
+    for (const auto& session : sessions_) {
+      std::vector<Vec> terms(vectors.size());
+      std::vector<Call> calls(vectors.size());
+      for (std::size_t i = 0; i < vectors.size(); ++i) {
+        append_tensors(calls[i].inputs, layout_, vectors[i].view());
+        append_tensors(calls[i].outputs, layout_, (terms[i] = space_.allocate()).edit());
       }
-      sessions_[batch]->run(calls);
-      if (batch > 0) add_scaled(products, 1, term);
+      session->run(calls);
+      for (std::size_t i = 0; i < vectors.size(); ++i)
+        add_batch(products[i], std::move(terms[i]), std::ssize(sessions_));
     }
-    if (weight_decay_ != 0) add_scaled(products, weight_decay_, vectors);
+    for (std::size_t i = 0; i < vectors.size(); ++i) {
+      if (weight_decay_ != 0) add_scaled(products[i], weight_decay_, vectors[i]);
+      products[i] = space_.adopt(products[i]);
+    }
   }
 
   Layout layout_;
+  Space space_;
   Sessions sessions_;
   double weight_decay_;
-  Precision precision_;
-  mutable std::atomic<bool> has_converted_ = true;
 };
 
 class NetworkPlane : public Plane {
@@ -72,9 +63,10 @@ class NetworkPlane : public Plane {
     constexpr Index kMostScores = Index{1} << 22;
     const Index points = std::ssize(coordinates) / rank_;
     // The sessions need what is left more.
-    const Loan further(kScoreBytes * batches_.samples(),
+    const Loan further(Batches::Scores::kBytesPerSample * batches_.samples(),
                        std::min(points - 1, kMostScores / batches_.samples()), unlent_memory() / 4 * 3);
     const Index together = 1 + further.count();
+    const Vec all = Space{&batches_.backend(), std::ssize(coordinates)}.upload(coordinates);
     std::vector<Value> values;
     for (Index first = 0; first < points; first += together) {
       const Index count = std::min(together, points - first);
@@ -82,8 +74,9 @@ class NetworkPlane : public Plane {
       std::vector<Batches::Scores> scores;
       for (Index i = 0; i < count; ++i) scores.emplace_back(batches_);
       for (Index batch = 0; batch < batches_.size(); ++batch) {
-        std::vector<cpu::Call> calls;
-        for (Index i = 0; i < count; ++i) calls.push_back({{point(i)}, scores[i].outputs(batch)});
+        std::vector<Call> calls;
+        for (Index i = 0; i < count; ++i)
+          calls.push_back({{all.view().part((first + i) * rank_, rank_)}, scores[i].outputs(batch)});
         sessions_[batch]->run(calls);
       }
       for (Index i = 0; i < count; ++i) values.push_back(scores[i].value(decay_at(point(i))));
@@ -108,9 +101,19 @@ class NetworkPlane : public Plane {
 
 }  // namespace
 
-std::unique_ptr<SymmetricOperator> make_network_operator(Layout layout, Sessions sessions,
-                                                         double weight_decay, Precision precision) {
-  return std::make_unique<NetworkOperator>(std::move(layout), std::move(sessions), weight_decay, precision);
+void append_tensors(std::vector<View>& parts, const Layout& layout, View vector) {
+  if (vector.size != layout.size()) throw std::invalid_argument("a vector does not fit the layout");
+  for (const Parameter& tensor : layout.tensors()) parts.push_back(vector.part(tensor.offset, tensor.size()));
+}
+
+void add_batch(Vec& sum, Vec term, Index batches) {
+  if (!sum.empty()) return add_scaled(sum, 1, term);
+  sum = batches > 1 ? term.in(Precision::float64) : std::move(term);
+}
+
+std::unique_ptr<SymmetricOperator> make_network_operator(Layout layout, Space space, Sessions sessions,
+                                                         double weight_decay) {
+  return std::make_unique<NetworkOperator>(std::move(layout), space, std::move(sessions), weight_decay);
 }
 
 std::unique_ptr<Plane> make_network_plane(Batches batches, Sessions sessions, Index rank, Vector decay) {

@@ -7,124 +7,90 @@
 
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/random.hpp"
+#include "landscapes/wrappers/wrapper.hpp"
 
 namespace lossland {
-namespace {
 
 // z -> exp_x(Bz)
-struct Map {
+struct Chart::Map {
+  const Backend& backend;
   ManifoldPtr manifold;
-  std::shared_ptr<const TangentBasis> basis;
-  std::shared_ptr<const Vector> centre;
+  std::unique_ptr<const TangentBasis> basis;
+  Vector centre;
 
-  Moving exp(const Moving& tangent) const { return manifold->exp(*centre, tangent); }
+  Vec upload(ConstSpan values) const { return Space{&backend, std::ssize(values)}.upload(values); }
+  Vector tangent(const Vec& z) const { return basis->vector(z.to_doubles()); }
+  Moving exp(const Moving& tangent) const { return manifold->exp(centre, tangent); }
   Moving pull_back(const Moving& tangent, const Moving& gradient) const {
-    return manifold->pull_back(*centre, tangent, gradient);
+    return manifold->pull_back(centre, tangent, gradient);
   }
   // Derivatives on the manifold are differences of terms as long as `terms`. Where those cancel, what
   // rounding leaves must not pass for a slope or a curvature.
-  void write_coordinates(ConstSpan vector, double terms, Span coordinates) const {
-    std::ranges::copy(basis->coordinates(vector), coordinates.begin());
+  Vec coordinates(ConstSpan vector, double terms) const {
+    Vector result = basis->coordinates(vector);
     const double rounding = 16 * std::numeric_limits<double>::epsilon() * terms;
-    if (std::isfinite(rounding) && norm(coordinates) <= rounding) std::ranges::fill(coordinates, 0);
+    if (std::isfinite(rounding) && norm(result) <= rounding) std::ranges::fill(result, 0);
+    return upload(result);
   }
 };
 
-class ChartOperator : public SymmetricOperator {
+namespace {
+
+// In float64 vectors: the maps on the host, with their derivatives.
+constexpr double kMapVectors = 16;
+
+class ChartLandscape : public Reparametrized {
  public:
-  ChartOperator(const Landscape& landscape, Map map, ConstSpan z, Matrix matrix)
-      : map_(std::move(map)), tangent_(map_.basis->vector(z)) {
-    const Vector point = map_.exp({tangent_}).value;
-    ambient_ = landscape.curvature(point, matrix);
+  ChartLandscape(LandscapePtr ambient, std::shared_ptr<const Chart::Map> map)
+      : Reparametrized(std::move(ambient),
+                       Layout({{.name = "tangent", .shape = {map->manifold->dimension()}}})),
+        map_(std::move(map)) {}
+
+  std::unique_ptr<SymmetricOperator> curvature(const Vec& z, Matrix matrix) const override {
+    const Vec point = lift(z);
+    const std::shared_ptr<const SymmetricOperator> ambient = inner_->curvature(point, matrix);
     // Only the Hessian feels the bending of the chart, in proportion to the gradient.
-    gradient_.resize(point.size());
-    if (matrix == Matrix::hessian) landscape.gradient(point, gradient_);
+    Vec slope = point.space().zeros();
+    if (matrix == Matrix::hessian) inner_->gradient(point, slope);
+    const auto multiply = [ambient, map = map_, at = map_->tangent(z), slope](const Vec& vector) {
+      const Moving tangent{at, map->tangent(vector)};
+      const Moving gradient{slope.to_doubles(),
+                            (*ambient * map->upload(map->exp(tangent).rate)).to_doubles()};
+      const double terms = norm(gradient.rate) + norm(gradient.value) * norm(tangent.rate);
+      return map->coordinates(map->pull_back(tangent, gradient).rate, terms);
+    };
+    return make_operator(space(), multiply, ambient->error());
   }
 
-  Index size() const override { return map_.manifold->dimension(); }
-
-  void multiply(ConstSpan vectors, Span products) const override {
-    for (Index at = 0; at < std::ssize(vectors); at += size()) {
-      const Moving tangent{tangent_, map_.basis->vector(vectors.subspan(at, size()))};
-      Moving gradient{gradient_, Vector(gradient_.size())};
-      ambient_->multiply(map_.exp(tangent).rate, gradient.rate);
-      const double terms = norm(gradient.rate) + norm(gradient_) * norm(tangent.rate);
-      map_.write_coordinates(map_.pull_back(tangent, gradient).rate, terms, products.subspan(at, size()));
-    }
+  Footprint footprint(const Work& work) const override {
+    Footprint least = Reparametrized::footprint(work);
+    if (work.kind != Work::Kind::plane)
+      least.running += inner_->space().in(Precision::float64).bytes(kMapVectors);
+    return least;
   }
 
  private:
-  Map map_;
-  Vector tangent_;
-  Vector gradient_;
-  std::unique_ptr<SymmetricOperator> ambient_;
-};
-
-class ChartLandscape : public Landscape {
- public:
-  ChartLandscape(LandscapePtr ambient, Map map)
-      : ambient_(std::move(ambient)),
-        map_(std::move(map)),
-        layout_({Parameter{.name = "tangent", .shape = {map_.manifold->dimension()}}}) {}
-
-  const Layout& layout() const override { return layout_; }
-  Index samples() const override { return ambient_->samples(); }
-  Precision precision() const override { return ambient_->precision(); }
-  State state() const override { return ambient_->state(); }
-
-  Value value(ConstSpan z) const override { return ambient_->value(map_.exp({map_.basis->vector(z)}).value); }
-
-  Value gradient(ConstSpan z, Span gradient) const override {
-    return pulled_back(z, gradient,
-                       [&](ConstSpan point, Span full) { return ambient_->gradient(point, full); });
-  }
-
-  Value minibatch_gradient(ConstSpan z, const Minibatch& batch, Span gradient) const override {
-    return pulled_back(z, gradient, [&](ConstSpan point, Span full) {
-      return ambient_->minibatch_gradient(point, batch, full);
-    });
-  }
-
-  std::unique_ptr<SymmetricOperator> curvature(ConstSpan z, Matrix matrix) const override {
-    return std::make_unique<ChartOperator>(*ambient_, map_, z, matrix);
-  }
-
-  LandscapePtr on_samples(std::span<const Index> samples) const override {
-    return around(ambient_->on_samples(samples));
-  }
-  LandscapePtr in_precision(Precision precision) const override {
-    return around(ambient_->in_precision(precision));
-  }
-  LandscapePtr with_state(const State& state) const override { return around(ambient_->with_state(state)); }
-
- private:
-  LandscapePtr around(LandscapePtr ambient) const {
+  LandscapePtr around(LandscapePtr ambient) const override {
     return std::make_shared<ChartLandscape>(std::move(ambient), map_);
   }
-
-  template <class AmbientGradient>
-  Value pulled_back(ConstSpan z, Span gradient, const AmbientGradient& ambient_gradient) const {
-    const Moving tangent{map_.basis->vector(z)};
-    Moving full{Vector(tangent.value.size())};
-    const Value value = ambient_gradient(map_.exp(tangent).value, full.value);
-    map_.write_coordinates(map_.pull_back(tangent, full).value, norm(full.value), gradient);
-    return value;
+  Vec lift(const Vec& z) const override { return map_->upload(map_->exp({map_->tangent(z)}).value); }
+  Vec pull(const Vec& z, const Vec& g) const override {
+    return map_->coordinates(map_->pull_back({map_->tangent(z)}, {g.to_doubles()}).value, norm(g));
   }
 
-  LandscapePtr ambient_;
-  Map map_;
-  Layout layout_;
+  std::shared_ptr<const Chart::Map> map_;
 };
 
 // Tried at a random point, since the centre may be special.
-void require_well_defined(const Landscape& landscape, const Manifold& manifold, ConstSpan centre) {
-  if (manifold.equivalent(centre).empty()) return;
-  Vector point(centre.size());
+void require_well_defined(const Landscape& landscape, const Chart::Map& map) {
+  const Manifold& manifold = *map.manifold;
+  if (manifold.equivalent(map.centre).empty()) return;
+  Vector point(map.centre.size());
   Random(0, "well defined").fill_normal(point);
   point = manifold.nearest(point);
-  Vector gradient(point.size());
-  const double here = landscape.gradient(point, gradient).loss;
-  const double there = landscape.value(manifold.equivalent(point)).loss;
+  Vec gradient;
+  const double here = landscape.gradient(map.upload(point), gradient).loss;
+  const double there = landscape.value(map.upload(manifold.equivalent(point))).loss;
   const double slope = norm(gradient);
   const double tolerance = landscape.precision() == Precision::float32 ? 1e-4 : 1e-10;
   if (std::abs(there - here) > tolerance * (std::abs(here) + slope))
@@ -136,23 +102,26 @@ void require_well_defined(const Landscape& landscape, const Manifold& manifold, 
 
 }  // namespace
 
-Chart::Chart(LandscapePtr landscape, ManifoldPtr manifold, ConstSpan centre)
-    : Chart(std::move(landscape), std::move(manifold),
-            std::make_shared<const Vector>(centre.begin(), centre.end())) {}
-
-Chart::Chart(LandscapePtr landscape, ManifoldPtr manifold, std::shared_ptr<const Vector> centre)
-    : manifold_(manifold ? std::move(manifold) : make_manifold({}, std::ssize(*centre))),
-      basis_(manifold_->basis(*centre)),
-      landscape_(std::move(landscape)),
-      origin_(std::move(centre)) {
-  if (manifold_->is_euclidean()) return;
-  centre_ = std::exchange(origin_, std::make_shared<const Vector>(manifold_->dimension()));
-  require_well_defined(*landscape_, *manifold_, *centre_);
-  landscape_ = std::make_shared<ChartLandscape>(landscape_, Map{manifold_, basis_, centre_});
+Chart::Chart(LandscapePtr landscape, ManifoldPtr manifold, Vec centre)
+    : landscape_(std::move(landscape)), origin_(std::move(centre)) {
+  if (!is_curved(manifold)) return;
+  const Vector entries = origin_.to_doubles();
+  map_ = std::make_shared<const Map>(Map{origin_.backend(), manifold, manifold->basis(entries), entries});
+  origin_ = map_->upload(Vector(manifold->dimension()));
+  require_well_defined(*landscape_, *map_);
+  landscape_ = std::make_shared<ChartLandscape>(landscape_, map_);
 }
 
-Vector Chart::point(ConstSpan z) const {
-  return centre_ ? manifold_->exp(*centre_, basis_->vector(z)) : Vector(z.begin(), z.end());
+Vec Chart::point(const Vec& z) const {
+  return map_ ? map_->upload(map_->manifold->exp(map_->centre, map_->tangent(z))) : z;
+}
+
+Vec Chart::vector(const Vec& direction) const {
+  return map_ ? map_->upload(map_->tangent(direction)) : direction;
+}
+
+Vec Chart::coordinates(const Vec& vector) const {
+  return map_ ? map_->upload(map_->basis->coordinates(vector.to_doubles())) : vector;
 }
 
 }  // namespace lossland

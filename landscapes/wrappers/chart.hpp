@@ -17,33 +17,24 @@ class Chart {
  public:
   // `centre` lies on the manifold. A null manifold is Euclidean space. Refuses a function that tells
   // equivalent() points apart.
-  Chart(LandscapePtr landscape, ManifoldPtr manifold, ConstSpan centre);
-  Chart(LandscapePtr landscape, ManifoldPtr manifold, std::shared_ptr<const Vector> centre);
+  Chart(LandscapePtr landscape, ManifoldPtr manifold, Vec centre);
 
   const LandscapePtr& landscape() const { return landscape_; }
-  const Vector& origin() const { return *origin_; }
+  const Vec& origin() const { return origin_; }
 
   // A point of landscape() as a point of f.
-  Vector point(ConstSpan z) const;
+  Vec point(const Vec& z) const;
   // A direction of landscape() as a tangent vector at the centre, and any vector's tangent part back.
-  Vector vector(ConstSpan direction) const { return basis_->vector(direction); }
-  Vector coordinates(ConstSpan vector) const { return basis_->coordinates(vector); }
+  Vec vector(const Vec& direction) const;
+  Vec coordinates(const Vec& vector) const;
 
-  // The same, without a copy in Euclidean space.
-  Vector point(Vector&& z) const { return centre_ ? point(ConstSpan(z)) : std::move(z); }
-  Vector vector(Vector&& direction) const {
-    return centre_ ? vector(ConstSpan(direction)) : std::move(direction);
-  }
-  Vector coordinates(Vector&& vector) const {
-    return centre_ ? coordinates(ConstSpan(vector)) : std::move(vector);
-  }
+  struct Map;
 
  private:
-  ManifoldPtr manifold_;
-  std::shared_ptr<const TangentBasis> basis_;
-  std::shared_ptr<const Vector> centre_;
+  // Null in Euclidean space.
+  std::shared_ptr<const Map> map_;
   LandscapePtr landscape_;
-  std::shared_ptr<const Vector> origin_;
+  Vec origin_;
 };
 
 }  // namespace lossland

@@ -193,6 +193,19 @@ ManifoldPtr make_manifold(std::string_view name, Index size) {
   return frames;
 }
 
+void project(const ManifoldPtr& manifold, const Vec& point, Vec& vector) {
+  if (!is_curved(manifold) || vector.empty()) return;
+  Vector entries = vector.to_doubles();
+  manifold->project(point.to_doubles(), entries);
+  vector = vector.space().in(Precision::float64).upload(entries);
+}
+
+void follow_geodesic(const ManifoldPtr& manifold, Vec& point, const Vec& tangent) {
+  if (!is_curved(manifold)) return add_scaled(point, 1, tangent);
+  point =
+      point.space().in(Precision::float64).upload(manifold->exp(point.to_doubles(), tangent.to_doubles()));
+}
+
 Vector require_on_manifold(const Manifold& manifold, ConstSpan point) {
   const double distance = manifold.distance(point);
   Vector nearest = manifold.nearest(point);

@@ -4,8 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "landscapes/core/shape.hpp"
-#include "landscapes/core/vectors.hpp"
+#include "landscapes/backends/vector.hpp"
 
 namespace lossland {
 
@@ -26,7 +25,8 @@ struct Moving {
 };
 
 // A set that a parameter vector is confined to, with the metric of the space around it. Points and tangent
-// vectors have size() entries; a frame is an N x P matrix, row by row. Immutable.
+// vectors have size() entries; a frame is an N x P matrix, row by row. It is immutable, and
+// computes on the host in double.
 class Manifold {
  public:
   virtual ~Manifold() = default;
@@ -62,6 +62,14 @@ using ManifoldPtr = std::shared_ptr<const Manifold>;
 // "euclidean" (or empty), "sphere" (of radius 1), "stiefel:NxP" or "grassmann:NxP", for vectors of `size`
 // entries. Refuses other names and shapes that do not fit.
 ManifoldPtr make_manifold(std::string_view name, Index size);
+
+// Whether there is a manifold, other than Euclidean space.
+inline bool is_curved(const ManifoldPtr& manifold) { return manifold && !manifold->is_euclidean(); }
+
+// Manifold::project() and Manifold::exp() for parameter vectors. Where nothing is curved, they stay on their
+// device.
+void project(const ManifoldPtr& manifold, const Vec& point, Vec& vector);
+void follow_geodesic(const ManifoldPtr& manifold, Vec& point, const Vec& tangent);
 
 // `point` with its rounding errors removed. Refuses one further than 1e-6 away, and gives the distance.
 Vector require_on_manifold(const Manifold& manifold, ConstSpan point);

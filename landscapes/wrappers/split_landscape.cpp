@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <unordered_map>
 
-#include "landscapes/footprint.hpp"
+#include "landscapes/wrappers/wrapper.hpp"
 
 namespace lossland {
 namespace {
@@ -17,50 +17,64 @@ void average(Span part, double weight, const SumOverProcesses& sum) {
   sum(part);
 }
 
+// A piece at a time goes through the host, in double.
+constexpr Index kPiece = Index{1} << 20;
+
+void average(Vec& vector, double weight, const SumOverProcesses& sum) {
+  for (Index first = 0; first < vector.size(); first += kPiece) {
+    Vector piece = vector.part(first, std::min(kPiece, vector.size() - first)).to_doubles();
+    average(piece, weight, sum);
+    vector.backend().write(vector.edit().part(first, std::ssize(piece)), ConstSpan(piece));
+  }
+}
+
 class SplitOperator : public SymmetricOperator {
  public:
-  SplitOperator(std::unique_ptr<SymmetricOperator> share, Index size, double weight, SumOverProcesses sum)
-      : share_(std::move(share)), size_(size), weight_(weight), sum_(std::move(sum)) {}
+  SplitOperator(std::unique_ptr<SymmetricOperator> share, Space space, double weight, SumOverProcesses sum)
+      : share_(std::move(share)), space_(space), weight_(weight), sum_(std::move(sum)) {}
 
-  Index size() const override { return size_; }
-  void multiply(ConstSpan vectors, Span products) const override {
-    if (share_) share_->multiply(vectors, products);
-    average(products, weight_, sum_);
+  Space space() const override { return space_; }
+  std::vector<Vec> multiply(Vecs vectors) const override {
+    std::vector<Vec> products =
+        share_ ? share_->multiply(vectors) : std::vector(vectors.size(), space_.zeros());
+    for (Vec& product : products) average(product = space_.adopt(product), weight_, sum_);
+    return products;
   }
 
  private:
   std::unique_ptr<SymmetricOperator> share_;
-  Index size_;
+  Space space_;
   double weight_;
   SumOverProcesses sum_;
 };
 
-class SplitLandscape : public Landscape, public Accountable {
+class SplitLandscape : public Wrapper {
  public:
   // With no places, `share` only gives the layout and the precision.
-  SplitLandscape(LandscapePtr share, Indices places, Index samples, SumOverProcesses sum)
-      : share_(std::move(share)), places_(std::move(places)), samples_(samples), sum_(std::move(sum)) {}
+  SplitLandscape(const LandscapePtr& share, Indices places, Index samples, SumOverProcesses sum)
+      : Wrapper(share, share->layout()),
+        places_(std::move(places)),
+        samples_(samples),
+        sum_(std::move(sum)) {}
 
-  const Layout& layout() const override { return share_->layout(); }
   Index samples() const override { return samples_; }
-  Precision precision() const override { return share_->precision(); }
-  State state() const override { return share_->state(); }
 
-  Value value(ConstSpan point) const override { return pooled(own_value(point)); }
+  Value value(const Vec& point) const override { return pooled(own_value(point)); }
 
-  Value gradient(ConstSpan point, Span gradient) const override {
-    const Value own = places_.empty() ? Value{} : share_->gradient(point, gradient);
+  Value gradient(const Vec& point, Vec& gradient) const override {
+    const Value own = places_.empty() ? Value{} : inner_->gradient(point, gradient);
     const Value all = pooled(own);
+    gradient = places_.empty() ? space().zeros() : space().adopt(gradient);
     average(gradient, own.counted / all.counted, sum_);
     return all;
   }
 
-  Value minibatch_gradient(ConstSpan /*point*/, const Minibatch& /*batch*/,
-                           Span /*gradient*/) const override {
+  Value minibatch_gradient(const Vec& /*point*/, const Minibatch& /*batch*/,
+                           Vec& /*gradient*/) const override {
     throw std::logic_error("a minibatch cannot be split over processes");
   }
 
-  std::unique_ptr<SymmetricOperator> curvature(ConstSpan point, Matrix matrix) const override {
+  std::unique_ptr<SymmetricOperator> curvature(const Vec& point, Matrix matrix) const override {
     const Value own = own_value(point);
     const Value all = pooled(own);
     double weight = own.counted / all.counted;
@@ -68,7 +82,7 @@ class SplitLandscape : public Landscape, public Accountable {
     // that.
     if (matrix == Matrix::empirical_fisher && weight > 0)
       weight *= weight * static_cast<double>(all.samples) / static_cast<double>(own.samples);
-    return std::make_unique<SplitOperator>(weight > 0 ? share_->curvature(point, matrix) : nullptr, size(),
+    return std::make_unique<SplitOperator>(weight > 0 ? inner_->curvature(point, matrix) : nullptr, space(),
                                            weight, sum_);
   }
 
@@ -82,32 +96,27 @@ class SplitLandscape : public Landscape, public Accountable {
       own.push_back(held[samples[i]]);
       places.push_back(i);
     }
-    return make_split_landscape(own.empty() ? share_ : share_->on_samples(own), places, std::ssize(samples),
+    return make_split_landscape(own.empty() ? inner_ : inner_->on_samples(own), places, std::ssize(samples),
                                 sum_);
   }
 
-  LandscapePtr in_precision(Precision precision) const override {
-    return around(share_->in_precision(precision));
-  }
-  LandscapePtr with_state(const State& state) const override { return around(share_->with_state(state)); }
-  LandscapePtr restricted(std::span<const Index> tensors, ConstSpan point) const override {
-    return around(share_->restricted(tensors, point));
+  LandscapePtr restricted(std::span<const Index> tensors, const Vec& point) const override {
+    return around(inner_->restricted(tensors, point));
   }
 
   Footprint footprint(const Work& work) const override {
-    if (work.kind == Work::Kind::plane) return pointwise_plane_footprint(*this, work.count);
-    Footprint least = footprint_of(*share_, work);
-    least.takes_floats = false;
-    // The buffer of a sum over processes.
-    if (work.kind != Work::Kind::value) least.running += size() * Index{sizeof(double)};
+    if (work.kind == Work::Kind::plane) return Landscape::footprint(work);
+    Footprint least = inner_->footprint(work);
+    // A piece, and the buffer of its sum over processes.
+    if (work.kind != Work::Kind::value) least.running += 2 * sizeof(double) * std::min(size(), kPiece);
     return least;
   }
 
  private:
-  LandscapePtr around(LandscapePtr share) const {
+  LandscapePtr around(LandscapePtr share) const override {
     return make_split_landscape(std::move(share), places_, samples_, sum_);
   }
-  Value own_value(ConstSpan point) const { return places_.empty() ? Value{} : share_->value(point); }
+  Value own_value(const Vec& point) const { return places_.empty() ? Value{} : inner_->value(point); }
 
   Value pooled(const Value& own) const {
     std::array sums = {1.0,
@@ -135,7 +144,6 @@ class SplitLandscape : public Landscape, public Accountable {
     return all;
   }
 
-  LandscapePtr share_;
   Indices places_;
   Index samples_;
   SumOverProcesses sum_;
@@ -144,7 +152,7 @@ class SplitLandscape : public Landscape, public Accountable {
 }  // namespace
 
 LandscapePtr make_split_landscape(LandscapePtr share, Indices places, Index samples, SumOverProcesses sum) {
-  return std::make_shared<SplitLandscape>(std::move(share), std::move(places), samples, std::move(sum));
+  return std::make_shared<SplitLandscape>(share, std::move(places), samples, std::move(sum));
 }
 
 }  // namespace lossland

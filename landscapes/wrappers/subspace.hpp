@@ -4,11 +4,8 @@
 #include <memory>
 
 #include "landscapes/landscape.hpp"
-#include "landscapes/wrappers/projection.hpp"
 
 namespace lossland {
-
-enum class ProjectionKind { fastfood, dense, sparse, structure_aware };
 
 // The dimensions that a kind of subspace can have, and what it costs.
 struct SubspaceLimits {
@@ -28,35 +25,28 @@ SubspaceLimits subspace_limits(const Layout& layout, ProjectionKind kind);
 class Subspace {
  public:
   // Refuses a dimension below subspace_limits().least or above the layout's size.
-  Subspace(const Layout& layout, Vector origin, ProjectionKind kind, Index dimension, std::uint64_t seed);
+  Subspace(const Layout& layout, Vec origin, ProjectionKind kind, Index dimension, std::uint64_t seed);
 
   Index dimension() const { return dimension_; }
-  Index size() const { return std::ssize(origin_); }
+  Index size() const { return origin_.size(); }
   bool is_affine() const { return pieces_.empty(); }
 
-  // point = w(z).
-  void lift(ConstSpan z, Span point, Precision precision) const;
-  // out = J v and out = J' g, with J the Jacobian of w at z.
-  void push(ConstSpan z, ConstSpan v, Span out, Precision precision) const;
-  void pull(ConstSpan z, ConstSpan g, Span out, Precision precision) const;
-  // The same on floats, for an affine subspace.
-  void lift(ConstSpan z, std::span<float> point) const;
-  void pull(std::span<const float> g, Span out) const;
+  // w(z)
+  Vec lift(ConstSpan z, Precision precision) const;
+  // J v and J'g, with J the Jacobian of w at z.
+  Vec push(ConstSpan z, ConstSpan v, Precision precision) const;
+  Vector pull(ConstSpan z, const Vec& g) const;
 
  private:
   // A tensor, and the place of its layer's scale in z.
   struct Piece {
     Index offset, size, scale;
-
-    template <class T>
-    std::span<T> of(std::span<T> vector) const {
-      return vector.subspan(offset, size);
-    }
   };
 
-  Vector unscaled_step(ConstSpan z, Precision precision) const;
+  // Multiplies each layer's part of a vector by 1 + its scale in z.
+  Vec with_scales(Vec vector, ConstSpan z) const;
 
-  Vector origin_;
+  Vec origin_;
   Index dimension_;
   Index columns_;
   std::vector<Piece> pieces_;

@@ -37,18 +37,18 @@ ColumnPtr column_of(Shape shape, bool integer) {
 
 }  // namespace
 
-void exercise(const Landscape& landscape, ConstSpan point, std::uint64_t choice) {
-  Vector gradient(point.size()), product(point.size());
+void exercise(const Landscape& landscape, const Vec& point, std::uint64_t choice) {
+  Vec gradient;
   landscape.gradient(point, gradient);
   switch (choice % 8) {
     case 0:
-      landscape.curvature(point, Matrix::hessian)->multiply(point, product);
+      landscape.curvature(point, Matrix::hessian)->multiply({&point, 1});
       break;
     case 1:
-      landscape.curvature(point, Matrix::gauss_newton)->multiply(point, product);
+      landscape.curvature(point, Matrix::gauss_newton)->multiply({&point, 1});
       break;
     case 2:
-      landscape.plane(point, {point})->values(Vector{-1, 0.5});
+      landscape.plane(point, {&point, 1})->values(Vector{-1, 0.5});
       break;
     case 3: {
       State state = landscape.state();
@@ -73,7 +73,7 @@ void exercise(const Model& model, std::uint64_t choice) {
   data.targets = column_of(targets, labels);
   const auto landscape = make_network_landscape(model, data);
   if (layout.size() > 0) return exercise(*landscape, parameters_of(model), choice);
-  landscape->value({});
+  landscape->value(parameters_of(model));
 }
 
 void exercise(const Dataset& data, std::uint64_t choice) {

@@ -64,7 +64,8 @@ void formula(std::string_view input) {
   const auto [text, coordinates] = first_line_and_rest(input);
   const Function function = make_function(text, coordinates);
   if (variable_count(function) > 2000) return;
-  exercise(*make_function_landscape(function), function_point(function, Vector{0.5}), choice_for(input));
+  exercise(*make_function_landscape(function), host_vector(function_point(function, Vector{0.5})),
+           choice_for(input));
 }
 
 void onnx(std::string_view input) {
@@ -96,7 +97,7 @@ void journal(const std::string& file) {
   journal.begin("run");
   journal.find("a");
   journal.append("b", Vector{1, 2});
-  if (journal.find("b") != Vector{1, 2}) throw std::logic_error("the journal lost a record");
+  if (journal.find("b").value().numbers != Vector{1, 2}) throw std::logic_error("the journal lost a record");
 }
 
 void options(const std::string& file, std::string_view content, bool as_config) {
@@ -152,8 +153,10 @@ void hdf5(std::string_view input) {
   if (has("lossland_report_format"))
     return exercise(named(folder, [&] { return read_report(file); }), folder / "surface.h5", choice);
   if (has("xdirection")) {
-    named(folder,
-          [&] { return read_directions(file, parameter_layout(known_model()), known_model().tensors); });
+    named(folder, [&] {
+      return read_directions(file, parameter_layout(known_model()), parameters_of(known_model()).space(),
+                             known_model().tensors);
+    });
   } else if (has("weight")) {
     try_weights(folder, file);
   } else {

@@ -5,10 +5,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import lossland
 import numpy as np
 import pytest
-
-import lossland
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
 STEPS = [500, 1000, 1500]

@@ -5,7 +5,7 @@
 
 #include "landscapes/core/dense.hpp"
 #include "landscapes/core/random.hpp"
-#include "landscapes/landscape.hpp"
+#include "tests/support/vectors.hpp"
 
 namespace lossland::testing {
 
@@ -30,13 +30,35 @@ inline double largest_difference(ConstSpan a, ConstSpan b) {
   return largest;
 }
 
-class Dense final : public SymmetricOperator {
+// A matrix that computes in plain doubles. Its products are rounded to the precision of its space.
+class PlainOperator : public SymmetricOperator {
  public:
-  explicit Dense(DenseMatrix matrix) : matrix_(std::move(matrix)) {}
-  Index size() const override { return matrix_.rows(); }
-  void multiply(ConstSpan vectors, Span products) const override {
-    const DenseMatrix rows = DenseMatrix(std::ssize(vectors) / size(), size(), vectors) * matrix_;
-    std::copy_n(rows.entries().data(), products.size(), products.data());
+  explicit PlainOperator(Space space) : space_(space) {}
+
+  Space space() const override { return space_; }
+  std::vector<Vec> multiply(Vecs vectors) const override {
+    std::vector<Vec> products;
+    for (const Vec& vector : vectors) products.push_back(space_.upload(times(vector.to_doubles())));
+    calls += std::ssize(vectors);
+    return products;
+  }
+  virtual Vector times(Vector x) const = 0;
+
+  // Vectors multiplied so far.
+  mutable Index calls = 0;
+
+ private:
+  Space space_;
+};
+
+class Dense final : public PlainOperator {
+ public:
+  explicit Dense(DenseMatrix matrix)
+      : PlainOperator({&host_backend(), matrix.rows()}), matrix_(std::move(matrix)) {}
+
+  Vector times(Vector x) const override {
+    const DenseMatrix row = DenseMatrix(1, size(), x) * matrix_;
+    return {row.entries().begin(), row.entries().end()};
   }
 
  private:
@@ -44,27 +66,23 @@ class Dense final : public SymmetricOperator {
 };
 
 // The given eigenvalues, with eigenvectors that a reflection has turned off the axes.
-class WithSpectrum final : public SymmetricOperator {
+class WithSpectrum final : public PlainOperator {
  public:
-  explicit WithSpectrum(Vector eigenvalues)
-      : eigenvalues_(std::move(eigenvalues)), mirror_(eigenvalues_.size()) {
+  explicit WithSpectrum(Vector eigenvalues, Precision precision = Precision::float64)
+      : PlainOperator({&host_backend(), std::ssize(eigenvalues), precision}),
+        eigenvalues_(std::move(eigenvalues)),
+        mirror_(eigenvalues_.size()) {
     Random(0, "mirror").fill_normal(mirror_);
     scale(mirror_, 1 / norm(mirror_));
   }
-  Index size() const override { return std::ssize(eigenvalues_); }
-  void multiply(ConstSpan vectors, Span products) const override {
-    std::copy_n(vectors.data(), vectors.size(), products.data());
-    for (Index first = 0; first < std::ssize(vectors); first += size(), ++calls) {
-      const Span y = products.subspan(first, size());
-      add_scaled(y, -2 * dot(y, mirror_), mirror_);
-      double* entry = y.data();
-      for (const double eigenvalue : eigenvalues_) *entry++ *= eigenvalue;
-      add_scaled(y, -2 * dot(y, mirror_), mirror_);
-    }
-  }
 
-  // Vectors multiplied so far.
-  mutable Index calls = 0;
+  Vector times(Vector x) const override {
+    add_scaled(x, -2 * dot(x, mirror_), mirror_);
+    double* entry = x.data();
+    for (const double eigenvalue : eigenvalues_) *entry++ *= eigenvalue;
+    add_scaled(x, -2 * dot(x, mirror_), mirror_);
+    return x;
+  }
 
  private:
   Vector eigenvalues_;

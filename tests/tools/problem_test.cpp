@@ -59,7 +59,8 @@ TEST_CASE("every command says once that the exporter folded BatchNorm away") {
     root.write("targets", io::read_npz(record, "expected"));
   });
   for (const char* command : {"info", "evaluate", "slice --x 3"}) {
-    const Ran ran = run_in_scratch(words(command + " "s + stem + ".onnx --data " + scratch / "data.h5"));
+    const Ran ran =
+        run_in_scratch(words(command + " "s + stem + ".onnx --freeze centre --data " + scratch / "data.h5"));
     CAPTURE(command, ran.err);
     CHECK_THAT(ran.out, Contains("BatchNorm multiplied in"));
     CHECK(ran.out.find("multiplied in") == ran.out.rfind("multiplied in"));
@@ -147,9 +148,9 @@ TEST_CASE("options that do not fit the problem are refused") {
   CHECK_THAT(refusal_of(words("evaluate --function x1+x2 --at 2,0 --manifold sphere")), Contains("sphere"));
 
   const Scratch scratch;
-  Vector broken = load("").point();
+  Vector broken = load("").point().to_doubles();
   broken.back() = NAN;
-  save_model(scratch / "nan.h5", load("").at(broken).model());
+  save_model(scratch / "nan.h5", load("").at(host_vector(broken)).model());
   CHECK_THAT(refusal_of(evaluate(" --weights " + scratch / "nan.h5")), Contains("'5.bias' holds NaN"));
 }
 
@@ -186,8 +187,9 @@ TEST_CASE("the variants of a problem equal the problem loaded that way") {
 
   const Scratch scratch;
   const Problem partly_fresh = problem.reinitialized(5);
-  CHECK(partly_fresh.point() != problem.point());
-  CHECK(parameters_of(partly_fresh.model())[0] == parameters_of(problem.model())[0]);
+  CHECK(partly_fresh.point().to_doubles() != problem.point().to_doubles());
+  CHECK(parameters_of(partly_fresh.model()).to_doubles()[0] ==
+        parameters_of(problem.model()).to_doubles()[0]);
   // Tensors outside --only, and the statistics, come from the file too.
   save_model(scratch / "other.h5", load("").reinitialized(5).model());
   CHECK(at_checkpoint(problem, scratch / "other.h5", {}).value().loss ==

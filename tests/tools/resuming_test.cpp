@@ -38,7 +38,7 @@ TEST_CASE("a journal cut or changed at any byte keeps exactly the records before
       journal.begin("id");
       REQUIRE(journal.size() == std::upper_bound(ends.begin(), ends.end(), byte) - ends.begin());
       journal.append("next", Vector{7});
-      REQUIRE(journal.find("next") == Vector{7});
+      REQUIRE(journal.find("next").value().numbers == Vector{7});
     }
   }
   write_file(file, whole);
@@ -67,7 +67,7 @@ struct Counting {
         if (i == stop_at) request_stop();
         return Vector{static_cast<double>(i + context.settings.integer("seed"))};
       };
-      values.push_back(context.runner.run({std::to_string(i), 1, compute})[0][0]);
+      values.push_back(context.runner.run({std::to_string(i), 1, compute})[0].numbers[0]);
       outcome.report.set("values", values);
       context.publish(outcome);
     }

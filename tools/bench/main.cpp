@@ -7,8 +7,7 @@
 #include <iostream>
 
 #include "analysis/optimizers/training.hpp"
-#include "landscapes/backends/cpu/kernels/peak.hpp"
-#include "landscapes/backends/cpu/program.hpp"
+#include "landscapes/backends/backend.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/random.hpp"
 #include "landscapes/networks/network_landscape.hpp"
@@ -50,7 +49,7 @@ double measure_peak(const Settings& settings) {
   const auto spin = [&] {
     done = 0;
     parallel_for(Index{4} * thread_count(),
-                 [&](Index /*part*/) { done += cpu::run_at_peak(settings.precision()); });
+                 [&](Index /*part*/) { done += host_backend().run_at_peak(settings.precision()); });
   };
   const double seconds = time_of(spin, settings.seconds);
   return static_cast<double>(done) / seconds;
@@ -62,25 +61,24 @@ struct Job {
   Index samples;
 };
 
-Job make_job(const std::string& name, const LandscapePtr& landscape, const Vector& point) {
+Job make_job(const std::string& name, const LandscapePtr& landscape, const Vec& point) {
   constexpr Index kPoints = 16, kSubspace = 1000, kBatch = 128;
   const Index samples = landscape->samples();
-  const auto random_direction = [&](int number) {
-    Vector direction(point.size());
-    Random(0, "benchmark direction", number).fill_normal(direction);
+  const auto random_direction = [&](std::uint64_t number) {
+    Vec direction = point.space().random({0, "benchmark direction", number});
     scale(direction, 0.1 * norm(point) / norm(direction));
     return direction;
   };
-  const auto out = std::make_shared<Vector>(point.size());
+  const auto out = std::make_shared<Vec>();
   if (name == "forward") return {[=] { landscape->value(point); }, samples};
   if (name == "gradient") return {[=] { landscape->gradient(point, *out); }, samples};
   if (name == "hessian") {
     const std::shared_ptr<SymmetricOperator> hessian = landscape->curvature(point, Matrix::hessian);
-    return {[=, direction = random_direction(0)] { hessian->multiply(direction, *out); }, samples};
+    return {[=, direction = random_direction(0)] { *out = *hessian * direction; }, samples};
   }
   if (name == "slice") {
-    const Vector x = random_direction(0), y = random_direction(1);
-    const std::shared_ptr<Plane> plane = landscape->plane(point, {x, y});
+    const std::shared_ptr<Plane> plane =
+        landscape->plane(point, std::array{random_direction(0), random_direction(1)});
     Vector coordinates(2 * kPoints);
     Random(0, "benchmark grid").fill_normal(coordinates);
     return {[=] { plane->values(coordinates); }, samples * kPoints};
@@ -93,13 +91,13 @@ Job make_job(const std::string& name, const LandscapePtr& landscape, const Vecto
                             make_subspace_landscape(landscape, std::make_shared<Subspace>(
                                                                    landscape->layout(), point,
                                                                    ProjectionKind::fastfood, kSubspace, 0)),
-                            Vector(kSubspace), options);
+                            host_vector(Vector(kSubspace)), options);
   return {[=] { trainer->step(); }, std::min(samples, kBatch)};
 }
 
 void run(const Settings& settings) {
   const double peak = measure_peak(settings);
-  fmt::print("{}, {} threads, {}: FMA peak {:.0f} GFLOP/s\n\n", cpu::simd_target_name(), thread_count(),
+  fmt::print("{}, {} threads, {}: FMA peak {:.0f} GFLOP/s\n\n", host_backend().name(), thread_count(),
              settings.float64 ? "float64" : "float32", 2e-9 * peak);
   if (settings.peak_only) return;
   fmt::print("{:20} {:9} {:>8} {:>12} {:>16} {:>8}\n", "model", "job", "samples", "us/sample",
@@ -109,11 +107,11 @@ void run(const Settings& settings) {
     const LandscapePtr landscape = make_network_landscape(
         workload.model, workload.data, {.precision = settings.precision(), .memory = Index{4} << 30});
     for (const std::string& job_name : settings.jobs) {
-      const Job job = make_job(job_name, landscape, parameters_of(workload.model));
+      const Job job = make_job(job_name, landscape, parameters_of(workload.model, settings.precision()));
       const double seconds = time_of(job.work, settings.seconds);
-      const Index before = cpu::multiplications_performed();
+      const Index before = host_backend().multiplications_performed();
       job.work();
-      const auto multiplications = static_cast<double>(cpu::multiplications_performed() - before);
+      const auto multiplications = static_cast<double>(host_backend().multiplications_performed() - before);
       const auto samples = static_cast<double>(job.samples);
       fmt::print("{:20} {:9} {:8} {:12.2f} {:16.0f} {:7.0f}%\n", name, job_name,
                  std::min(job.samples, landscape->samples()), 1e6 * seconds / samples,
@@ -146,7 +144,7 @@ int main(int argc, char** argv) try {
   if (given.count("help") > 0) {
     std::cout << options;
   } else {
-    lossland::cpu::limit_simd_from_environment();
+    lossland::limit_simd_from_environment();
     lossland::with_threads(settings.threads, [&] { run(settings); });
   }
   return 0;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ostream>
 
-#include "landscapes/backends/cpu/kernels/peak.hpp"
+#include "landscapes/backends/backend.hpp"
 #include "landscapes/core/error.hpp"
 #include "tools/cli/arguments.hpp"
 #include "tools/cli/help.hpp"
@@ -55,7 +55,7 @@ int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::o
   };
   try {
     ranks = join();
-    cpu::limit_simd_from_environment();
+    limit_simd_from_environment();
     std::ostream nowhere(nullptr);
     const int status = dispatch(arguments, speaks() ? out : nowhere, speaks() ? err : nowhere, ranks);
     if (!out.flush()) refuse("cannot write to standard output");

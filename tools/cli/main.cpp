@@ -1,7 +1,7 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "landscapes/backends/cpu/program.hpp"
+#include "landscapes/backends/backend.hpp"
 #include "tools/cli/cli.hpp"
 #include "tools/cli/signals.hpp"
 #include "tools/ranks/ranks.hpp"
@@ -13,6 +13,6 @@ int main(int argc, char** argv) {
   const int status = lossland::run_cli({argv + 1, argv + argc}, std::cout, std::cerr, lossland::join_ranks);
   // For benchmarks, which turn it into a share of the processor's peak.
   if (std::getenv("LOSSLAND_COUNT_WORK") != nullptr)
-    std::cerr << lossland::cpu::multiplications_performed() << " multiply-adds\n";
+    std::cerr << lossland::host_backend().multiplications_performed() << " multiply-adds\n";
   return status;
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analysis/inner_runner.hpp"
-#include "analysis/spectra/operators.hpp"
+#include "analysis/solvers/operators.hpp"
 #include "io/reports/rows.hpp"
 #include "tools/commands/forecast.hpp"
 #include "tools/problem/checkpoints.hpp"
@@ -51,11 +51,12 @@ Outcome run_series(const Run& run, const Context& context) {
       return packed;
     };
     const std::string name = fmt::format("checkpoint {} of {}", i + 1, checkpoints.size());
-    rows.push_back(
-        unpack_row(context.runner.run({.name = name,
-                                       .units = 1,
-                                       .compute = compute,
-                                       .stage = {"checkpoints", i, i + 1, checkpoints.size()}})[0]));
+    rows.push_back(unpack_row(context.runner
+                                  .run({.name = name,
+                                        .units = 1,
+                                        .compute = compute,
+                                        .stage = {"checkpoints", i, i + 1, checkpoints.size()}})[0]
+                                  .numbers));
     context.publish(table_of(rows, checkpoints));
   }
   return table_of(rows, checkpoints);

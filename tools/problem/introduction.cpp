@@ -21,11 +21,11 @@ bool at_chance(const Value& value, Index classes) {
   return *value.accuracy <= chance + std::clamp(2 * error, std::min(0.05, chance), 0.15);
 }
 
-std::string describe_point(const Vector& point) {
+std::string describe_point(const Vec& point) {
   std::vector<std::string> shown;
-  for (Index i = 0; i < std::min(std::ssize(point), kShownCoordinates); ++i)
-    shown.push_back(fmt::format("{:.6g}", point[i]));
-  return "(" + join(shown, ", ") + (std::ssize(point) > kShownCoordinates ? ", ...)" : ")");
+  for (const double entry : point.part(0, std::min(point.size(), kShownCoordinates)).to_doubles())
+    shown.push_back(fmt::format("{:.6g}", entry));
+  return "(" + join(shown, ", ") + (point.size() > kShownCoordinates ? ", ...)" : ")");
 }
 
 void add_data(const Problem& problem, Introduction& introduction, std::vector<std::string>& facts) {
@@ -114,7 +114,7 @@ void require_finite_loss(const Problem& problem) {
   if (!problem.is_network())
     refuse("the formula is {} at {}. Choose another point with --at", fault, describe_point(problem.point()));
   for (const ModelTensor& tensor : problem.model().tensors) {
-    if (tensor.kind != TensorKind::frozen && !all_finite(tensor.values.to_doubles()))
+    if (tensor.kind != TensorKind::frozen && !all_finite(host_vector(tensor.values)))
       refuse("{}: the tensor '{}' holds NaN or infinity, so the loss is {}. Use an earlier checkpoint",
              problem.origin().name, tensor.name, fault);
   }

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <mutex>
+#include <utility>
 
 #include "landscapes/core/error.hpp"
 #include "landscapes/networks/model/initialization.hpp"
-#include "landscapes/networks/model/stored_values.hpp"
 #include "landscapes/wrappers/chart.hpp"
 
 namespace lossland {
@@ -14,7 +14,7 @@ namespace {
 bool same_frozen_tensors(const Model& a, const Model& b) {
   return std::equal(a.tensors.begin(), a.tensors.end(), b.tensors.begin(), [](const auto& x, const auto& y) {
     return x.kind != TensorKind::frozen || x.values.bytes().data() == y.values.bytes().data() ||
-           holds_values(x.values, y.values.to_doubles());
+           (x.values.dtype() == y.values.dtype() && std::ranges::equal(x.values.bytes(), y.values.bytes()));
   });
 }
 
@@ -27,7 +27,7 @@ struct Problem::ValueCache {
 
 void Problem::take_tensors(Model model) {
   const bool graph_serves = objective_.whole() && same_frozen_tensors(*weights_.model, model);
-  weights_.take(std::move(model));
+  weights_.take(std::exchange(model, {}), objective_.options);
   if (!graph_serves) objective_.forget_compiled();
   graph_serves ? select() : fit_to_data();
 }
@@ -50,7 +50,7 @@ void Problem::select() {
   if (!whole) return;
   const State& state = weights_.state;
   sampled_ = data_.subset_of(state.empty() || state == whole->state() ? whole : whole->with_state(state));
-  landscape_ = weights_.only.empty() ? sampled_ : sampled_->restricted(weights_.only, *weights_.parameters);
+  landscape_ = weights_.only.empty() ? sampled_ : sampled_->restricted(weights_.only, weights_.parameters);
 }
 
 Chart Problem::chart(const LandscapePtr& landscape) const { return {landscape, manifold_, point_}; }
@@ -67,16 +67,15 @@ std::string Problem::batch_norm_name() const {
   return Settings(problem_options()).option("batch-norm").choices[mode];
 }
 
-State Problem::estimate_state(ConstSpan point) const {
+State Problem::estimate_state(const Vec& point) const {
   if (weights_.state.empty()) return {};
   return dynamic_cast<const NetworkLandscape&>(*sampled_).estimate_state(weights_.embedded(point));
 }
 
-Problem Problem::at(ConstSpan point, const State& state) const {
+Problem Problem::at(const Vec& point, const State& state) const {
   Problem moved = *this;
   moved.origin_.is_fresh = false;
-  if (point.data() != point_->data())
-    moved.weights_.parameters = std::make_shared<const Vector>(weights_.embedded(point));
+  moved.weights_.parameters = weights_.embedded(point);
   if (!state.empty()) moved.weights_.state = state;
   moved.select();
   return moved;
@@ -98,7 +97,8 @@ Problem Problem::reinitialized(std::uint64_t seed) const {
   // Under --only the statistics stay, since the layers that they describe may.
   Problem drawn = weights_.only.empty()
                       ? at_model(std::move(fresh))
-                      : at(select_tensors(weights_.layout, weights_.only, parameters_of(fresh)));
+                      : at(select_tensors(weights_.layout, weights_.only,
+                                          parameters_of(fresh, weights_.stored_precision, point_.backend())));
   drawn.origin_.is_fresh = true;
   return drawn;
 }

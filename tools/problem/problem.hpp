@@ -27,7 +27,7 @@ struct Subject {
 
   // For "function": any landscape, and a point of it.
   LandscapePtr function;
-  Vector point;
+  Vec point;
 
   // In place of make_network_landscape(). `model` then needs only its tensors, and the three members below
   // say what its graph would have.
@@ -56,7 +56,7 @@ class Problem {
   // The loss after --samples and --only. It is not wrapped in the manifold's chart.
   const LandscapePtr& landscape() const { return landscape_; }
   const Layout& layout() const { return landscape_ ? landscape_->layout() : weights_.layout; }
-  const Vector& point() const { return *point_; }
+  const Vec& point() const { return point_; }
   // The chart of `landscape`, which is landscape() or a variant, around point().
   Chart chart(const LandscapePtr& landscape) const;
   // landscape()->value(point()), computed once.
@@ -64,14 +64,14 @@ class Problem {
 
   bool is_network() const { return weights_.model.has_value(); }
   // The network with all its tensors at this point, and with the loss and preprocessing in use.
-  Model model() const { return weights_.as_model(objective_.options.precision); }
+  Model model() const { return weights_.as_model(); }
   // "stored", "recompute" or "batch"; "none" without BatchNorm layers.
   std::string batch_norm_name() const;
   // The statistics that `recompute` uses at a point of landscape().
-  State estimate_state(ConstSpan point) const;
+  State estimate_state(const Vec& point) const;
 
   // At another point of landscape(). An empty `state` keeps the statistics.
-  Problem at(ConstSpan point, const State& state = {}) const;
+  Problem at(const Vec& point, const State& state = {}) const;
   // With the tensors and statistics of `model`, which is model() with other values. A `name` replaces the
   // one in origin().
   Problem at_model(Model model, const std::string& name = {}) const;
@@ -104,7 +104,7 @@ class Problem {
   // The loss after --samples but before --only.
   LandscapePtr sampled_;
   LandscapePtr landscape_;
-  std::shared_ptr<const Vector> point_;
+  Vec point_;
   std::shared_ptr<ValueCache> value_;
 };
 

@@ -58,7 +58,7 @@ void check_default_loss(const Problem& problem) {
   if (whole.task().loss != LossKind::mse) return;
   refuse_mse_of_logits(problem.data().all(), [&] {
     const LandscapePtr few = whole.on_samples(index_range(std::min(kSamples, whole.samples())));
-    return few->value(*problem.weights().parameters).data_loss;
+    return few->value(problem.weights().parameters).data_loss;
   });
 }
 
@@ -83,14 +83,16 @@ class Problem::Loader {
     if (subject_.function) {
       refuse_given(settings_, {"at", "coordinates"}, "applies to a formula");
       landscape = subject_.function->in_precision(precision_of(settings_, subject_.function->precision()));
-      if (std::ssize(subject_.point) != landscape->size())
+      if (subject_.point.size() != landscape->size())
         refuse("{} has {} variables, not {}", origin_.name, landscape->size(), subject_.point.size());
-      weights_.parameters = std::make_shared<const Vector>(subject_.point);
+      weights_.parameters = landscape->space().in(Precision::float64).adopt(subject_.point);
     } else {
       const Function function = make_function(origin_.name, text_or_empty(settings_, "coordinates"));
       landscape = make_function_landscape(function, precision_of(settings_, Precision::float64));
-      weights_.parameters = std::make_shared<const Vector>(
-          function_point(function, settings_.has("at") ? settings_.numbers("at") : Vector{0}));
+      weights_.parameters =
+          landscape->space()
+              .in(Precision::float64)
+              .upload(function_point(function, settings_.has("at") ? settings_.numbers("at") : Vector{0}));
     }
     weights_.layout = landscape->layout();
     problem_.select();
@@ -170,7 +172,9 @@ class Problem::Loader {
     if (is_architecture(name) && !std::filesystem::is_regular_file(name)) {
       refuse_given(settings_, {"output", "freeze", "unfreeze"},
                    "applies to model files, not to an architecture");
-      load_data(settings_.has("weights") ? lossland_model_in(settings_.text("weights")) : Model());
+      const bool has_weights_file =
+          settings_.has("weights") && !settings_.held.contains(settings_.text("weights"));
+      load_data(has_weights_file ? lossland_model_in(settings_.text("weights")) : Model());
       origin_.is_fresh = !settings_.has("weights");
       const ArchitectureOptions options{text_or_empty(settings_, "normalization"),
                                         text_or_empty(settings_, "activation"), network_.loss};
@@ -263,12 +267,15 @@ Problem Problem::load(const Settings& settings, bool needs_data, Ranks* ranks, c
   if (!settings.has("manifold")) return problem;
 
   const auto manifold = problem.manifold_ = make_manifold(settings.text("manifold"), problem.layout().size());
-  Vector point = problem.point();
-  if (!problem.is_network() && !subject.function && !settings.has("at") && !manifold->is_euclidean()) {
+  if (manifold->is_euclidean()) return problem;
+  // A curved manifold computes on the host.
+  Vector point = problem.point().to_doubles();
+  if (!problem.is_network() && !subject.function && !settings.has("at")) {
     Random(origin.seed, "point").fill_normal(point);
     point = manifold->nearest(point);
   }
-  return problem.at(require_on_manifold(*manifold, point));
+  return problem.at(
+      problem.point().space().in(Precision::float64).upload(require_on_manifold(*manifold, point)));
 }
 
 }  // namespace lossland

@@ -2,26 +2,22 @@
 
 namespace lossland {
 
-void Weights::take(Model other) {
-  model = std::move(other);
-  parameters = std::make_shared<const Vector>(parameters_of(*model));
-  state = state_of(*model);
+void Weights::take(const Model& other, const NetworkOptions& options) {
+  parameters = parameters_of(other, options.precision, *options.backend);
+  stored_precision = parameters.precision();
+  state = state_of(other);
+  model = with_parameters(other, parameters);
 }
 
-std::shared_ptr<const Vector> Weights::selected() const {
-  return only.empty() ? parameters
-                      : std::make_shared<const Vector>(select_tensors(layout, only, *parameters));
+Vec Weights::selected() const { return only.empty() ? parameters : select_tensors(layout, only, parameters); }
+
+Vec Weights::embedded(const Vec& part) const {
+  return only.empty() ? part : with_tensors(layout, only, part, parameters);
 }
 
-Vector Weights::embedded(ConstSpan part) const {
-  if (only.empty()) return {part.begin(), part.end()};
-  Vector full = *parameters;
-  place_tensors(layout, only, part, full);
-  return full;
-}
-
-Model Weights::as_model(Precision precision) const {
-  return with_parameters(model.value(), *parameters, state, precision);
+Model Weights::as_model(Precision least) const {
+  return with_parameters(model.value(), parameters.in(least > stored_precision ? least : stored_precision),
+                         state);
 }
 
 }  // namespace lossland

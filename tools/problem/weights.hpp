@@ -1,11 +1,10 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <optional>
 
 #include "io/models/load_model.hpp"
-#include "landscapes/landscape.hpp"
+#include "landscapes/networks/network_landscape.hpp"
 
 namespace lossland {
 
@@ -15,7 +14,8 @@ struct Weights {
   std::optional<Model> model;
   // All parameters, whether or not --only selects them.
   Layout layout;
-  std::shared_ptr<const Vector> parameters;
+  Vec parameters;
+  Precision stored_precision = Precision::float32;
   State state;
   // The places in `layout` that --only selects. It is empty if all vary.
   Indices only;
@@ -24,14 +24,15 @@ struct Weights {
   // Set where the model has rules of its own for fresh weights, as an architecture does.
   std::function<Model(std::uint64_t seed)> draw_fresh;
 
-  // Takes the parameters and statistics of `other`, which becomes the model.
-  void take(Model other);
+  // Takes the parameters and statistics of `other`, which becomes the model and shares their memory.
+  void take(const Model& other, const NetworkOptions& options);
   // The parameters that vary.
-  std::shared_ptr<const Vector> selected() const;
+  Vec selected() const;
   // All parameters, with `part` in the place of those that vary.
-  Vector embedded(ConstSpan part) const;
-  // The model with the present parameters and statistics.
-  Model as_model(Precision precision) const;
+  Vec embedded(const Vec& part) const;
+  // The model with the present parameters and statistics. They are rounded to the precision in which the
+  // model was taken, unless `least` is wider.
+  Model as_model(Precision least = Precision::float32) const;
   // The model's tensors, for their names, shapes and kinds. A formula has none.
   std::vector<ModelTensor> tensors() const { return model ? model->tensors : std::vector<ModelTensor>(); }
 };

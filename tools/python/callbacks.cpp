@@ -38,10 +38,18 @@ nb::object copied(std::span<const Index> samples) {
   return to_numpy(Array({std::ssize(samples)}, Indices(samples.begin(), samples.end())));
 }
 
-void receive(const nb::handle& result, Span into) {
-  const auto vector = nb::cast<HostVector>(result);
-  if (vector.size() != into.size()) refuse("a callback gave {} numbers, not {}", vector.size(), into.size());
-  std::ranges::copy(span_of(vector), into.begin());
+// It is read-only in Python, and does not change while Python keeps it.
+nb::object shared(const Vec& vector) { return to_numpy(vector.download()); }
+
+// The result must be an array that Python does not change afterwards.
+Vec received(const nb::handle& result, const Space& space) {
+  const Array values = to_array(nb::cast<HostArray>(result));
+  if (values.size() != space.size) refuse("a callback gave {} numbers, not {}", values.size(), space.size);
+  return space.backend->upload(values, space.precision);
+}
+
+State received_state(const nb::handle& result, const State& like) {
+  return received(result, {&host_backend(), std::ssize(like)}).to_doubles();
 }
 
 Value to_value(const nb::handle& result) {
@@ -59,18 +67,25 @@ const char* name_of(Precision precision) { return precision == Precision::float3
 
 class CallbackOperator : public SymmetricOperator {
  public:
-  CallbackOperator(Remote remote, Index size) : remote_(std::move(remote)), size_(size) {}
+  CallbackOperator(Remote remote, Space space) : remote_(std::move(remote)), space_(space) {}
 
-  Index size() const override { return size_; }
-  void multiply(ConstSpan vectors, Span products) const override {
+  Space space() const override { return space_; }
+  std::vector<Vec> multiply(Vecs vectors) const override {
     const nb::gil_scoped_acquire gil;
-    for (Index at = 0; at < std::ssize(vectors); at += size_)
-      receive(remote_.call("__call__", copied(vectors.subspan(at, size_))), products.subspan(at, size_));
+    std::vector<Vec> products;
+    for (const Vec& vector : vectors)
+      products.push_back(received(remote_.call("__call__", shared(vector)), space_));
+    return products;
+  }
+  // A later product may be less exact than the first.
+  double error() const override {
+    const nb::gil_scoped_acquire gil;
+    return nb::cast<double>(remote_.target().attr("error"));
   }
 
  private:
   Remote remote_;
-  Index size_;
+  Space space_;
 };
 
 class CallbackPlane : public Plane {
@@ -113,46 +128,44 @@ class CallbackLandscape : public NetworkLandscape {
   State state() const override { return state_; }
   const Task& task() const override { return task_; }
 
-  Value value(ConstSpan point) const override {
+  Value value(const Vec& point) const override {
     const nb::gil_scoped_acquire gil;
-    return to_value(remote_.call("value", copied(point)));
+    return to_value(remote_.call("value", shared(point)));
   }
 
-  Value gradient(ConstSpan point, Span gradient) const override {
+  Value gradient(const Vec& point, Vec& gradient) const override {
     const nb::gil_scoped_acquire gil;
-    const nb::object result = remote_.call("gradient", copied(point));
-    receive(result[1], gradient);
+    const nb::object result = remote_.call("gradient", shared(point));
+    gradient = received(result[1], space());
     return to_value(result[0]);
   }
 
-  Value minibatch_gradient(ConstSpan point, const Minibatch& batch, Span gradient) const override {
+  Value minibatch_gradient(const Vec& point, const Minibatch& batch, Vec& gradient) const override {
     const nb::gil_scoped_acquire gil;
-    const nb::object result = remote_.call("training_step", copied(point), copied(batch.samples),
+    const nb::object result = remote_.call("training_step", shared(point), copied(batch.samples),
                                            batch.dropout_seed, copied(batch.state ? *batch.state : state_));
-    receive(result[1], gradient);
-    if (batch.state != nullptr) receive(result[2], *batch.state);
+    gradient = received(result[1], space());
+    if (batch.state != nullptr) *batch.state = received_state(result[2], state_);
     return to_value(result[0]);
   }
 
-  State estimate_state(ConstSpan point) const override {
+  State estimate_state(const Vec& point) const override {
     const nb::gil_scoped_acquire gil;
-    State state(state_.size());
-    receive(remote_.call("estimate_state", copied(point)), state);
-    return state;
+    return received_state(remote_.call("estimate_state", shared(point)), state_);
   }
 
-  std::unique_ptr<SymmetricOperator> curvature(ConstSpan point, Matrix matrix) const override {
+  std::unique_ptr<SymmetricOperator> curvature(const Vec& point, Matrix matrix) const override {
     constexpr const char* kNames[] = {"hessian", "gauss-newton", "empirical-fisher"};
     const nb::gil_scoped_acquire gil;
     return std::make_unique<CallbackOperator>(
-        remote_.derive("curvature", copied(point), kNames[static_cast<int>(matrix)]), size());
+        remote_.derive("curvature", shared(point), kNames[static_cast<int>(matrix)]), space());
   }
 
-  std::unique_ptr<Plane> plane(ConstSpan origin, const std::vector<ConstSpan>& directions) const override {
+  std::unique_ptr<Plane> plane(const Vec& origin, Vecs directions) const override {
     const nb::gil_scoped_acquire gil;
     nb::list vectors;
-    for (const ConstSpan direction : directions) vectors.append(copied(direction));
-    return std::make_unique<CallbackPlane>(remote_.derive("plane", copied(origin), vectors));
+    for (const Vec& direction : directions) vectors.append(shared(direction));
+    return std::make_unique<CallbackPlane>(remote_.derive("plane", shared(origin), vectors));
   }
 
   LandscapePtr on_samples(std::span<const Index> samples) const override {
@@ -225,6 +238,13 @@ Index count_dropouts(const Model& model) {
   return count;
 }
 
+Precision precision_of(const Model& model) {
+  const auto is_wide = [](const ModelTensor& tensor) {
+    return tensor.kind == TensorKind::parameter && tensor.values.dtype() == Dtype::float64;
+  };
+  return std::ranges::any_of(model.tensors, is_wide) ? Precision::float64 : Precision::float32;
+}
+
 void use_engine(Subject& subject, nb::object dispatch, nb::object network, const Described& parameters,
                 const Tensors& tensors, const std::string& loss_name) {
   const Remote remote(share(std::move(dispatch)), std::move(network));
@@ -248,11 +268,12 @@ void use_engine(Subject& subject, nb::object dispatch, nb::object network, const
                       options.batch_norm_samples),
         layout);
   };
-  subject.draw_fresh = [remote, model](std::uint64_t seed) {
+  subject.draw_fresh = [remote, model, precision = precision_of(model)](std::uint64_t seed) {
     const nb::gil_scoped_acquire gil;
     const nb::object drawn = remote.call("fresh", seed);
     const auto point = nb::cast<HostVector>(drawn[0]), state = nb::cast<HostVector>(drawn[1]);
-    return with_parameters(model, span_of(point), State(state.data(), state.data() + state.size()));
+    return with_parameters(model, host_vector(span_of(point)).in(precision),
+                           State(state.data(), state.data() + state.size()));
   };
 }
 
@@ -318,7 +339,7 @@ void bind_subject(nb::module_& module) {
         subject.function =
             std::make_shared<CallbackLandscape>(Remote(share(std::move(dispatch)), std::move(objective)),
                                                 std::make_shared<const Layout>(layout_of(variables)));
-        subject.point.assign(point.data(), point.data() + point.size());
+        subject.point = host_vector(span_of(point));
       });
 }
 

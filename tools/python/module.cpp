@@ -4,7 +4,7 @@
 
 #include "io/hdf5/crash.hpp"
 #include "io/models/load_model.hpp"
-#include "landscapes/backends/cpu/kernels/peak.hpp"
+#include "landscapes/backends/backend.hpp"
 #include "landscapes/core/error.hpp"
 #include "tools/cli/cli.hpp"
 #include "tools/cli/help.hpp"
@@ -110,23 +110,28 @@ struct Curvature {
   nb::object multiply(const HostVector& rows) const {
     require_size(rows,
                  rows.ndim() == 2 ? matrix->size() * static_cast<Index>(rows.shape(0)) : matrix->size());
-    Vector products(rows.size());
+    Vector products;
     {
       const nb::gil_scoped_release released;
-      matrix->multiply(span_of(rows), products);
+      const Space space = matrix->space().in(Precision::float64);
+      std::vector<Vec> vectors;
+      for (Index at = 0; at < static_cast<Index>(rows.size()); at += space.size)
+        vectors.push_back(space.upload(span_of(rows).subspan(at, space.size)));
+      for (const Vec& product : matrix->multiply(vectors))
+        std::ranges::copy(product.to_doubles(), std::back_inserter(products));
     }
     return to_numpy(std::move(products));
   }
 };
 
 nb::tuple gradient_of(const Problem& problem) {
-  Vector gradient(problem.point().size());
+  Vec gradient;
   double loss = 0;
   {
     const nb::gil_scoped_release released;
     loss = problem.landscape()->gradient(problem.point(), gradient).loss;
   }
-  return nb::make_tuple(loss, to_numpy(std::move(gradient)));
+  return nb::make_tuple(loss, to_numpy(gradient.to_doubles()));
 }
 
 void bind_problem(nb::module_& module) {
@@ -139,7 +144,7 @@ void bind_problem(nb::module_& module) {
                shapes[to_text(tensor.name)] = nb::tuple(nb::cast(tensor.shape));
              return shapes;
            })
-      .def("point", [](const Problem& problem) { return to_numpy(problem.point()); })
+      .def("point", [](const Problem& problem) { return to_numpy(problem.point().to_doubles()); })
       .def("is_network", &Problem::is_network)
       .def("model", &Problem::model, ReleasingGil())
       .def(
@@ -153,7 +158,7 @@ void bind_problem(nb::module_& module) {
           "at",
           [](const Problem& problem, const HostVector& point) {
             require_size(point, problem.layout().size());
-            return problem.at(span_of(point));
+            return problem.at(problem.point().space().in(Precision::float64).upload(span_of(point)));
           },
           ReleasingGil())
       .def(
@@ -177,7 +182,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   const nb::exception<InputError> input_error(module, "InputError", PyExc_ValueError);
   const nb::exception<std::filesystem::filesystem_error> file_error(module, "FileError", PyExc_OSError);
-  cpu::limit_simd_from_environment();
+  limit_simd_from_environment();
   module.attr("version") = program_version();
   bind_subject(module);
   bind_findings(module);

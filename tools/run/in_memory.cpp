@@ -15,7 +15,7 @@ class StoppableRunner : public ResumableRunner {
   StoppableRunner(Progress& progress, const std::atomic<bool>& stop)
       : ResumableRunner(nullptr, progress), stop_(stop) {}
 
-  std::vector<Vector> run(const Round& round) override {
+  std::vector<Record> run(const Round& round) override {
     Round checked = round;
     checked.compute = [&](Index unit) {
       if (stop_) throw Interrupted();

@@ -12,7 +12,6 @@
 #include "analysis/optimizers/tracking.hpp"
 #include "analysis/spectra/layers.hpp"
 #include "analysis/spectra/subset.hpp"
-#include "landscapes/float_training.hpp"
 #include "tools/commands/optimizers/optimizer_options.hpp"
 #include "tools/commands/slices/slice.hpp"
 #include "tools/commands/spectra/curvature.hpp"
@@ -23,7 +22,6 @@ namespace {
 
 using enum Work::Kind;
 
-constexpr bool kAtModel = true;
 // A point's values, as computed, packed, placed, reported and printed.
 constexpr double kBytesPerPoint = 200;
 // A step's loss and gradient norm, likewise.
@@ -50,7 +48,7 @@ class Count : private Tally {
         {"slice", &Count::slice},        {"spectrum", &Count::spectrum}, {"sharpness", &Count::sharpness},
         {"classify", &Count::classify},  {"train", &Count::train},       {"optimize", &Count::optimize},
         {"dimension", &Count::dimension}};
-    if (problem_.landscape()) runs({value, kAtModel});
+    if (problem_.landscape()) runs({value});
     // Of a command that a program brings along, nothing more is known.
     if (kCommands.contains(command)) (this->*kCommands.at(command))();
   }
@@ -77,9 +75,9 @@ class Count : private Tally {
   }
 
   void evaluate() {
-    runs({gradient, kAtModel});
+    runs({gradient});
     holds(vectors(1));
-    if (settings_.has("test-data")) runs({value, kAtModel}, problem_.on_test_data().value());
+    if (settings_.has("test-data")) runs({value}, problem_.on_test_data().value());
   }
 
   void slice() {
@@ -102,7 +100,7 @@ class Count : private Tally {
 
     const std::string kind = settings_.has("directions") ? settings_.text("directions") : "random";
     const bool is_file = kind != "random" && kind != "eigen" && kind != "pca" && kind != "axes";
-    const Work on_plane{plane, kAtModel, {}, rank};
+    const Work on_plane{plane, {}, rank};
     runs_beside(has_test ? footprint(on_plane, problem_).held : 0, on_plane, problem_);
     // Where BatchNorm's statistics may move too, and off a flat space, each point is a vector of its own.
     const bool moves_statistics = problem_.batch_norm_name() != "none" &&
@@ -132,8 +130,8 @@ class Count : private Tally {
     const EigenOptions pairs =
         ends(std::max<Index>(std::ranges::max(ranks), 0), std::max<Index>(-std::ranges::min(ranks), 0));
     runs({value});
-    runs({gradient, kAtModel});
-    runs({curvature, kAtModel});
+    runs({gradient});
+    runs({curvature});
     finds(pairs);
     // The gradient.
     solves(eigenvectors(pairs) + vectors(1));
@@ -142,8 +140,8 @@ class Count : private Tally {
   void spectrum() {
     const EigenOptions pairs = wanted_eigenpairs(settings_, problem_);
     const double found = eigenvectors(pairs);
-    const Work matrix{curvature, kAtModel, settings_.choice<Matrix>("matrix")};
-    runs_beside(footprint(matrix, problem_).held, {gradient, kAtModel}, problem_);
+    const Work matrix{curvature, settings_.choice<Matrix>("matrix")};
+    runs_beside(footprint(matrix, problem_).held, {gradient}, problem_);
     runs(matrix);
     finds(pairs);
     keeps_solution(found);
@@ -190,10 +188,10 @@ class Count : private Tally {
   }
 
   // classify(), apart from its gradient.
-  void judges(const EigenOptions& pairs, bool at_model, bool is_likely_critical) {
-    runs({gradient, at_model});
-    runs({plane, at_model, {}, 1});
-    runs({curvature, at_model});
+  void judges(const EigenOptions& pairs, bool is_likely_critical) {
+    runs({gradient});
+    runs({plane, {}, 1});
+    runs({curvature});
     finds(pairs);
     // With the way down and its product.
     keeps_solution(eigenvectors(pairs) + vectors(1));
@@ -203,15 +201,16 @@ class Count : private Tally {
     // A nearly critical point is tested in float64: by MINRES, a second Hessian, and a finer search.
     const double widening = problem_.landscape()->precision() == Precision::float32 ? 2 : 1;
     const Footprint hessian = footprint({curvature}, problem_);
-    const double search = vectors(2) + eigen_memory(size_, {pairs.top, pairs.bottom, 0}, false).least;
-    tests_critical_point(widening * real(hessian.held + hessian.total()),
+    const double search =
+        vectors(2) + eigen_memory(problem_.landscape()->space(), {pairs.top, pairs.bottom, 0}).least;
+    tests_critical_point(widening * (hessian.held + hessian.total()),
                          eigenvectors(pairs) + std::max(vectors(kMinres), search),
                          is_likely_critical || !problem_.is_network() || dense > 0);
   }
 
   void classify() {
     const bool surveys = settings_.has("survey"), moves = surveys || settings_.flag("refine");
-    judges(ends(settings_.integer("top"), settings_.integer("bottom")), !moves, moves);
+    judges(ends(settings_.integer("top"), settings_.integer("bottom")), moves);
     // A refinement has its point, that of its chart, and the gradient.
     const double own = vectors(moves ? 3 : 1);
     holds(own);
@@ -237,10 +236,11 @@ class Count : private Tally {
     }
     runs({gradient}, problem);
     if (method == lbfgs) return {vectors(2 * optimizer.history.value_or(20) + 2), vectors(5)};
-    runs({curvature, false, method == natural_gradient ? Matrix::gauss_newton : Matrix::hessian}, problem);
+    runs({curvature, method == natural_gradient ? Matrix::gauss_newton : Matrix::hessian}, problem);
     if (method == perturbed_gd)
       return {vectors(3),
-              vectors(2) + std::max(real(kRangeMemory), eigen_memory(size_, ends(1, 1), false).least)};
+              vectors(2) + std::max(real(kRangeMemory),
+                                    eigen_memory(problem_.landscape()->space(), ends(1, 1)).least)};
     const double basis =
         std::min(optimizer.iterations.value_or(real(default_iterations(method, size_))), real(size_));
     return {0, vectors(2 + (method == saddle_free_newton ? basis + 3 : method == newton ? kMinres : 5))};
@@ -251,7 +251,7 @@ class Count : private Tally {
     shuffles();
     const Index batch = settings_.integer("batch-size"), all = problem.landscape()->samples();
     if (problem.batch_norm_name() != "none") remedy("a lower --batch-size");
-    return runs({minibatch, false, {}, batch == 0 ? all : std::min(batch, all)}, problem);
+    return runs({minibatch, {}, batch == 0 ? all : std::min(batch, all)}, problem);
   }
 
   void train() {
@@ -263,9 +263,7 @@ class Count : private Tally {
     const OptimizerSettings settings = optimizers_of(settings_).front();
     const Stepper optimizer = stepper(settings, batched);
     // The weights, their gradient, the optimiser, and the last point from which the run could go on.
-    const bool in_floats =
-        is_first_order(settings.method) && float_training_of(*batched.landscape()) != nullptr;
-    const double trainer = vectors(3) + optimizer.state * (in_floats ? 1.5 : 1);
+    const double trainer = vectors(3) + optimizer.state;
     holds(trainer + optimizer.step);
     // Its snapshot, and the unit's result that holds it.
     holds(trainer + 2 * (vectors(1) + optimizer.state));
@@ -277,7 +275,8 @@ class Count : private Tally {
     const Problem watched = batched.with_samples(track_samples(settings_, problem_));
     runs({curvature}, watched);
     runs_beside(footprint({curvature}, watched).held, {gradient}, watched);
-    const EigenMemory search = eigen_memory(size_, {.top = 1, .tolerance = kTrackTolerance}, false);
+    const EigenMemory search =
+        eigen_memory(problem_.landscape()->space(), {.top = 1, .tolerance = kTrackTolerance});
     solves(search.least, search.ample);
     // The gradient, two warm starts, and the preconditioner with its operand.
     holds(trainer + vectors(5));
@@ -292,7 +291,7 @@ class Count : private Tally {
     const double run = path + count * kBytesPerStep;
     const std::vector<OptimizerSettings> optimizers = optimizers_of(settings_);
     const double all_runs = real(std::ssize(optimizers)) * run;
-    judges(ends(1, 1), false, true);
+    judges(ends(1, 1), true);
     // The point, the gradient and the next of each. The path is copied as it grows, and to be packed.
     double racer = 0;
     for (const OptimizerSettings& optimizer : optimizers) {
@@ -304,7 +303,7 @@ class Count : private Tally {
     // Unpacked and reported, with the plane that is fitted to them.
     const double side = real(race_grid(settings_, problem_));
     leaves(2.25 * all_runs + vectors(8) + side * side * kBytesPerPoint * (is_curved() ? 3 : 1));
-    if (side > 1) runs({plane, false, {}, std::min<Index>(size_, 2)});
+    if (side > 1) runs({plane, {}, std::min<Index>(size_, 2)});
     if (optimizers.size() > 1 && run > kWorthSaving) remedy("fewer optimisers in one race");
   }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "landscapes/backends/cpu/block.hpp"
+#include "landscapes/backends/backend.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/spare_memory.hpp"
@@ -31,7 +31,7 @@ class Planner {
  public:
   Planner(const Command& command, const Settings& settings, const Problem& problem)
       : command_(command), settings_(settings), problem_(problem) {
-    cpu::release_idle_blocks();
+    host_backend().release_idle_memory();
     const auto held = [&] { return resident_memory() - problem.data().releasable_bytes(); };
     const Index before = held();
     needs_ = needs_of(command, settings, problem);

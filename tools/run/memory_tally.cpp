@@ -46,19 +46,17 @@ double Tally::saved_model() const {
 bool Tally::is_curved() const { return problem_.manifold() && !problem_.manifold()->is_euclidean(); }
 
 Footprint Tally::footprint(Work work, const Problem& problem) const {
-  work.at_model = work.at_model && !is_curved() && !is_series_;
-  return footprint_of(*problem.landscape(), work);
+  return problem.landscape()->footprint(work);
 }
 
 double Tally::runs(const Work& work, const Problem& problem) {
   const Footprint least = footprint(work, problem);
-  if (work.kind == Work::Kind::curvature) takes_floats_ = least.takes_floats && !is_curved();
   const auto bytes = static_cast<double>(least.total());
   raise(needs_.engine, bytes);
   return bytes;
 }
 
-void Tally::runs_beside(Index held, const Work& work, const Problem& problem) {
+void Tally::runs_beside(double held, const Work& work, const Problem& problem) {
   raise(needs_.engine, static_cast<double>(held) + runs(work, problem));
 }
 
@@ -75,7 +73,7 @@ void Tally::solves(double least, double ample) {
 }
 
 void Tally::finds(const EigenOptions& pairs, double beside) {
-  const EigenMemory memory = eigen_memory(size_, pairs, takes_floats_);
+  const EigenMemory memory = eigen_memory(problem_.landscape()->space(), pairs);
   solves(beside + memory.least, beside + memory.ample);
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "analysis/solvers/eigenpairs.hpp"
-#include "landscapes/footprint.hpp"
 #include "tools/run/memory_needs.hpp"
 
 namespace lossland {
@@ -29,7 +28,7 @@ class Tally {
   double runs(const Work& work, const Problem& problem);
   double runs(const Work& work) { return runs(work, problem_); }
   // The same while `held` bytes of an operator or a plane live.
-  void runs_beside(Index held, const Work& work, const Problem& problem);
+  void runs_beside(double held, const Work& work, const Problem& problem);
   // The analysis holds so much at one time; and so much until its result is written.
   void holds(double bytes);
   void leaves(double bytes);
@@ -61,7 +60,7 @@ class Tally {
   bool is_series_;
   Needs needs_;
   Index ample_solver_ = 0, critical_engine_ = 0, critical_solver_ = 0;
-  bool shuffles_ = false, takes_floats_ = false, surely_tests_ = false, tasks_solve_ = false;
+  bool shuffles_ = false, surely_tests_ = false, tasks_solve_ = false;
 };
 
 }  // namespace lossland

@@ -1,7 +1,10 @@
 #include "tools/run/rank_runner.hpp"
 
+#include <algorithm>
 #include <thread>
 
+#include "analysis/packing.hpp"
+#include "landscapes/backends/backend.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/spare_memory.hpp"
@@ -16,14 +19,34 @@ namespace {
 constexpr double kNoUnit = -1;
 constexpr double kLeaving = -2;
 
+// Ranks exchange doubles, which hold either precision exactly. Each vector is followed by its precision.
+Vector flattened(const Record& record) {
+  std::vector<Vector> lists = {record.numbers};
+  for (const Vec& vector : record.vectors) {
+    lists.push_back(vector.to_doubles());
+    lists.back().push_back(vector.empty() ? 0 : static_cast<int>(vector.precision()));
+  }
+  return pack_lists({lists.begin(), lists.end()});
+}
+
+Record record_of(ConstSpan flat) {
+  const std::vector<ConstSpan> lists = packed_parts(flat);
+  Record record({lists.front().begin(), lists.front().end()});
+  for (const ConstSpan list : std::span(lists).subspan(1)) {
+    const Space space{&host_backend(), std::ssize(list) - 1, static_cast<Precision>(list.back())};
+    record.vectors.push_back(space.upload(list.first(space.size)));
+  }
+  return record;
+}
+
 }  // namespace
 
-std::vector<Vector> RankRunner::run(const Round& round) {
+std::vector<Record> RankRunner::run(const Round& round) {
   if (shared_ != nullptr && !in_step_) return Runner::run(round);
   require_agreement(ranks_, round.name + " " + std::to_string(round.units),
                     "the steps of the analysis differ");
   const Round* outer = shared_.exchange(&round);
-  std::vector<Vector> results;
+  std::vector<Record> results;
   try {
     results = ResumableRunner::run(round);
   } catch (...) {
@@ -68,7 +91,7 @@ void RankRunner::hand_out(const Round& round, const Indices& missing, const Deli
       Ranks::Message message = ranks_.receive();
       const double unit = message.values.back();
       message.values.pop_back();
-      if (unit >= 0) deliver(static_cast<Index>(unit), std::move(message.values));
+      if (unit >= 0) deliver(static_cast<Index>(unit), record_of(message.values));
       unit == kLeaving ? void(--present) : ranks_.send(message.from, Vector{next_unit()});
     }
   };
@@ -90,24 +113,19 @@ void RankRunner::take_units(const Round& round) {
   };
   on_threads(round, [&] {
     for (double unit = exchange({}, kNoUnit); unit >= 0;)
-      unit = exchange(round.compute(static_cast<Index>(unit)), unit);
+      unit = exchange(flattened(round.compute(static_cast<Index>(unit))), unit);
   });
   if (!failed_) ranks_.send(0, Vector{kLeaving});
 }
 
-void RankRunner::share(std::vector<Vector>& results) {
-  Vector all;
-  for (std::size_t i = 0; ranks_.rank() == 0 && i < results.size(); ++i) {
-    all.push_back(static_cast<double>(results[i].size()));
-    all.insert(all.end(), results[i].begin(), results[i].end());
-  }
+void RankRunner::share(std::vector<Record>& results) {
+  std::vector<Vector> lists;
+  for (std::size_t i = 0; ranks_.rank() == 0 && i < results.size(); ++i)
+    lists.push_back(flattened(results[i]));
+  Vector all = pack_lists({lists.begin(), lists.end()});
+  lists.clear();
   ranks_.broadcast(all);
-  auto next = all.begin();
-  for (Vector& result : results) {
-    const auto size = static_cast<Index>(*next++);
-    result.assign(next, next + size);
-    next += size;
-  }
+  if (ranks_.rank() != 0) std::ranges::transform(packed_parts(all), results.begin(), record_of);
 }
 
 void RankRunner::on_threads(const Round& round, const std::function<void()>& work) {

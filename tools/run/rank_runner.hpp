@@ -15,7 +15,7 @@ class RankRunner : public ResumableRunner {
   RankRunner(Ranks& ranks, bool in_step, Journal* journal, Progress& progress)
       : ResumableRunner(journal, progress), ranks_(ranks), in_step_(in_step) {}
 
-  std::vector<Vector> run(const Round& round) override;
+  std::vector<Record> run(const Round& round) override;
   void step(std::string_view name, double done, double total) override;
 
  private:
@@ -23,7 +23,7 @@ class RankRunner : public ResumableRunner {
   void compute_in_step(const Round& round, const Indices& missing, const Deliver& deliver);
   void hand_out(const Round& round, const Indices& missing, const Deliver& deliver);
   void take_units(const Round& round);
-  void share(std::vector<Vector>& results);
+  void share(std::vector<Record>& results);
   // Calls `work` on as many threads as the round allows.
   void on_threads(const Round& round, const std::function<void()>& work);
   // Runs `work`. The first exception from any thread is kept, for step() and run() to throw.

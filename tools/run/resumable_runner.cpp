@@ -25,15 +25,15 @@ class Counted {
 
 }  // namespace
 
-std::vector<Vector> ResumableRunner::run(const Round& round) {
+std::vector<Record> ResumableRunner::run(const Round& round) {
   if (const std::lock_guard lock(mutex_); !names_.insert(round.name).second)
     throw std::logic_error(
         fmt::format("two rounds are named '{}', so one would get the other's results", round.name));
   const auto key_of = [&](Index unit) { return fmt::format("{} of {}: {}", unit, round.units, round.name); };
-  std::vector<Vector> results(round.units);
+  std::vector<Record> results(round.units);
   Indices missing;
   for (Index unit = 0; unit < round.units; ++unit) {
-    std::optional<Vector> kept = journal_ != nullptr ? journal_->find(key_of(unit)) : std::nullopt;
+    std::optional<Record> kept = journal_ != nullptr ? journal_->find(key_of(unit)) : std::nullopt;
     kept ? void(results[unit] = std::move(*kept)) : missing.push_back(unit);
   }
 
@@ -52,7 +52,7 @@ std::vector<Vector> ResumableRunner::run(const Round& round) {
                      static_cast<double>(stage.total));
   };
   advance(0);
-  compute(round, missing, [&](Index unit, Vector result) {
+  compute(round, missing, [&](Index unit, Record result) {
     if (journal_ != nullptr) journal_->append(key_of(unit), result);
     results[unit] = std::move(result);
     advance(1);
@@ -65,7 +65,7 @@ void ResumableRunner::compute(const Round& round, const Indices& missing, const 
   const auto compute_one = [&](Index place) {
     stop_if_requested();
     deliver(missing[place], round.compute(missing[place]));
-    return Vector{};
+    return Record();
   };
   Runner::run({round.name, std::ssize(missing), compute_one, round.side_by_side});
 }

@@ -17,11 +17,11 @@ class ResumableRunner : public Runner {
   // Without a journal, nothing is kept.
   ResumableRunner(Journal* journal, Progress& progress) : journal_(journal), progress_(progress) {}
 
-  std::vector<Vector> run(const Round& round) override;
+  std::vector<Record> run(const Round& round) override;
   void step(std::string_view name, double done, double total) override;
 
  protected:
-  using Deliver = std::function<void(Index unit, Vector result)>;
+  using Deliver = std::function<void(Index unit, Record result)>;
 
   // Computes the `missing` units of the round and delivers each, from any thread.
   virtual void compute(const Round& round, const Indices& missing, const Deliver& deliver);

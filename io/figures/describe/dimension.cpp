@@ -35,6 +35,12 @@ std::string goal_of(const Report& group) {
 
 void add_finding(Story& story, const Report& group, const Vector& dims) {
   const std::string largest = format_count(std::llround(dims.back())), all = shown(group, "parameters");
+  if (group.has("unbeaten_constant")) {
+    return story.find(
+        "There is no d90: the baseline is no better than a constant prediction, which achieves {}. Check the "
+        "inputs and their scale, or give more --epochs or a --baseline.",
+        shown(group, "unbeaten_constant"));
+  }
   if (!group.has("d90")) {
     if (std::isnan(group.vector("scores").at(dims.size() - 1)))
       return story.find("d90 is unknown: every run at d = {} diverged.", largest);

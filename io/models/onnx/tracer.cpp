@@ -6,7 +6,7 @@
 
 #include "io/models/onnx/parameters.hpp"
 #include "io/names.hpp"
-#include "landscapes/backends/cpu/evaluate.hpp"
+#include "landscapes/backends/evaluate.hpp"
 
 namespace lossland::io::onnx {
 namespace {
@@ -307,7 +307,7 @@ std::vector<double> Tracer::numbers(Tensor x, const std::string& what) {
   if (source_of(x) == Source::weights)
     for (const auto& [node, stored] : tensors_) weights.emplace_back(node, stored.tensor.values);
   graph::Allowance::spend_operations(kOperationsPerRun + std::ssize(weights) / 8);
-  return cpu::evaluate(x, weights).to_doubles();
+  return lossland::evaluate(x, weights).to_doubles();
 }
 
 Tensor Tracer::folded(Tensor x) {

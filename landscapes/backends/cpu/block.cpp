@@ -14,7 +14,8 @@
 namespace lossland::cpu {
 namespace {
 
-constexpr std::size_t kCacheLine = 64, kHugePage = std::size_t{2} << 20;
+// The allocator is quicker than the pool for blocks up to kTinyBlock, and needs no lock.
+constexpr std::size_t kCacheLine = 64, kTinyBlock = 512, kHugePage = std::size_t{2} << 20;
 constexpr std::size_t kLargeBlock = std::size_t{16} << 20, kMaxIdleBytes = std::size_t{2} << 30,
                       kMaxIdleBlocks = 256;
 // Kernels take small blocks of several sizes in turn, which every thread is given room for.
@@ -83,10 +84,15 @@ class Pool {
 Block::Block(Index bytes) {
   if (bytes == 0) return;
   const auto size = static_cast<std::size_t>(round_up(bytes, kCacheLine));
-  memory_ = {Pool::instance().take(size), Recycle{size}};
+  memory_ = {
+      size <= kTinyBlock ? operator new (size, std::align_val_t{kCacheLine}) : Pool::instance().take(size),
+      Recycle{size}};
 }
 
-void Block::Recycle::operator()(void* memory) const { Pool::instance().give(memory, bytes); }
+void Block::Recycle::operator()(void* memory) const {
+  bytes <= kTinyBlock ? operator delete (memory, std::align_val_t{kCacheLine})
+                      : Pool::instance().give(memory, bytes);
+}
 
 void release_idle_blocks() { Pool::instance().release(); }
 

@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "landscapes/backends/cpu/reals.hpp"
 #include "landscapes/core/array.hpp"
-#include "landscapes/core/reals.hpp"
 
 // Moves numbers between a caller's arrays and a session's buffers, converting their type.
 namespace lossland::cpu {

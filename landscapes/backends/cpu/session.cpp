@@ -3,8 +3,8 @@
 #include <stdexcept>
 
 #include "landscapes/backends/cpu/copies.hpp"
+#include "landscapes/backends/cpu/cpu_backend.hpp"
 #include "landscapes/backends/cpu/ordered_sum.hpp"
-#include "landscapes/backends/cpu/plans/tile_program.hpp"
 #include "landscapes/backends/cpu/session_sizes.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/spare_memory.hpp"
@@ -12,23 +12,21 @@
 namespace lossland::cpu {
 namespace {
 
+using CpuProgramPtr = std::shared_ptr<const CpuProgram>;
+
 template <class T>
 class TypedSession : public Session {
  public:
   // The first `kept_tiles` tiles are kept, in memory that `loan` may have paid for.
-  TypedSession(ProgramPtr program, std::vector<Array> fixed, Samples samples, Index kept_tiles, Loan loan)
+  TypedSession(CpuProgramPtr program, std::vector<Vec> fixed, Samples samples, Index kept_tiles, Loan loan)
       : program_(std::move(program)),
         schedule_(program_->schedule()),
         fixed_values_(std::move(fixed)),
         samples_(std::move(samples)),
-        sizes_(*program_, samples_.count),
-        tile_size_(sizes_.tile_size()),
-        tiles_(sizes_.tiles()),
+        sizes_(*program_, samples_.count()),
         loan_(std::move(loan)),
-        kept_size_(sizes_.tile_region_size(kKept)),
         kept_tiles_(kept_tiles),
-        carried_size_(sizes_.tile_region_size(kCarried)),
-        kept_(Block::of<T>(kept_tiles_ * kept_size_)),
+        kept_(Block::of<T>(kept_tiles_ * sizes_.tile_region_size(kKept))),
         kept_once_(std::make_unique<std::once_flag[]>(kept_tiles_)) {
     run_fixed_part();
   }
@@ -36,23 +34,17 @@ class TypedSession : public Session {
   void run(std::span<const Call> calls) const override {
     const Index count = std::ssize(calls), threads = thread_count();
     if (count == 1) return run_together(calls);
-    const Index each = 1 + sizes_.call_bytes() + sizes_.input_bytes();
-    if (tiles_ < threads && !is_heavy(schedule_.multiplications)) {
-      const Loan further(each + worker_bytes(1), std::min(count, threads) - 1);
+    if (sizes_.tiles() < threads && !sizes_.is_heavy(schedule_.multiplications)) {
+      const Loan further(1 + sizes_.call_bytes() + sizes_.input_bytes() + worker_bytes(),
+                         std::min(count, threads) - 1);
       std::atomic<Index> next = 0;
       return parallel_for(1 + further.count(), [&](Index /*worker*/) {
         for (Index i = next++; i < count; i = next++) run_together(calls.subspan(i, 1));
       });
     }
-    // Calls that share a pass share its reading and recomputing, but each has its own weights and sums.
-    const Index budget = kept_tiles_ == tiles_ ? Index{8} << 20 : Index{512} << 20;
-    const Index weight = 1 + sizes_.call_bytes() + 3 * sizes_.sums_bytes();
-    // One for each thread, where they are small, so that the steps before and after the pass run side by
-    // side.
-    const Index wanted = std::max(budget / weight, std::min(threads, 4 * budget / weight));
-    const Loan further(
-        each + sizes_.partial_sums_bytes() + (threads - 1) * (worker_bytes(2) - worker_bytes(1)),
-        std::min(wanted, count) - 1, (std::min(tiles_, threads) - 1) * worker_bytes(1));
+    const Loan further(sizes_.further_call_bytes(all_kept()),
+                       std::min(sizes_.wanted_calls(all_kept()), count) - 1,
+                       (std::min(sizes_.tiles(), threads) - 1) * worker_bytes());
     const Index together = 1 + further.count();
     for (Index first = 0; first < count; first += together) {
       run_together(calls.subspan(first, std::min(together, count - first)));
@@ -68,13 +60,10 @@ class TypedSession : public Session {
     T* own(Block block) { return blocks.emplace_back(std::move(block)).template as<T>(); }
   };
 
-  Index shared_size(int region) const { return sizes_.shared_size(region); }
-  Index sums_size(Stage stage) const { return sizes_.sums_size(stage); }
-  Index worker_bytes(Index calls) const { return sizes_.further_worker_bytes(calls, kept_tiles_ == tiles_); }
-  // Whether the steps of one tile are large enough to be shared among threads.
-  bool is_heavy(double work) const { return work * static_cast<double>(tile_size_) > 2e7; }
+  bool all_kept() const { return kept_tiles_ == sizes_.tiles(); }
+  Index worker_bytes() const { return sizes_.further_worker_bytes(1, all_kept()); }
 
-  void bind(BufferId id, const Numbers& numbers, Frame& frame, Copies& copies) const {
+  void bind(BufferId id, View input, Frame& frame, Copies& copies) const {
     if (id < 0) return;
     const Buffer& buffer = schedule_.buffers[id];
     T*& region = frame.memory.regions[buffer.region];
@@ -83,32 +72,33 @@ class TypedSession : public Session {
           if (std::ssize(values) != buffer.size) throw std::invalid_argument("an input has the wrong size");
           if constexpr (std::is_same_v<decltype(values), std::span<const T>>) {
             region = const_cast<T*>(values.data());  // No step writes to an input.
-          } else {
-            region = frame.own(Block::of<T>(buffer.size));
-            copies.add(values, std::span<T>(region, buffer.size));
+            // But another output may replace an input that is itself an output.
+            if (!buffer.stage.varying || !buffer.lasts) return;
           }
+          region = frame.own(Block::of<T>(buffer.size));
+          copies.add(values, std::span<T>(region, buffer.size));
         },
-        numbers);
+        numbers_of(input));
   }
 
   void run_fixed_part() {
     std::vector<T*>& regions = fixed_.memory.regions;
     regions.resize(schedule_.regions);
     regions[kConstants] = program_->constants().as<T>();
-    regions[kFixed] = fixed_.own(Block::of<T>(shared_size(kFixed)));
+    regions[kFixed] = fixed_.own(Block::of<T>(sizes_.shared_size(kFixed)));
     Copies copies;
     for (std::size_t i = 0; i < schedule_.fixed.size(); ++i)
-      bind(schedule_.fixed[i], fixed_values_.at(i).numbers(), fixed_, copies);
+      bind(schedule_.fixed[i], fixed_values_.at(i).view(), fixed_, copies);
     copies.run();
     for (Stage stage; stage.phase < schedule_.phases(); ++stage.phase) {
       if (!stage.over_samples()) {
         program_->shared().run(stage, fixed_.memory, true);
-      } else if (sums_size(stage) > 0 || (stage.phase > 1 && !schedule_[stage].steps.empty())) {
+      } else if (sizes_.sums_size(stage) > 0 || (stage.phase > 1 && !schedule_[stage].steps.empty())) {
         const auto visit = [&](Worker& worker, Index tile, T* sums) {
           T* const kept = prepare_tile(worker, tile, stage.phase == 1 ? sums : nullptr);
           if (stage.phase == 1) return;
-          program_of(tile).run(stage, worker.view(fixed_.memory, kept, schedule_[stage].sums, sums),
-                               worker.parallel);
+          sizes_.program_of(tile).run(stage, worker.view(fixed_.memory, kept, schedule_[stage].sums, sums),
+                                      worker.parallel);
         };
         regions[schedule_[stage].sums] = fixed_.own(pass(stage, visit));
       }
@@ -131,21 +121,21 @@ class TypedSession : public Session {
     }
   };
 
-  const TileProgram& program_of(Index tile) const { return sizes_.program_of(tile); }
-
   // Returns the tile's kept region, running its first fixed stage unless that is in memory.
   T* prepare_tile(Worker& worker, Index tile, T* fixed_sums) const {
-    if (tile >= kept_tiles_ && !worker.kept) worker.kept = Block::of<T>(kept_size_);
-    T* const kept = tile < kept_tiles_ ? kept_.as<T>() + tile * kept_size_ : worker.kept.template as<T>();
+    const Index kept_size = sizes_.tile_region_size(kKept);
+    if (tile >= kept_tiles_ && !worker.kept) worker.kept = Block::of<T>(kept_size);
+    T* const kept = tile < kept_tiles_ ? kept_.as<T>() + tile * kept_size : worker.kept.template as<T>();
     const auto compute = [&] {
-      const TileProgram& program = program_of(tile);
+      const TileProgram& program = sizes_.program_of(tile);
       constexpr Stage kFirst{false, 1};
       const Memory<T>& memory = worker.view(fixed_.memory, kept, schedule_[kFirst].sums, fixed_sums);
       for (Index column = 0; column < std::ssize(schedule_.columns); ++column) {
         const BufferId id = schedule_.columns[column];
         if (id < 0) continue;
         const Index count = program.layout().samples(), size = schedule_.buffers[id].size;
-        const Array values = samples_.read(column, tile * tile_size_, count);
+        const Array values = samples_.columns.at(column)->read(
+            std::span(samples_.rows).subspan(tile * sizes_.tile_size(), count));
         if (values.size() != count * size) throw std::invalid_argument("a sample has the wrong size");
         transpose_into(values.numbers(), count,
                        std::span<T>(memory[program.layout().address(id)], values.size()));
@@ -160,14 +150,12 @@ class TypedSession : public Session {
   // Visits every tile and returns `copies` of the stage's sums over them.
   template <class Visit>
   Block pass(Stage stage, Visit visit, Index copies = 1) const {
-    const Index blocks = sizes_.count_blocks(stage), length = sums_size(stage) * copies;
+    const Index blocks = sizes_.count_blocks(stage), length = sizes_.sums_size(stage) * copies;
     const Index scratch_size = sizes_.tile_region_size(kScratch), threads = thread_count();
-    const bool heavy = is_heavy(schedule_[stage].work);
-    const Index wanted =
-        heavy && blocks < 3 * threads && blocks % threads != 0 ? 1 : std::min(blocks, threads);
+    const Index wanted = sizes_.wanted_workers(stage);
     // The loan for further calls covers their sums.
-    Loan further(worker_bytes(1), wanted - 1);
-    if (heavy && further.count() < wanted - 1) further = Loan();
+    Loan further(worker_bytes(), wanted - 1);
+    if (sizes_.is_heavy(schedule_[stage].work) && further.count() < wanted - 1) further = Loan();
     const Index workers = 1 + further.count();
     // Threads without a tile of their own help within the steps.
     const Loan helpers(sizes_.kernel_bytes(), threads - workers);
@@ -178,9 +166,9 @@ class TypedSession : public Session {
       Worker worker{parallel, Block::of<T>(scratch_size)};
       for (Index block = next++; block < blocks; block = next++) {
         Block sums = Block::of<T>(length);
-        if (!stage.varying || tiles_ == 0) std::fill_n(sums.as<T>(), length, T{0});
-        for (Index first = block * tiles_ / blocks, tile = first; tile < (block + 1) * tiles_ / blocks;
-             ++tile) {
+        if (!stage.varying || sizes_.tiles() == 0) std::fill_n(sums.as<T>(), length, T{0});
+        for (Index first = block * sizes_.tiles() / blocks, tile = first;
+             tile < (block + 1) * sizes_.tiles() / blocks; ++tile) {
           worker.fresh = tile == first;
           visit(worker, tile, sums.as<T>());
         }
@@ -192,14 +180,15 @@ class TypedSession : public Session {
 
   // Those that the stage has made, and with the first pass those that are fixed.
   void write_tile_outputs(const Call& call, Stage stage, Index tile, const Memory<T>& memory) const {
-    const TileLayout& layout = program_of(tile).layout();
+    const TileLayout& layout = sizes_.program_of(tile).layout();
     for (std::size_t output = 0; output < schedule_.outputs.size(); ++output) {
       const BufferId id = schedule_.outputs[output];
       const Buffer& buffer = schedule_.buffers[id];
       if (!buffer.per_sample || (buffer.stage.varying ? buffer.stage.phase : 1) != stage.phase) continue;
       const Index count = layout.samples() * buffer.size;
-      transpose_into(std::span<const T>(memory[layout.address(id)], count), buffer.size,
-                     piece_of(call.outputs[output], tile * tile_size_ * buffer.size, count));
+      transpose_into(
+          std::span<const T>(memory[layout.address(id)], count), buffer.size,
+          piece_of(reals_of(call.outputs[output]), tile * sizes_.tile_size() * buffer.size, count));
     }
   }
 
@@ -215,26 +204,27 @@ class TypedSession : public Session {
         if (from.size() == 1) return std::fill(to.begin(), to.end(), from[0]);
         for (auto at = to.begin(); at != to.end(); at += buffer.size) std::copy(from.begin(), from.end(), at);
       };
-      length_of(call.outputs[output]) == buffer.size ? copies.add(from, call.outputs[output])
-                                                     : std::visit(repeat, call.outputs[output]);
+      const Reals to = reals_of(call.outputs[output]);
+      length_of(to) == buffer.size ? copies.add(from, to) : std::visit(repeat, to);
     }
     copies.run();
   }
 
   Frame begin_call(const Call& call) const {
     for (std::size_t output = 0; output < schedule_.outputs.size(); ++output) {
-      const Index copies = schedule_.output_is_per_sample[output] ? samples_.count : 1;
-      if (length_of(call.outputs.at(output)) != copies * schedule_.buffers[schedule_.outputs[output]].size) {
+      const Index copies = schedule_.output_is_per_sample[output] ? samples_.count() : 1;
+      if (call.outputs.at(output).size != copies * schedule_.buffers[schedule_.outputs[output]].size) {
         throw std::invalid_argument("an output has the wrong size");
       }
     }
     Frame frame{fixed_.memory};
-    frame.memory.regions[kCall] = frame.own(Block::of<T>(shared_size(kCall)));
+    frame.memory.regions[kCall] = frame.own(Block::of<T>(sizes_.shared_size(kCall)));
     Copies inputs;
     for (std::size_t i = 0; i < schedule_.varying.size(); ++i)
       bind(schedule_.varying[i], call.inputs.at(i), frame, inputs);
     inputs.run();
-    frame.memory.regions[kCarried] = frame.own(Block::of<T>(tiles_ * carried_size_));
+    frame.memory.regions[kCarried] =
+        frame.own(Block::of<T>(sizes_.tiles() * sizes_.tile_region_size(kCarried)));
     return frame;
   }
 
@@ -244,9 +234,9 @@ class TypedSession : public Session {
       T* const kept = prepare_tile(worker, tile, nullptr);
       for (Index i = 0; i < std::ssize(calls); ++i) {
         Memory<T>& memory =
-            worker.view(frames[i].memory, kept, schedule_[stage].sums, sums + i * sums_size(stage));
-        memory.regions[kCarried] += tile * carried_size_;
-        program_of(tile).run(stage, memory, worker.parallel, worker.fresh);
+            worker.view(frames[i].memory, kept, schedule_[stage].sums, sums + i * sizes_.sums_size(stage));
+        memory.regions[kCarried] += tile * sizes_.tile_region_size(kCarried);
+        sizes_.program_of(tile).run(stage, memory, worker.parallel, worker.fresh);
         write_tile_outputs(calls[i], stage, tile, memory);
       }
     };
@@ -259,9 +249,10 @@ class TypedSession : public Session {
     std::vector<Block> sums;
     for (Stage stage{true}; stage.phase < schedule_.phases(); ++stage.phase) {
       if (stage.over_samples()) {
+        if (sizes_.tiles() == 0 && sizes_.sums_size(stage) == 0) continue;
         T* const all = sums.emplace_back(run_pass(stage, calls, frames)).template as<T>();
         for (Index i = 0; i < count; ++i)
-          frames[i].memory.regions[schedule_[stage].sums] = all + i * sums_size(stage);
+          frames[i].memory.regions[schedule_[stage].sums] = all + i * sizes_.sums_size(stage);
         continue;
       }
       parallel_for(count, [&](Index i) {
@@ -272,22 +263,21 @@ class TypedSession : public Session {
     }
   }
 
-  ProgramPtr program_;
+  CpuProgramPtr program_;
   const Schedule& schedule_;
-  std::vector<Array> fixed_values_;
+  std::vector<Vec> fixed_values_;
   Samples samples_;
   SessionSizes sizes_;
-  Index tile_size_, tiles_;
   Loan loan_;
   Frame fixed_;
   // The kept regions of the first tiles, each filled on first use.
-  Index kept_size_, kept_tiles_, carried_size_;
+  Index kept_tiles_;
   Block kept_;
   std::unique_ptr<std::once_flag[]> kept_once_;
 };
 
 template <class T>
-std::unique_ptr<Session> start_typed(ProgramPtr program, std::vector<Array> fixed, Samples samples,
+std::unique_ptr<Session> start_typed(CpuProgramPtr program, std::vector<Vec> fixed, Samples samples,
                                      Index kept_tiles, Loan loan) {
   return std::make_unique<TypedSession<T>>(std::move(program), std::move(fixed), std::move(samples),
                                            kept_tiles, std::move(loan));
@@ -306,10 +296,10 @@ class ForgetfulSession : public Session {
 
 }  // namespace
 
-std::unique_ptr<Session> start_session(ProgramPtr program, std::vector<Array> fixed, Samples samples,
-                                       Index memory) {
+std::unique_ptr<Session> CpuProgram::start(std::vector<Vec> fixed, Samples samples, Index memory) const {
+  auto program = std::static_pointer_cast<const CpuProgram>(shared_from_this());
   const auto start = program->precision() == Precision::float32 ? start_typed<float> : start_typed<double>;
-  const SessionSizes sizes(*program, samples.count);
+  const SessionSizes sizes(*program, samples.count());
   const Index tiles = sizes.tiles(), each = sizes.kept_bytes();
   Index kept = each == 0 ? tiles : std::min(tiles, memory / each);
   // Workers gain more than keeping does.

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <bit>
 
-#include "landscapes/backends/cpu/plans/tile_program.hpp"
+#include "landscapes/core/parallel.hpp"
 
 namespace lossland::cpu {
 
-SessionSizes::SessionSizes(const Program& program, Index samples)
+SessionSizes::SessionSizes(const CpuProgram& program, Index samples)
     : program_(program),
       schedule_(program.schedule()),
-      width_(program.precision() == Precision::float32 ? 4 : 8),
+      width_(bytes_per_number(program.precision())),
       samples_(samples),
       tile_size_(std::max<Index>(program.tile_size(samples), 1)),
       tiles_(ceil_div(samples, tile_size_)) {
@@ -93,12 +93,33 @@ Index SessionSizes::kernel_bytes() const {
       width_ * std::max(full_tile_->temporaries(), last_tile_->temporaries()) - kSmallBuffers, 0);
 }
 
-Footprint SessionSizes::least() const {
-  const Index running = call_bytes() + worker_bytes() + partial_sums_bytes();
-  if (schedule_.coupled()) return {0, fixed_bytes() + tiles_ * kept_bytes() + running};
-  // A lone tile takes the same room whether it is kept or not.
-  if (tiles_ == 1) return {fixed_bytes() + kept_bytes(), running};
-  return {fixed_bytes(), kept_bytes() + running};
+Index SessionSizes::wanted_workers(Stage stage) const {
+  const Index blocks = count_blocks(stage), threads = thread_count();
+  const bool leaves_idle = blocks < 3 * threads && blocks % threads != 0;
+  return is_heavy(schedule_[stage].work) && leaves_idle ? 1 : std::min(blocks, threads);
 }
+
+Index SessionSizes::wanted_calls(bool all_kept) const {
+  // Calls that share a pass share its reading and recomputing, but each has its own weights and sums.
+  const Index budget = all_kept ? Index{8} << 20 : Index{512} << 20;
+  const Index weight = 1 + call_bytes() + 3 * sums_bytes();
+  // Small calls get a thread each, so that the steps before and after the pass run side by side.
+  return std::max(budget / weight, std::min<Index>(thread_count(), 4 * budget / weight));
+}
+
+Index SessionSizes::further_call_bytes(bool all_kept) const {
+  return 1 + call_bytes() + input_bytes() + partial_sums_bytes() +
+         (thread_count() - 1) * (further_worker_bytes(2, all_kept) - further_worker_bytes(1, all_kept));
+}
+
+Footprint SessionSizes::least() const {
+  const auto running = static_cast<double>(call_bytes() + worker_bytes() + partial_sums_bytes());
+  const auto fixed = static_cast<double>(fixed_bytes()), kept = static_cast<double>(kept_bytes());
+  if (schedule_.coupled()) return {0, fixed + static_cast<double>(tiles_) * kept + running};
+  // A lone tile takes the same room whether it is kept or not.
+  return tiles_ == 1 ? Footprint{fixed + kept, running} : Footprint{fixed, kept + running};
+}
+
+Footprint CpuProgram::footprint(Index samples) const { return SessionSizes(*this, samples).least(); }
 
 }  // namespace lossland::cpu

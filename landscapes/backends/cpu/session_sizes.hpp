@@ -1,17 +1,13 @@
 #pragma once
 
-#include "landscapes/backends/cpu/program.hpp"
-#include "landscapes/backends/schedule/schedule.hpp"
-#include "landscapes/footprint.hpp"
+#include "landscapes/backends/cpu/plans/tile_program.hpp"
 
 namespace lossland::cpu {
-
-class TileProgram;
 
 // How a session divides its samples, and the bytes that each of its parts takes.
 class SessionSizes {
  public:
-  SessionSizes(const Program& program, Index samples);
+  SessionSizes(const CpuProgram& program, Index samples);
 
   Index tile_size() const { return tile_size_; }
   Index tiles() const { return tiles_; }
@@ -21,6 +17,8 @@ class SessionSizes {
   Index shared_size(int region) const;
   Index sums_size(Stage stage) const { return shared_size(schedule_[stage].sums); }
   Index tile_region_size(Region region) const;
+  // Whether the steps of one tile, at this work for each sample, are large enough to share among threads.
+  bool is_heavy(double work) const { return work * static_cast<double>(tile_size_) > 2e7; }
   // Runs of tiles that add to one copy of the sums, in order. Their number sets the order of summation.
   Index count_blocks(Stage stage) const;
 
@@ -40,11 +38,17 @@ class SessionSizes {
   // What a thread takes to help with one step, beyond the small buffers that every thread has.
   Index kernel_bytes() const;
 
-  // With one worker, one call and inputs in the program's precision.
+  // How many tiles can work side by side in a pass. Heavy tiles that would leave threads idle go one by one.
+  Index wanted_workers(Stage stage) const;
+  // How many calls should share a pass, and what each beyond the first takes.
+  Index wanted_calls(bool all_kept) const;
+  Index further_call_bytes(bool all_kept) const;
+
+  // As Program::footprint().
   Footprint least() const;
 
  private:
-  const Program& program_;
+  const CpuProgram& program_;
   const Schedule& schedule_;
   Index width_, samples_, tile_size_, tiles_;
   const TileProgram *full_tile_ = nullptr, *last_tile_ = nullptr;

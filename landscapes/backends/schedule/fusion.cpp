@@ -4,7 +4,7 @@
 
 #include "landscapes/graph/strided.hpp"
 
-namespace lossland::cpu {
+namespace lossland::scheduling {
 namespace {
 
 constexpr int kMaxSummedTerms = 8, kMaxRepeated = 2;
@@ -22,7 +22,7 @@ Fusion::Fusion(const graph::Graph& graph, const Signature& signature) : graph_(g
   accumulate_in_place();
   // Backwards, so that the later of two added contractions takes the sum and the earlier is its operand.
   std::for_each(order_.rbegin(), order_.rend(), [&](NodeId id) {
-    if (graph_[id].op == Op::contract && plans_[id].home == id) fold_finishes(id);
+    if (graph_[id].op == Op::contract && plans_[id].home == id) fold_epilogues(id);
   });
   inline_elementwise();
 }
@@ -163,7 +163,7 @@ void Fusion::accumulate_in_place() {
   });
 }
 
-void Fusion::fold_finishes(NodeId contraction) {
+void Fusion::fold_epilogues(NodeId contraction) {
   const StridedMap loops = graph::map_of(graph_[contraction].contraction, 2);
   const auto is_free = [&](NodeId id) {
     const NodePlan& plan = plans_[id];
@@ -171,7 +171,7 @@ void Fusion::fold_finishes(NodeId contraction) {
            plan.sparse_term < 0;
   };
   std::vector<NodeId> chain = {contraction};
-  while (std::ssize(chain) <= kMaxFinishes) {
+  while (std::ssize(chain) <= kMaxEpilogues) {
     const NodeId last = chain.back(), next = plans_[last].reader;
     if (next < 0 || !private_to(last, next) || !is_free(next)) break;
     const Op op = graph_[next].op, last_op = graph_[last].op;
@@ -232,4 +232,4 @@ void Fusion::inline_elementwise() {
   });
 }
 
-}  // namespace lossland::cpu
+}  // namespace lossland::scheduling

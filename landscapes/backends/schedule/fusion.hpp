@@ -5,7 +5,7 @@
 
 #include "landscapes/backends/schedule/schedule.hpp"
 
-namespace lossland::cpu {
+namespace lossland::scheduling {
 
 enum class Form {
   absent,    // not needed, or another name for its operand
@@ -30,7 +30,7 @@ struct NodePlan {
   bool summing = false;
   // Of an add: the scatter or put that is added in place to its other operand.
   NodeId sparse_term = -1;
-  // Of the last of a contraction's finishes: the contraction, then each finish.
+  // Of the last of a contraction's epilogues: the contraction, then each epilogue.
   std::vector<NodeId> chain;
 };
 
@@ -54,7 +54,7 @@ class Fusion {
   void assign_stages(const Signature& signature);
   void store_views(const Signature& signature);
   void accumulate_in_place();
-  void fold_finishes(NodeId contraction);
+  void fold_epilogues(NodeId contraction);
   void inline_elementwise();
 
   void store(NodeId id);
@@ -73,4 +73,4 @@ class Fusion {
   int phases_ = 3;
 };
 
-}  // namespace lossland::cpu
+}  // namespace lossland::scheduling

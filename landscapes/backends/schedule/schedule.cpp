@@ -1,27 +1,25 @@
 #include "landscapes/backends/schedule/schedule.hpp"
 
 #include <limits>
-#include <map>
 #include <stdexcept>
 #include <unordered_map>
 
-#include "landscapes/backends/cpu/plans/windows.hpp"
-#include "landscapes/backends/cpu/plans/winograd.hpp"
 #include "landscapes/backends/schedule/fusion.hpp"
+#include "landscapes/backends/schedule/windows.hpp"
 #include "landscapes/graph/strided.hpp"
 
-namespace lossland::cpu {
+namespace lossland::scheduling {
 namespace {
 
 constexpr double kWorkPerMapInstruction = 2;
 
-class Scheduler {
+class Scheduler : private ScheduleBuilder {
  public:
-  Scheduler(const graph::Graph& graph, const Signature& signature)
+  Scheduler(const graph::Graph& graph, const Signature& signature, const ContractionRule& rule)
       : graph_(graph),
         fusion_(graph, signature),
         exact_(graph.needed_by(signature.exact)),
-        few_samples_(signature.few_samples),
+        rule_(rule),
         buffer_of_(graph.size(), -1) {
     for (const NodeId id : signature.fixed) schedule_.fixed.push_back(declare_input(id, schedule_.regions++));
     for (const NodeId id : signature.varying)
@@ -50,14 +48,12 @@ class Scheduler {
  private:
   Index size_of(NodeId id) const { return element_count(graph_[id].shape); }
 
-  BufferId add_buffer(Buffer buffer) {
+  const std::vector<Buffer>& buffers() const override { return schedule_.buffers; }
+
+  BufferId add_buffer(Buffer buffer) override {
     schedule_.buffers.push_back(std::move(buffer));
     written_.push_back(false);
     return static_cast<BufferId>(schedule_.buffers.size()) - 1;
-  }
-
-  BufferId constant(Array values) {
-    return add_buffer({.size = values.size(), .region = kConstants, .constant = values});
   }
 
   BufferId declare_input(NodeId id, int region) {
@@ -91,7 +87,7 @@ class Scheduler {
     return {operand.buffer, graph::compose(loops, operand.map).value()};
   }
 
-  void append(Step step, Stage stage) {
+  void append(Step step, Stage stage) override {
     for (const BufferId id : buffers_read(step)) {
       Buffer& buffer = schedule_.buffers[id];
       buffer.outlives_stage = buffer.outlives_stage || buffer.stage != stage;
@@ -179,20 +175,20 @@ class Scheduler {
                     read_over(fusion_.operand(id, 1), graph::map_of(loops, 1)), Operand{out.buffer, result}},
         .accumulate = holds_terms(out.buffer),
         .per_sample = graph_[id].per_sample,
-        .finishing_pass = {{{.source = out}}, out, Combine::store, graph_[id].per_sample}};
+        .epilogue_pass = {{{.source = out}}, out, Combine::store, graph_[id].per_sample}};
     for (const graph::LoopAxis& axis : loops.axes) step.extents.push_back(axis.extent);
 
-    std::vector<Instruction>& code = step.finishing_pass.code;
+    std::vector<Instruction>& code = step.epilogue_pass.code;
     for (std::size_t i = 1; i < chain.size(); ++i) {
       const Op op = graph_[chain[i]].op;
       const int sums = static_cast<int>(code.size()) - 1;
       if (op == Op::relu) {
-        step.finishes.push_back({op, step.tensors[2]});
+        step.epilogues.push_back({op, step.tensors[2]});
         code.push_back({op, {sums, -1, -1}});
         continue;
       }
       const NodeId other = fusion_.other_operand(chain[i], chain[i - 1]);
-      step.finishes.push_back({op, read_over(other, result)});
+      step.epilogues.push_back({op, read_over(other, result)});
       code.push_back({.source = read(other)});
       code.push_back({op, {sums + 1, sums, -1}});
     }
@@ -205,32 +201,7 @@ class Scheduler {
           std::max({size_of(id), size_of(graph_[id].operands[0]), size_of(graph_[id].operands[1])});
       if (count <= static_cast<double>(largest)) schedule_.narrow_multiplications += count;
     }
-    if (auto faster = exact_[id] ? std::nullopt : as_winograd(loops, step, schedule_.buffers, few_samples_)) {
-      return emit_winograd(std::move(*faster), stage);
-    }
-    append(std::move(step), stage);
-  }
-
-  void emit_winograd(WinogradSteps steps, Stage stage) {
-    auto& [samples, conversion, coefficients, size] = steps;
-    Operand &filters = conversion.tensors[samples.gradient ? 2 : 1],
-            &transforms = conversion.tensors[samples.gradient ? 1 : 2];
-    const Buffer owner = schedule_.buffers[filters.buffer];
-    Indices key = filters.map.strides;
-    key.insert(key.end(), filters.map.shape.begin(), filters.map.shape.end());
-    key.insert(key.end(), {filters.buffer, filters.map.offset, conversion.tensors[0].map.offset,
-                           samples.gradient ? 1 : 0});
-    const auto [known, converts] = transforms_.try_emplace(key);
-    if (converts) {
-      const int region = samples.gradient ? owner.region : kScratch;
-      known->second = add_buffer({size, false, region, owner.stage});
-      conversion.tensors[0].buffer = constant(coefficients);
-    }
-    samples.filters = transforms.buffer = known->second;
-
-    if (converts && !samples.gradient) append(conversion, owner.stage);
-    append(samples, stage);
-    if (converts && samples.gradient) append(conversion, owner.stage);
+    if (exact_[id] || !rule_ || !rule_(loops, step, stage, *this)) append(std::move(step), stage);
   }
 
   void emit(NodeId id) {
@@ -276,15 +247,12 @@ class Scheduler {
   const graph::Graph& graph_;
   Fusion fusion_;
   std::vector<bool> exact_;
-  bool few_samples_;
+  const ContractionRule& rule_;
   Schedule schedule_;
   // The regions from this one on hold sums.
   int first_sums_ = 0;
   std::vector<BufferId> buffer_of_;
   std::vector<bool> written_;
-  // The transforms of each set of filters, by strides, shape, buffer, offset, direction and whether they are
-  // of a gradient.
-  std::map<Indices, BufferId> transforms_;
 };
 
 }  // namespace
@@ -294,14 +262,10 @@ std::vector<BufferId> buffers_read(const Step& step) {
     return {lookup->rows, lookup->put ? lookup->picked : lookup->table};
   }
   std::vector<BufferId> ids;
-  if (const auto* winograd = std::get_if<WinogradStep>(&step)) {
-    ids = {winograd->source.buffer, winograd->gradient ? winograd->target.buffer : winograd->filters};
-    for (const Finish& finish : winograd->finishes) ids.push_back(finish.operand.buffer);
-    return ids;
-  }
+  if (const auto* custom = std::get_if<CustomStep>(&step)) return custom->read;
   if (const auto* contraction = std::get_if<ContractStep>(&step)) {
     ids = {contraction->tensors[0].buffer, contraction->tensors[1].buffer};
-    for (const Finish& finish : contraction->finishes) ids.push_back(finish.operand.buffer);
+    for (const Epilogue& epilogue : contraction->epilogues) ids.push_back(epilogue.operand.buffer);
     return ids;
   }
   for (const Instruction& instruction : std::get<MapStep>(step).code) {
@@ -314,13 +278,12 @@ BufferId buffer_written(const Step& step) {
   if (const auto* lookup = std::get_if<LookupStep>(&step))
     return lookup->put ? lookup->table : lookup->picked;
   if (const auto* contraction = std::get_if<ContractStep>(&step)) return contraction->tensors[2].buffer;
-  if (const auto* winograd = std::get_if<WinogradStep>(&step))
-    return winograd->gradient ? winograd->filters : winograd->target.buffer;
+  if (const auto* custom = std::get_if<CustomStep>(&step)) return custom->written;
   return std::get<MapStep>(step).out.buffer;
 }
 
-Schedule make_schedule(const graph::Graph& graph, const Signature& signature) {
-  return Scheduler(graph, signature).take();
+Schedule make_schedule(const graph::Graph& graph, const Signature& signature, const ContractionRule& rule) {
+  return Scheduler(graph, signature, rule).take();
 }
 
-}  // namespace lossland::cpu
+}  // namespace lossland::scheduling

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <any>
 #include <array>
+#include <functional>
 #include <variant>
 #include <vector>
 
-#include "landscapes/backends/cpu/program.hpp"
+#include "landscapes/backends/program.hpp"
+#include "landscapes/graph/graph.hpp"
 
-// A graph as lists of fused steps over buffers, still for one sample and any precision.
-namespace lossland::cpu {
+// A graph as lists of fused steps over buffers, still for one sample, any precision and any device.
+namespace lossland::scheduling {
 
 using graph::NodeId;
 using graph::Op;
@@ -79,22 +82,22 @@ struct MapStep {
 };
 
 // Applied to a contraction's sums before they are stored: any adds, then at most one mul, then relu or gate.
-struct Finish {
+struct Epilogue {
   Op op;
   Operand operand;
 };
-inline constexpr int kMaxFinishes = 5;
+inline constexpr int kMaxEpilogues = 5;
 
 struct ContractStep {
   Shape extents;
   std::vector<graph::Window> windows;
-  // Left, right and result. Their maps, and those of the finishes, have one stride per loop.
+  // Left, right and result. Their maps, and those of the epilogues, have one stride per loop.
   std::array<Operand, 3> tensors;
   bool accumulate = false;
   bool per_sample = false;
-  std::vector<Finish> finishes;
-  // The finishes as a pass of their own, for layouts that the kernel cannot apply them to.
-  MapStep finishing_pass;
+  std::vector<Epilogue> epilogues;
+  // The epilogues as a pass of their own, for layouts that the kernel cannot apply them to.
+  MapStep epilogue_pass;
 };
 
 // take copies rows of the table to `picked`; put adds `picked` to them.
@@ -105,20 +108,14 @@ struct LookupStep {
   bool per_sample = false;
 };
 
-// The per-sample part of a convolution by winograd.hpp. Images are (channel, y, x).
-struct WinogradStep {
-  // Whether it makes the filters' gradient from source and target, or the target from source and filters.
-  bool gradient = false;
-  Operand source, target;
-  // The transformed filters: a patch for each pair of channels.
-  BufferId filters = -1;
-  std::array<Index, 2> taps{}, padding{};
-  bool accumulate = false;
-  std::vector<Finish> finishes;
-  MapStep finishing_pass;
+// A step that a backend has put in the place of a contraction, and that only it understands.
+struct CustomStep {
+  std::vector<BufferId> read;
+  BufferId written;
+  std::any detail;
 };
 
-using Step = std::variant<MapStep, ContractStep, LookupStep, WinogradStep>;
+using Step = std::variant<MapStep, ContractStep, LookupStep, CustomStep>;
 
 std::vector<BufferId> buffers_read(const Step& step);
 BufferId buffer_written(const Step& step);
@@ -151,6 +148,24 @@ struct Schedule {
   const StageSteps& operator[](Stage stage) const { return stages[number_of(stage)]; }
 };
 
-Schedule make_schedule(const graph::Graph& graph, const Signature& signature);
+// A schedule in the making.
+class ScheduleBuilder {
+ public:
+  virtual ~ScheduleBuilder() = default;
+  virtual const std::vector<Buffer>& buffers() const = 0;
+  virtual BufferId add_buffer(Buffer buffer) = 0;
+  virtual void append(Step step, Stage stage) = 0;
 
-}  // namespace lossland::cpu
+  BufferId constant(const Array& values) {
+    return add_buffer({.size = values.size(), .region = kConstants, .constant = values});
+  }
+};
+
+// Is offered each contraction that need not be exact. It returns true if it has appended other steps instead.
+using ContractionRule =
+    std::function<bool(const graph::Contraction& loops, const ContractStep& step, Stage, ScheduleBuilder&)>;
+
+Schedule make_schedule(const graph::Graph& graph, const Signature& signature,
+                       const ContractionRule& rule = {});
+
+}  // namespace lossland::scheduling

@@ -99,7 +99,7 @@ Model reinitialized(const Model& model, std::uint64_t seed) {
     if (tensor.kind != TensorKind::statistic) continue;
     state.insert(state.end(), tensor.values.size(), uses[tensor.node] == Use::factor ? 1 : 0);
   }
-  return with_parameters(model, fresh_parameters(model, seed), state);
+  return with_parameters(model, host_vector(fresh_parameters(model, seed)).in(Precision::float32), state);
 }
 
 }  // namespace lossland

@@ -3,49 +3,50 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "landscapes/networks/model/stored_values.hpp"
-
 namespace lossland {
 namespace {
 
-Vector joined(const Model& model, TensorKind kind) {
-  Index size = 0;
-  for (const ModelTensor& tensor : model.tensors) size += tensor.kind == kind ? tensor.values.size() : 0;
-  Vector all;
-  all.reserve(size);
+Vec joined(const Model& model, TensorKind kind, Space space) {
   for (const ModelTensor& tensor : model.tensors) {
     if (tensor.kind != kind) continue;
-    std::visit([&](auto values) { all.insert(all.end(), values.begin(), values.end()); },
-               tensor.values.numbers());
+    space.size += tensor.values.size();
+    if (tensor.values.dtype() == Dtype::float64) space.precision = Precision::float64;
+  }
+  Vec all = space.allocate();
+  for (Index first = 0; const ModelTensor& tensor : model.tensors) {
+    if (tensor.kind != kind) continue;
+    space.backend->write(all.edit().part(first, tensor.values.size()), tensor.values.numbers());
+    first += tensor.values.size();
   }
   return all;
 }
 
-void replace(Model& model, TensorKind kind, ConstSpan values, Precision precision) {
+void replace(Model& model, TensorKind kind, const Vec& values, Precision least) {
+  Index first = 0;
   for (ModelTensor& tensor : model.tensors) {
     if (tensor.kind != kind) continue;
-    if (std::ssize(values) < tensor.values.size())
-      throw std::invalid_argument("too few values for the model");
-    const ConstSpan own = values.first(tensor.values.size());
-    const bool wide = precision == Precision::float64 || tensor.values.dtype() == Dtype::float64;
-    values = values.subspan(own.size());
-    if (tensor.values.dtype() == (wide ? Dtype::float64 : Dtype::float32) && holds_values(tensor.values, own))
-      continue;
-    tensor.values = wide ? Array(tensor.values.shape(), Vector(own.begin(), own.end()))
-                         : Array(tensor.values.shape(), std::vector<float>(own.begin(), own.end()));
+    const bool wide = least == Precision::float64 || tensor.values.dtype() == Dtype::float64;
+    const Vec own = values.part(first, tensor.values.size());
+    tensor.values =
+        own.in(wide ? Precision::float64 : Precision::float32).download().reshaped(tensor.values.shape());
+    first += own.size();
   }
-  if (!values.empty()) throw std::invalid_argument("too many values for the model");
+  if (first != values.size()) throw std::invalid_argument("too many values for the model");
 }
 
 }  // namespace
 
-Vector parameters_of(const Model& model) { return joined(model, TensorKind::parameter); }
+Vec parameters_of(const Model& model, Precision precision, const Backend& backend) {
+  return joined(model, TensorKind::parameter, {&backend, 0, precision});
+}
 
-State state_of(const Model& model) { return joined(model, TensorKind::statistic); }
+State state_of(const Model& model) {
+  return joined(model, TensorKind::statistic, {&host_backend()}).to_doubles();
+}
 
-Model with_parameters(Model model, ConstSpan parameters, const State& state, Precision precision) {
-  replace(model, TensorKind::parameter, parameters, precision);
-  if (!state.empty()) replace(model, TensorKind::statistic, state, precision);
+Model with_parameters(Model model, const Vec& parameters, const State& state) {
+  replace(model, TensorKind::parameter, parameters, parameters.precision());
+  if (!state.empty()) replace(model, TensorKind::statistic, host_vector(state), parameters.precision());
   return model;
 }
 

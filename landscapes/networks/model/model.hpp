@@ -60,12 +60,13 @@ struct Model {
 
 // The parameters in order, with the roles and filters that their use in the graph shows.
 Layout parameter_layout(const Model& model);
-Vector parameters_of(const Model& model);
+// The parameters end to end, in `precision` or, if a tensor is stored in float64, in that.
+Vec parameters_of(const Model& model, Precision precision = Precision::float32,
+                  const Backend& backend = host_backend());
 // The tensors of kind `statistic`, end to end.
 State state_of(const Model& model);
-// The model at another point. Tensors keep their type unless `precision` needs a wider one.
-// An empty `state` keeps the statistics.
-Model with_parameters(Model model, ConstSpan parameters, const State& state = {},
-                      Precision precision = Precision::float32);
+// The model at another point. Tensors keep their type unless the point is wider. On the CPU, they share the
+// point's numbers. An empty `state` keeps the statistics.
+Model with_parameters(Model model, const Vec& parameters, const State& state = {});
 
 }  // namespace lossland

@@ -16,25 +16,30 @@ class Batches {
   Index size() const { return std::ssize(starts_) - 1; }
   Index samples() const { return std::ssize(*samples_); }
   Index samples_in(Index batch) const { return starts_[batch + 1] - starts_[batch]; }
+  double share(Index batch) const {
+    return static_cast<double>(samples_in(batch)) / static_cast<double>(samples());
+  }
+  const Backend& backend() const { return objective_->backend(); }
   Index largest() const { return std::max(samples_in(0), samples_in(size() - 1)); }
 
   // `tensors` are the fixed inputs after the term weights. The batch gets its share of `memory`.
-  std::unique_ptr<cpu::Session> start(Index batch, const ObjectiveProgram& program,
-                                      std::vector<Array> tensors, Index memory,
-                                      std::uint64_t dropout_seed = 0) const;
+  std::unique_ptr<Session> start(Index batch, const ObjectiveProgram& program, std::vector<Vec> tensors,
+                                 Index memory, std::uint64_t dropout_seed = 0) const;
 
   // The scores of all samples at one point.
   class Scores {
    public:
+    static constexpr Index kBytesPerSample = 3 * sizeof(double);
+
     explicit Scores(const Batches& batches);
     // Where a call on one batch writes them.
-    std::vector<Reals> outputs(Index batch);
+    std::vector<View> outputs(Index batch);
     Value value(double weight_decay) const;
 
    private:
     const Batches& batches_;
-    Vector losses_, regularisers_, correct_;
-    double shared_regulariser_ = 0;
+    // Each sample's loss, then each one's regulariser and correct answers, then the shared regulariser.
+    Vec all_;
   };
 
  private:

@@ -45,18 +45,20 @@ Tensors empirical_fisher_product(Tensor sample_loss, const Tensors& weights, con
 
 }  // namespace
 
-Objective::Objective(Model model, const Dataset& data, std::optional<LossKind> loss)
-    : model_(std::move(model)), graph_(*model_.graph) {
+Objective::Objective(const Model& model, const Dataset& data, std::optional<LossKind> loss,
+                     const Backend& backend)
+    : backend_(backend), graph_(*model.graph) {
   if (data.samples() == 0) refuse("{}: there are no samples", data.source);
   if (data.targets && data.targets->samples() != data.samples()) {
     refuse("{}: there are {} inputs but {} targets; each sample needs both", data.source, data.samples(),
            data.targets->samples());
   }
-  FittedInputs inputs = fit_inputs(graph_, model_, data);
+  FittedInputs inputs = fit_inputs(graph_, model, data);
+  has_outliers_ = inputs.has_outliers;
   std::unordered_map<NodeId, Tensor> fed;
-  for (std::size_t i = 0; i < model_.inputs.size(); ++i) fed[model_.inputs[i].node] = inputs.prepared[i];
-  Tensors results = tensors_of(graph_, model_.regularisers);
-  results.push_back(graph_.tensor(model_.output));
+  for (std::size_t i = 0; i < model.inputs.size(); ++i) fed[model.inputs[i].node] = inputs.prepared[i];
+  Tensors results = tensors_of(graph_, model.regularisers);
+  results.push_back(graph_.tensor(model.output));
   results = substitute(results, fed);
 
   if (data.targets) {
@@ -64,8 +66,8 @@ Objective::Objective(Model model, const Dataset& data, std::optional<LossKind> l
     inputs.raw.push_back(graph_.sample_input(data.targets->sample_shape()));
   }
   FittedTargets targets =
-      fit_targets(spread(results.back()), data.targets ? inputs.raw.back() : inputs.prepared.at(0), model_,
-                  data, loss ? loss : model_.loss);
+      fit_targets(spread(results.back()), data.targets ? inputs.raw.back() : inputs.prepared.at(0), model,
+                  data, loss ? loss : model.loss);
   results.pop_back();
   const Tensor zero = graph_.fill({}, 0);
   Tensors landmarks = {targets.sample.loss, zero, zero,
@@ -77,15 +79,19 @@ Objective::Objective(Model model, const Dataset& data, std::optional<LossKind> l
   for (const Score score : {kSampleLoss, kSampleRegulariser, kCorrect})
     landmarks[score] = spread(landmarks[score]);
   append(landmarks, inputs.raw);
-  for (const ModelTensor& tensor : model_.tensors) landmarks.push_back(graph_.tensor(tensor.node));
+  for (Index place = 0; const ModelTensor& tensor : model.tensors) {
+    landmarks.push_back(graph_.tensor(tensor.node));
+    if (tensor.kind == TensorKind::statistic) statistics_[tensor.node] = place;
+    ++place;
+  }
 
   landmarks_ = ids_of(landmarks);
-  columns_ = std::move(inputs.columns);
+  for (const ColumnPtr& column : inputs.columns) columns_.push_back(backend.bind(column));
   counts_ = std::move(targets.counts);
   has_accuracy_ = static_cast<bool>(targets.sample.correct);
   task_ = {targets.kind, targets.classes, inputs.preprocessing};
   const std::vector<bool> needed = graph_.needed_by(landmarks_);
-  const bool has_statistics = !state_of(model_).empty();
+  const bool has_statistics = !statistics_.empty();
   for (NodeId id = 0; id < graph_.size(); ++id) {
     if (needed[id] && graph_[id].op == Op::batch_sum)
       refuse("the model mixes samples, which only BatchNorm may do");
@@ -108,11 +114,8 @@ ObjectiveProgram Objective::program(const ProgramKey& key) const {
 
 ObjectiveProgram Objective::build(const ProgramKey& key) const {
   LayerMode mode{.dropout = key.phase == Phase::training};
-  std::unordered_map<NodeId, Index> statistic_tensors;
-  for (Index i = 0; i < std::ssize(model_.tensors); ++i) {
-    if (key.phase == Phase::inference || model_.tensors[i].kind != TensorKind::statistic) continue;
-    mode.replaced_statistics.push_back(model_.tensors[i].node);
-    statistic_tensors[model_.tensors[i].node] = i;
+  for (const auto& [node, place] : statistics_) {
+    if (key.phase != Phase::inference) mode.replaced_statistics.push_back(node);
   }
   graph::Graph graph;
   const Expansion expansion = expand_layers(graph_, landmarks_, mode, graph);
@@ -135,7 +138,7 @@ ObjectiveProgram Objective::build(const ProgramKey& key) const {
     outputs = scores;
     for (const BatchStatistic& statistic : expansion.statistics) {
       outputs.push_back(statistic.value);
-      built.statistics.push_back({statistic_tensors.at(statistic.stored), statistic.momentum});
+      built.statistics.push_back({statistics_.at(statistic.stored), statistic.momentum});
     }
     if (key.job == Job::gradient) append(outputs, gradient(total, free));
   } else if (key.job == Job::plane) {
@@ -154,13 +157,14 @@ ObjectiveProgram Objective::build(const ProgramKey& key) const {
     columns.push_back(mask.input);
     built.masks.push_back({mask.input.size(), mask.rate});
   }
-  cpu::Signature signature{ids_of(fixed), ids_of(varying), ids_of(columns), ids_of(outputs)};
+  Signature signature{ids_of(fixed), ids_of(varying), ids_of(columns), ids_of(outputs)};
   // Training with batch statistics leaves no pre-activation exactly at a kink.
   const bool kinks_matter = key.job != Job::value && key.job != Job::plane &&
                             (key.phase != Phase::training || expansion.statistics.empty());
   signature.few_samples = key.few_samples;
   if (kinks_matter) signature.exact = ids_of(scores);
-  built.program = cpu::compile(graph, signature, key.precision);
+  if (has_outliers_) signature.exact = signature.outputs;
+  built.program = backend_.compile(graph, signature, key.precision);
   return built;
 }
 

@@ -3,7 +3,6 @@
 #include <map>
 #include <mutex>
 
-#include "landscapes/backends/cpu/program.hpp"
 #include "landscapes/networks/network_landscape.hpp"
 
 namespace lossland {
@@ -48,7 +47,7 @@ struct ObjectiveProgram {
     double rate;
   };
 
-  cpu::ProgramPtr program;
+  ProgramPtr program;
   std::vector<Statistic> statistics;
   // Per-sample inputs that follow the data's.
   std::vector<Mask> masks;
@@ -57,9 +56,10 @@ struct ObjectiveProgram {
 // A model joined to a data set by a loss: one graph, and the programs made from it on first use.
 class Objective {
  public:
-  Objective(Model model, const Dataset& data, std::optional<LossKind> loss);
+  // It keeps none of the model's values.
+  Objective(const Model& model, const Dataset& data, std::optional<LossKind> loss, const Backend& backend);
 
-  const Model& model() const { return model_; }
+  const Backend& backend() const { return backend_; }
   const Task& task() const { return task_; }
   const std::vector<ColumnPtr>& columns() const { return columns_; }
   bool has_accuracy() const { return has_accuracy_; }
@@ -71,11 +71,14 @@ class Objective {
  private:
   ObjectiveProgram build(const ProgramKey& key) const;
 
-  Model model_;
+  const Backend& backend_;
+  // The places in Model::tensors of the statistics, by their nodes.
+  std::map<graph::NodeId, Index> statistics_;
   Task task_;
   std::vector<ColumnPtr> columns_;
   Vector counts_;
   bool has_accuracy_ = false;
+  bool has_outliers_ = false;
 
   graph::Graph graph_;
   // The scores, the logits, each column's input, then each model tensor's.

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <unordered_map>
 
-#include "landscapes/backends/cpu/evaluate.hpp"
+#include "landscapes/backends/evaluate.hpp"
 
 namespace lossland {
 namespace {
@@ -54,7 +54,7 @@ OwnScaling own_scaling(graph::Graph& graph, const Model& model, NodeId input) {
   const auto values_of = [&](NodeId id) {
     const bool is_known =
         !graph[id].per_sample && (!is_learned[id] || graph[before_views(graph, id)].op == Op::input);
-    return is_known ? cpu::evaluate(graph.tensor(id), stored) : Array();
+    return is_known ? evaluate(graph.tensor(id), stored) : Array();
   };
 
   // For each node that is the input moved, resized, shifted and scaled by fixed numbers: the factor so far.
@@ -66,6 +66,8 @@ OwnScaling own_scaling(graph::Graph& graph, const Model& model, NodeId input) {
     if (pixels == node.operands.end() || !is_used[id]) continue;
     const bool comes_first = pixels == node.operands.begin();
     const NodeId other = comes_first ? node.operands.back() : node.operands.front();
+    // A fixed step that follows the weights says nothing about the inputs.
+    if (is_learned[*pixels] && !is_learned[other]) continue;
     const auto other_size = [&] { return typical_size(values_of(other).to_doubles()); };
     double gain = gains[*pixels];
     if (node.op == Op::batch_norm) {

@@ -22,7 +22,8 @@ LandscapePtr formula(const std::string& text) { return make_function_landscape(m
 Classification classify_formula(const std::string& text, const Vector& at,
                                 const ClassifyOptions& options = {}) {
   const Function function = make_function(text);
-  return classify(*make_function_landscape(function), function_point(function, at), options, runner);
+  return classify(*make_function_landscape(function), host_vector(function_point(function, at)), options,
+                  runner);
 }
 
 // The sum of curvature_i / 2 x_i^2.
@@ -37,11 +38,11 @@ std::array<Index, 3> counts(const Inertia& inertia) {
   return {inertia.positive, inertia.negative, inertia.zero};
 }
 
-Vector uniform_start(Index size, double reach, Index number) {
+Vec uniform_start(Index size, double reach, Index number) {
   Random random(0, "start", number);
   Vector start(size);
   for (double& entry : start) entry = reach * (2 * random.uniform() - 1);
-  return start;
+  return host_vector(start);
 }
 
 }  // namespace
@@ -51,8 +52,8 @@ TEST_CASE("MINRES solves indefinite systems, and survives singular ones") {
   Vector spectrum = spread(30, -2, -1, spread(30, 0.5, 3));
   scale(spectrum, unit);
   const WithSpectrum matrix(spectrum);
-  const Vector truth = random_unit_vector(60, 1, "test"), gradient = product(matrix, moved(truth, -2, truth));
-  CHECK(largest_difference(newton_step(matrix, gradient, {}).step, truth) < 1e-8);
+  const Vec truth = random_unit_vector(matrix.space(), {1, "test"}), gradient = matrix * scaled(-1, truth);
+  CHECK(largest_difference(newton_step(matrix, gradient, {}).step.to_doubles(), truth.to_doubles()) < 1e-8);
 
   const NewtonStep bounded = newton_step(matrix, gradient, {.radius = 0.5});
   CHECK((bounded.at_radius && bounded.residual < norm(gradient)));
@@ -60,9 +61,9 @@ TEST_CASE("MINRES solves indefinite systems, and survives singular ones") {
   CHECK(newton_step(matrix, gradient, {.max_products = 3}).out_of_products);
 
   const NewtonStep singular =
-      newton_step(Dense({2, 2, Vector{unit, 0, 0, 0}}), Vector{unit, unit}, {.radius = 10});
+      newton_step(Dense({2, 2, Vector{unit, 0, 0, 0}}), host_vector(Vector{unit, unit}), {.radius = 10});
   CHECK(singular.residual / unit == Approx(1));
-  CHECK(norm(newton_step(Dense({2, 2}), Vector{unit, unit}, {}).step) == 0);
+  CHECK(norm(newton_step(Dense({2, 2}), host_vector(Vector{unit, unit}), {}).step) == 0);
 }
 
 TEST_CASE("verdicts, at any scale of the loss") {
@@ -105,8 +106,8 @@ TEST_CASE("verdicts, at any scale of the loss") {
       CHECK(found.converged);
       REQUIRE(found.descent.has_value() == c.descends);
       if (!c.descends) continue;
-      const double there =
-          formula(text)->value(moved(c.at, found.descent->distance, found.descent->direction)).loss;
+      const double there = loss_at(
+          *formula(text), moved(c.at, found.descent->distance, found.descent->direction.to_doubles()));
       CHECK(found.loss - there == Approx(found.descent->decrease));
     }
   }
@@ -149,7 +150,7 @@ TEST_CASE("large problems get a verdict from their ends") {
 TEST_CASE("refinement reaches critical points of any kind, and knows a flat spot") {
   const auto end_of = [](const std::string& text, const Vector& start) {
     const LandscapePtr landscape = formula(text);
-    Refinement refinement = refine(landscape, nullptr, start, {}, runner);
+    Refinement refinement = refine(landscape, nullptr, host_vector(start), {}, runner);
     const Verdict verdict = classify_refined(landscape, nullptr, refinement, {}, runner).verdict;
     return std::pair(fmt::format("{} {}", stop_name(refinement.stop), verdict_name(verdict)),
                      refinement.point);
@@ -183,7 +184,7 @@ TEST_CASE("rounding gives a constant no minimum or maximum") {
 }
 
 TEST_CASE("a large saddle's negative share is not zero, however slight its negative curvature") {
-  const SurveyOptions options{.starts = 1, .start = [](Index) { return Vector(601); }};
+  const SurveyOptions options{.starts = 1, .start = [](Index) { return host_vector(Vector(601)); }};
   const Survey survey =
       survey_critical_points(formula(quadratic(spread(600, 1, 2, {-1e-4}))), nullptr, options, runner);
   CHECK(survey.critical.at(0).negative_share == Approx(1.0 / 601));
@@ -223,7 +224,7 @@ TEST_CASE("a linear autoencoder's critical points are the closed-form ones") {
   std::set<int> ranks;
   Index arrived = 0;
   for (const SurveyPoint& point : survey.critical) {
-    CAPTURE(point.loss, point.point);
+    CAPTURE(point.loss, point.point.to_doubles());
     const auto match = std::find_if(expected.begin(), expected.end(), [&](const auto& entry) {
       return std::abs(entry.second.first - point.loss) < 1e-9;
     });

@@ -31,7 +31,10 @@ DimensionTask task_with(const Target& target, const std::string& architecture) {
   return {
       .landscape = make_network_landscape(model, data(1000, 0)),
       .held_out = scoring,
-      .fresh = [model](std::uint64_t number) { return StartingPoint{fresh_parameters(model, number)}; },
+      .fresh =
+          [model](std::uint64_t number) {
+            return StartingPoint{host_vector(fresh_parameters(model, number))};
+          },
       .best_constant =
           [=](std::span<const Index> rows) { return best_constant(*test.targets, rows, scoring->task()); }};
 }

@@ -35,14 +35,16 @@ DimensionTask linear_task(Targets kind) {
   const Model model = make_architecture(kind == Targets::sum ? "mlp:20-1" : "mlp:20-2", nullptr);
   return {.landscape = make_network_landscape(model, sums(kind, 600, 1)),
           .held_out = make_network_landscape(model, sums(kind, 400, 2)),
-          .fresh = [model](std::uint64_t seed) { return StartingPoint{fresh_parameters(model, seed)}; }};
+          .fresh = [model](std::uint64_t seed) {
+            return StartingPoint{host_vector(fresh_parameters(model, seed))};
+          }};
 }
 
 // The weights that classify Targets::sign without error.
 StartingPoint perfect_classifier() {
   Vector point(2 * kFeatures + 2);
   std::fill_n(point.begin() + kFeatures, kFeatures, 1);
-  return {point};
+  return {host_vector(point)};
 }
 
 DimensionResult measured(const DimensionTask& task, DimensionOptions options) {
@@ -53,7 +55,7 @@ DimensionResult measured(const DimensionTask& task, DimensionOptions options) {
 
 DimensionResult of_formula(const std::string& formula, const DimensionOptions& options = {}) {
   const LandscapePtr landscape = make_function_landscape(make_function(formula));
-  return measured({.landscape = landscape, .start = StartingPoint{Vector(landscape->size())}}, options);
+  return measured({.landscape = landscape, .start = StartingPoint{landscape->space().zeros()}}, options);
 }
 
 }  // namespace
@@ -101,7 +103,7 @@ TEST_CASE("Results do not depend on threads, and the scored samples steer no run
 
   task.held_out = linear_task(Targets::opposite_sign).held_out;
   const DimensionRun opposite = last_run();
-  CHECK(opposite.result.point == expected.result.point);
+  CHECK(opposite.result.point.to_doubles() == expected.result.point.to_doubles());
   CHECK(opposite.score == Approx(1 - expected.score));
 }
 

@@ -11,10 +11,13 @@
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/random.hpp"
 #include "landscapes/functions/formula.hpp"
+#include "tests/support/backends.hpp"
+#include "tests/support/vectors.hpp"
 
 namespace lossland {
 namespace {
 
+using namespace testing;
 using Catch::Contains;
 
 constexpr const char* kThreeKinds = "x1^2 - x2^2 + 4*x3^2";
@@ -27,17 +30,26 @@ std::vector<RaceRun> race_on(const LandscapePtr& f, const Vector& start, const c
                              RaceOptions options = {}) {
   options.optimizers = parse_optimizers(list);
   Runner runner;
-  return race(f, start, options, runner);
+  return race(f, host_vector(start), options, runner);
 }
 
 double gap(ConstSpan a, const Vector& b) { return norm(moved(a, -1, b)); }
+double gap(const Vec& a, const Vector& b) { return gap(a.to_doubles(), b); }
+
+// The points of a path, end to end.
+Vector flat_path(const RaceRun& run) {
+  Vector all;
+  for (const Vec& point : run.path) std::ranges::copy(point.to_doubles(), std::back_inserter(all));
+  return all;
+}
 
 Trainer trainer_of(const LandscapePtr& f, const Vector& start, const std::string& optimizer, Index steps) {
-  return {f, start, {.optimizer = parse_optimizer(optimizer), .epochs = steps}};
+  return {f, host_vector(start), {.optimizer = parse_optimizer(optimizer), .epochs = steps}};
 }
 
 TEST_CASE("first-order methods give PyTorch's iterates") {
-  const LandscapePtr f = formula("rosenbrock:3");
+  const Backend& backend = *GENERATE(from_range(all_backends()));
+  const LandscapePtr f = make_function_landscape(make_function("rosenbrock:3"), Precision::float64, backend);
   std::ifstream file("tests/fixtures/optimizers/pytorch_iterates.txt");
   int cases = 0;
   for (std::string name; file >> name; ++cases) {
@@ -61,7 +73,7 @@ TEST_CASE("long vectors are updated as short ones are, on any number of threads"
       with_threads(threads, [&] {
         Trainer trainer = trainer_of(formula(fmt::format("pairs:{}", pairs)), start, name, 3);
         for (int step = 0; step < 3; ++step) trainer.step();
-        end = trainer.point();
+        end = trainer.point().to_doubles();
       });
       return end;
     };
@@ -82,14 +94,14 @@ TEST_CASE("each stability limit divides decay from growth") {
     while (probe.steps() < 400) probe.step();
     const Stability stability = probe.optimizer().stability(0.1).value();
     const double edge =
-        stability.limit * (stability.preconditioner.empty() ? 1 : stability.preconditioner[0]);
+        stability.limit * (stability.preconditioner.empty() ? 1 : stability.preconditioner.download()[0]);
     for (const double share : {0.99, 1.01}) {
       CAPTURE(name, share);
       Trainer trainer = trainer_of(formula(fmt::format("{}*x1^2/2", share * edge)), {1e-150}, optimizer, 1);
       while (trainer.steps() < 200) trainer.step();
-      const double before = std::abs(trainer.point()[0]);
+      const double before = std::abs(trainer.point().download()[0]);
       while (trainer.steps() < 400) trainer.step();
-      CHECK((std::abs(trainer.point()[0]) > before) == (share > 1));
+      CHECK((std::abs(trainer.point().download()[0]) > before) == (share > 1));
     }
   }
 }
@@ -98,7 +110,7 @@ TEST_CASE("perturbed descent leaves a saddle of the sphere, and stays at its min
   const LandscapePtr f = formula(kThreeKinds);
   const ManifoldPtr sphere = make_manifold("sphere", 3);
   const RaceRun plain = race_on(f, {1, 0, 0}, "gd", {.manifold = sphere, .steps = 50}).front();
-  CHECK(gap(plain.end(), {1, 0, 0}) == 0);
+  CHECK(gap(plain.path.back(), {1, 0, 0}) == 0);
   CHECK(plain.verdict == Verdict::saddle);
   CHECK(plain.saddle_steps == 50);
 
@@ -113,7 +125,7 @@ TEST_CASE("perturbed descent leaves a saddle of the sphere, and stays at its min
   // Also when the steps run out while it waits.
   for (const Index steps : {1, 5, 1000}) {
     const RaceRun run = race_on(f, {0, 1, 0}, "perturbed-gd", {.manifold = sphere, .steps = steps}).front();
-    CHECK(gap(run.end(), {0, 1, 0}) == 0);
+    CHECK(gap(run.path.back(), {0, 1, 0}) == 0);
     CHECK(run.losses.back() == -1);
     CHECK(run.perturbations == Vector{1});
     CHECK((run.ending == Ending::finished) == (steps == 1000));
@@ -163,7 +175,7 @@ TEST_CASE("every method finds the leading subspace") {
                  {.manifold = manifold, .steps = 200})) {
       CAPTURE(run.optimizer.label);
       CHECK(run.losses.back() == Approx(-4.5).epsilon(1e-5));
-      CHECK(manifold->distance(run.end()) < 1e-14);
+      CHECK(manifold->distance(run.path.back().to_doubles()) < 1e-14);
     }
   }
 }
@@ -173,8 +185,8 @@ TEST_CASE("the natural gradient goes straight in the coordinates of its metric")
   // From (2, 0) to (-1, 2), on the line 2x + 3y = 4.
   const auto detour = [](const RaceRun& run) {
     double most = 0;
-    for (Index i = 0; i < run.path_length(); ++i) {
-      const ConstSpan p = run.path_point(i);
+    for (const Vec& point : run.path) {
+      const Vector p = point.to_doubles();
       most = std::max(most, std::abs(p[0] * (2 * std::cos(p[1]) + 3 * std::sin(p[1])) - 4) / std::sqrt(13));
     }
     return most;
@@ -187,10 +199,10 @@ TEST_CASE("the natural gradient goes straight in the coordinates of its metric")
 
 TEST_CASE("Newton's method goes to the saddle that the saddle-free one leaves") {
   const auto runs = race_on(formula("x1^2 - x2^2"), {0.1, 0.001}, "newton,saddle-free-newton", {.steps = 12});
-  CHECK(gap(runs[0].end(), {0, 0}) < 1e-14);
+  CHECK(gap(runs[0].path.back(), {0, 0}) < 1e-14);
   CHECK(runs[0].verdict == Verdict::saddle);
   CHECK(runs[0].ending == Ending::finished);
-  CHECK(gap(runs[1].end(), {0, 0.001 * 4096}) < 1e-9);
+  CHECK(gap(runs[1].path.back(), {0, 0.001 * 4096}) < 1e-9);
   // Those from x2 = 0.002 to 0.064.
   CHECK(runs[1].saddle_steps == 6);
 }
@@ -208,13 +220,14 @@ TEST_CASE("second-order methods cope with singular matrices and one variable") {
 }
 
 TEST_CASE("L-BFGS solves badly conditioned problems") {
-  const Minimized valley = minimize(formula("rosenbrock:20"), Vector(20, 0));
+  const Minimized valley = minimize(formula("rosenbrock:20"), host_vector(Vector(20, 0)));
   CHECK(valley.converged);
   CHECK(gap(valley.point, Vector(20, 1)) < 1e-9);
   CHECK(valley.losses.size() < 200);
-  CHECK(gap(minimize(formula("1e8*(x1 - x2)^2 + (x1 + x2 - 2)^2 + 5"), Vector{4, -7}).point, {1, 1}) < 1e-6);
-  CHECK(minimize(formula("x1 - log(x1)"), Vector{30}).point[0] == Approx(1));
-  CHECK_FALSE(minimize(formula("rosenbrock"), Vector{0, 0}, {.max_steps = 3}).converged);
+  CHECK(gap(minimize(formula("1e8*(x1 - x2)^2 + (x1 + x2 - 2)^2 + 5"), host_vector(Vector{4, -7})).point,
+            {1, 1}) < 1e-6);
+  CHECK(minimize(formula("x1 - log(x1)"), host_vector(Vector{30})).point.download()[0] == Approx(1));
+  CHECK_FALSE(minimize(formula("rosenbrock"), host_vector(Vector{0, 0}), {.max_steps = 3}).converged);
 }
 
 TEST_CASE("a diverging run is reported, and neither stops the others nor widens the surface") {
@@ -230,7 +243,7 @@ TEST_CASE("a diverging run is reported, and neither stops the others nor widens 
   CHECK(surface.grid.y.back() < 5);
   CHECK(surface.losses[2 * 7 + 5] ==
         Approx(std::pow(surface.grid.x[5], 2) + 3 * std::pow(surface.grid.y[2], 2)));
-  CHECK(surface.positions[1] == runs[1].path);
+  CHECK(surface.positions[1] == flat_path(runs[1]));
 }
 
 TEST_CASE("paths that lie in a plane get that plane") {
@@ -254,15 +267,15 @@ TEST_CASE("a long path is thinned evenly") {
   const RaceRun run =
       race_on(f, Vector(f->size(), 1), "gd:lr=0.5", {.steps = 19, .max_products = 32}).front();
   CHECK(run.path_steps == Vector{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 19});
-  for (Index i = 0; i < run.path_length(); ++i)
-    CHECK(run.path_point(i).back() == std::pow(0.5, run.path_steps[i]));
+  for (Index i = 0; i < std::ssize(run.path); ++i)
+    CHECK(run.path[i].to_doubles().back() == std::pow(0.5, run.path_steps[i]));
 }
 
 TEST_CASE("gradient noise has the size asked for, and is the same for each racer") {
   const auto runs =
       race_on(formula("0*x2000"), Vector(2000), "gd:lr=1,sgd:lr=1", {.steps = 4, .gradient_noise = 3});
-  CHECK(norm(runs[0].end()) == Approx(3 * std::sqrt(4 * 2000)).epsilon(0.05));
-  CHECK(gap(runs[0].path, runs[1].path) == 0);
+  CHECK(norm(runs[0].path.back()) == Approx(3 * std::sqrt(4 * 2000)).epsilon(0.05));
+  CHECK(gap(flat_path(runs[0]), flat_path(runs[1])) == 0);
 }
 
 TEST_CASE("coefficients reach the optimisers that have them") {

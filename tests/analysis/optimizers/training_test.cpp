@@ -11,13 +11,16 @@
 #include "landscapes/networks/model/architectures.hpp"
 #include "landscapes/networks/network_landscape.hpp"
 #include "landscapes/wrappers/subspace.hpp"
+#include "tests/support/vectors.hpp"
 
 namespace lossland {
 namespace {
 
+using namespace testing;
+
 struct Fit {
   LandscapePtr landscape;
-  Vector start;
+  Vec start;
 };
 
 // Regression from 3 inputs to 2 outputs, on noise.
@@ -31,12 +34,12 @@ Fit regression(const char* architecture, Index samples, const char* normalizatio
       make_architecture(architecture, &data, {.normalization = normalization, .activation = "tanh"});
   return {make_network_landscape(model, data,
                                  {.batch_norm = BatchNormMode::batch, .precision = Precision::float64}),
-          parameters_of(model)};
+          parameters_of(model, Precision::float64)};
 }
 
 // Keeps results as a journal does, and is interrupted after some calls of step().
 struct Remembering : Runner {
-  std::vector<Vector> run(const Round& round) override {
+  std::vector<Record> run(const Round& round) override {
     if (!kept.contains(round.name)) kept.emplace(round.name, Runner::run(round));
     return kept[round.name];
   }
@@ -44,9 +47,15 @@ struct Remembering : Runner {
     if (--calls_left == 0) throw Interrupted();
   }
 
-  std::map<std::string, std::vector<Vector>> kept;
+  std::map<std::string, std::vector<Record>> kept;
   Index calls_left = 0;
 };
+
+bool same(const Vec& a, const Vec& b) { return a.to_doubles() == b.to_doubles(); }
+
+bool same_records(const Record& a, const Record& b) {
+  return a.numbers == b.numbers && std::ranges::equal(a.vectors, b.vectors, same);
+}
 
 double entry(const TrackRow& row, std::string_view column) {
   return row[std::find(kTrackColumns.begin(), kTrackColumns.end(), column) - kTrackColumns.begin()];
@@ -57,7 +66,7 @@ TEST_CASE("on linear least squares, one undamped natural step is Newton's") {
   Runner runner;
   const auto runs = race(
       f, start, {.optimizers = parse_optimizers("natural-gradient:damping=0,newton"), .steps = 1}, runner);
-  CHECK(norm(moved(runs[0].end(), -1, runs[1].end())) < 1e-12);
+  CHECK(norm(moved(runs[0].path.back(), -1, runs[1].path.back())) < 1e-12);
   CHECK(runs[0].gradient_norms.back() < 1e-12);
   CHECK(runs[0].verdict == Verdict::minimum);
 }
@@ -72,11 +81,12 @@ TEST_CASE("on a linear classifier, the Fisher matrix is the Hessian") {
   const Model model = make_architecture("mlp:2-3", &data);
   Runner runner;
   const auto runs =
-      race(make_network_landscape(model, data, {.precision = Precision::float64}), parameters_of(model),
+      race(make_network_landscape(model, data, {.precision = Precision::float64}),
+           parameters_of(model, Precision::float64),
            {.optimizers = parse_optimizers("natural-gradient,newton", {.lr = 1, .damping = 0.1}), .steps = 2},
            runner);
   CHECK(runs[0].losses.back() < runs[0].losses.front());
-  CHECK(norm(moved(runs[0].end(), -1, runs[1].end())) < 1e-10);
+  CHECK(norm(moved(runs[0].path.back(), -1, runs[1].path.back())) < 1e-10);
 }
 
 TEST_CASE("an epoch visits every sample once") {
@@ -106,7 +116,7 @@ TEST_CASE("every method trains, and continues from a snapshot bit for bit") {
       with_threads(1, [&] { whole.epoch(); });
       with_threads(3, [&] { resumed.epoch(); });
     }
-    CHECK(resumed.point() == whole.point());
+    CHECK(same(resumed.point(), whole.point()));
     CHECK(resumed.state() == whole.state());
     CHECK(whole.state() != f->state());
     CHECK(f->value(whole.point()).loss < f->value(start).loss);
@@ -128,11 +138,13 @@ TEST_CASE("training in floats follows training in doubles, and continues bit for
     reference.epoch();
     with_threads(1, [&] { whole.epoch(); });
     with_threads(3, [&] { resumed.epoch(); });
-    CHECK(
-        (resumed.point() == whole.point() && resumed.optimizer().snapshot() == whole.optimizer().snapshot()));
-    const auto gap = [](const Vector& a, const Vector& b) { return norm(moved(a, -1, b)); };
+    CHECK((same(resumed.point(), whole.point()) &&
+           same_records(resumed.optimizer().snapshot(), whole.optimizer().snapshot())));
+    const auto gap = [](const Vec& a, const Vec& b) {
+      return norm(moved(a.to_doubles(), -1, b.to_doubles()));
+    };
     CHECK(gap(whole.point(), reference.point()) < 1e-3 * gap(start, reference.point()));
-    const Vector moment = reference.optimizer().second_moment();
+    const Vec moment = reference.optimizer().second_moment();
     CHECK(gap(whole.optimizer().second_moment(), moment) <= 1e-3 * norm(moment));
   }
 }
@@ -140,13 +152,12 @@ TEST_CASE("training in floats follows training in doubles, and continues bit for
 TEST_CASE("in a subspace, a minibatch's gradient in floats is that in doubles") {
   const auto [exact, start] = regression("mlp:3-100-100-2", 24);
   const Indices samples{3, 1, 4, 15, 9};
-  Vector z(40);
-  Random(0, "z").fill_normal(z);
+  const Vec z = start.space().resized(40).random({0, "z"});
   for (const ProjectionKind kind : {ProjectionKind::fastfood, ProjectionKind::dense, ProjectionKind::sparse,
                                     ProjectionKind::structure_aware}) {
     const auto f =
         make_subspace_landscape(exact, std::make_shared<Subspace>(exact->layout(), start, kind, 40, 0));
-    Vector expected(40), found(40);
+    Vec expected, found;
     const double loss = f->on_samples(samples)->gradient(z, expected).loss;
     CHECK(f->in_precision(Precision::float32)->minibatch_gradient(z, {samples}, found).loss ==
           Approx(loss).epsilon(1e-5));
@@ -173,7 +184,7 @@ TEST_CASE("an interrupted run ends as an uninterrupted one") {
   }
   REQUIRE(run);
   CHECK(attempts > 2);
-  CHECK(run->point == expected.point);
+  CHECK(same(run->point, expected.point));
   CHECK(run->state == expected.state);
   CHECK(run->epoch_losses == expected.epoch_losses);
   REQUIRE(run->track.size() == 4);
@@ -185,7 +196,7 @@ TEST_CASE("the track of a quadratic has its closed form") {
   const LandscapePtr f = make_function_landscape(make_function("x1^2 + 5*x2^2"));
   Runner runner;
   const auto track = [&](const char* optimizer) {
-    return train(f, Vector{3, 0.1},
+    return train(f, host_vector(Vector{3, 0.1}),
                  {.training = {parse_optimizer(optimizer), 1}, .track_every = 1, .watched = f}, runner)
         .track;
   };
@@ -204,7 +215,7 @@ TEST_CASE("the track of a quadratic has its closed form") {
 TEST_CASE("the tracked variance is that of minibatch gradients") {
   const Index samples = 30, batch = 10;
   const auto [f, start] = regression("mlp:3-2", samples);
-  Vector mean(start.size()), one(start.size());
+  Vec mean, one;
   f->gradient(start, mean);
   double spread = 0;
   for (Index i = 0; i < samples; ++i) {

@@ -9,9 +9,12 @@
 #include "analysis/slices/trajectory.hpp"
 #include "landscapes/core/dense.hpp"
 #include "landscapes/core/random.hpp"
+#include "tests/support/vectors.hpp"
 
 namespace lossland {
 namespace {
+
+using namespace testing;
 
 Vector gaussian(Index size, std::uint64_t seed) {
   Vector values(size);
@@ -24,6 +27,10 @@ Layout small_layout() {
   return Layout({{.name = "rows", .shape = {2, 3}, .filter_axes = {{2, 3}}},
                  {.name = "columns", .shape = {3, 2}, .filter_axes = {{2, 1}}},
                  {.name = "bias", .shape = {2}, .role = Role::bias, .filter_axes = {{2, 1}}}});
+}
+
+Vec drawn(const Layout& layout, std::uint64_t seed, Index axis, Index draw = 0) {
+  return random_direction(layout, {&host_backend(), layout.size()}, seed, axis, draw);
 }
 
 double length_at(const Vector& vector, const Indices& places) {
@@ -45,11 +52,11 @@ TEST_CASE("each norm matches its definition") {
   const std::vector<Indices> filters{{0, 1, 2}, {3, 4, 5}, {6, 8, 10}, {7, 9, 11}, {12}, {13}};
   const std::vector<Indices> layers{{0, 1, 2, 3, 4, 5}, {6, 7, 8, 9, 10, 11}, {12, 13}};
   const Vector weights = gaussian(14, 1);
-  const Vector raw = random_direction(layout, 7, 0);
+  const Vector raw = drawn(layout, 7, 0).to_doubles();
   const auto scaled = [&](Norm norm) {
-    Vector direction = raw;
-    normalise(direction, layout, weights, norm);
-    return direction;
+    Vec direction = host_vector(raw);
+    normalise(direction, layout, host_vector(weights), norm);
+    return direction.to_doubles();
   };
   for (const Norm norm : {Norm::filter, Norm::layer, Norm::dfilter, Norm::dlayer}) {
     const Vector direction = scaled(norm);
@@ -67,20 +74,21 @@ TEST_CASE("zero filters and biases do not move") {
   const Layout layout = small_layout();
   Vector weights = gaussian(14, 1);
   weights[7] = weights[9] = weights[11] = 0;
-  Vector direction = random_direction(layout, 7, 0);
+  Vec direction = drawn(layout, 7, 0);
   hold_biases(direction, layout);
-  normalise(direction, layout, weights, Norm::filter);
-  CHECK(length_at(direction, {7, 9, 11, 12, 13}) == 0);
+  normalise(direction, layout, host_vector(weights), Norm::filter);
+  CHECK(length_at(direction.to_doubles(), {7, 9, 11, 12, 13}) == 0);
   CHECK(count_filters(direction, layout, false).zero == 1);
   CHECK(count_filters(direction, layout, false).all == 4);
 }
 
 TEST_CASE("a tensor's direction does not depend on the other tensors") {
   const Layout layout = small_layout();
-  const Vector whole = random_direction(layout, 3, 1, 2);
-  CHECK(random_direction(Layout({layout.tensors()[1]}), 3, 1, 2) == Vector(&whole[6], &whole[12]));
-  const std::set<double> firsts{whole[0], whole[6], random_direction(layout, 4, 1, 2)[0],
-                                random_direction(layout, 3, 0, 2)[0], random_direction(layout, 3, 1, 0)[0]};
+  const Vector whole = drawn(layout, 3, 1, 2).to_doubles();
+  CHECK(drawn(Layout({layout.tensors()[1]}), 3, 1, 2).to_doubles() == Vector(&whole[6], &whole[12]));
+  const std::set<double> firsts{whole[0], whole[6], drawn(layout, 4, 1, 2).to_doubles()[0],
+                                drawn(layout, 3, 0, 2).to_doubles()[0],
+                                drawn(layout, 3, 1, 0).to_doubles()[0]};
   CHECK(firsts.size() == 5);
 }
 
@@ -182,14 +190,16 @@ TEST_CASE("principal axes are the eigenvectors of the covariance, in any memory"
   const Eigensystem expected = symmetric_eigensystem(covariance);
 
   Runner runner;
-  const Trajectory path{count, [&](Index i) { return points[i]; }};
+  const Trajectory path{count, [&](Index i) { return host_vector(points[i]); }};
   const PrincipalAxes axes = principal_axes(path, {}, runner);
   for (Index k = 0; k < 2; ++k) {
-    CHECK(std::abs(dot(axes.directions[k], expected.vectors.row(kSize - 1 - k))) == Approx(1).epsilon(1e-10));
+    CHECK(std::abs(dot(axes.directions[k].to_doubles(), expected.vectors.row(kSize - 1 - k))) ==
+          Approx(1).epsilon(1e-10));
     CHECK(axes.explained[k] == Approx(expected.values[kSize - 1 - k] / variance).epsilon(1e-10));
-    CHECK(dot(axes.directions[k], moved(points.back(), -1, points.front())) > 0);
+    CHECK(dot(axes.directions[k].to_doubles(), moved(points.back(), -1, points.front())) > 0);
   }
-  CHECK(principal_axes(path, {.memory = 1}, runner).directions == axes.directions);
+  const PrincipalAxes frugal = principal_axes(path, {.memory = 1}, runner);
+  for (const Index k : {0, 1}) CHECK(frugal.directions[k].to_doubles() == axes.directions[k].to_doubles());
 }
 
 TEST_CASE("a straight or resting path has no second axis") {
@@ -197,20 +207,27 @@ TEST_CASE("a straight or resting path has no second axis") {
   const PrincipalAxes straight =
       principal_axes({20,
                       [](Index i) {
-                        return moved(Vector{1, 1}, static_cast<double>(i), Vector{3, 4});
+                        return host_vector(moved(Vector{1, 1}, static_cast<double>(i), Vector{3, 4}));
                       }},
                      {}, runner);
-  CHECK(straight.directions[0][1] == Approx(0.8));
-  CHECK(straight.directions[1] == Vector{0, 0});
-  CHECK(principal_axes({1, [](Index) { return Vector{1, 2}; }}, {}, runner).explained == Vector{0, 0});
+  CHECK(straight.directions[0].download()[1] == Approx(0.8));
+  CHECK(straight.directions[1].to_doubles() == Vector{0, 0});
+  CHECK(principal_axes({1,
+                        [](Index) {
+                          return host_vector(Vector{1, 2});
+                        }},
+                       {}, runner)
+            .explained == Vector{0, 0});
 }
 
 TEST_CASE("projection onto oblique directions") {
-  const Projected found = Projector(Vector{1, 1, 1}, {{2, 0, 0}, {1, 1, 0}}).project(Vector{8, 4, 6});
+  const auto project = [](const Vector& origin, const std::vector<Vector>& directions, const Vector& point) {
+    return Projector(host_vector(origin), host_vectors(directions)).project(host_vector(point));
+  };
+  const Projected found = project({1, 1, 1}, {{2, 0, 0}, {1, 1, 0}}, {8, 4, 6});
   CHECK_THAT(found.coordinates, Catch::Approx(Vector{2, 3}));
   CHECK(found.distance == Approx(5));
-  CHECK_THAT(Projector(Vector{0, 0}, {{2, 0}, {1, 0}}).project(Vector{4, 1}).coordinates,
-             Catch::Approx(Vector{2, 0}));
+  CHECK_THAT(project({0, 0}, {{2, 0}, {1, 0}}, {4, 1}).coordinates, Catch::Approx(Vector{2, 0}));
 }
 
 }  // namespace

@@ -11,15 +11,18 @@
 #include "landscapes/functions/formula.hpp"
 #include "landscapes/networks/model/architectures.hpp"
 #include "landscapes/networks/network_landscape.hpp"
+#include "tests/support/vectors.hpp"
 
 namespace lossland {
 namespace {
+
+using namespace testing;
 
 LandscapePtr formula(const std::string& text) { return make_function_landscape(make_function(text)); }
 
 struct Network {
   LandscapePtr landscape;
-  Vector point;
+  Vec point;
 };
 
 Network network(const std::string& activation) {
@@ -31,14 +34,15 @@ Network network(const std::string& activation) {
   const Dataset data{
       "random", {{"", column_in_memory(Array({48, 4}, inputs))}}, column_in_memory(Array({48}, labels))};
   const Model model = make_architecture("mlp:4-10-7-3", &data, {.activation = activation});
-  return {make_network_landscape(model, data, {.precision = Precision::float64}), parameters_of(model)};
+  return {make_network_landscape(model, data, {.precision = Precision::float64}),
+          parameters_of(model, Precision::float64)};
 }
 
 // Recalls finished units, and stops after some new ones.
 class StoppingRunner : public Runner {
  public:
-  std::vector<Vector> run(const Round& round) override {
-    std::vector<Vector> results;
+  std::vector<Record> run(const Round& round) override {
+    std::vector<Record> results;
     for (Index unit = 0; unit < round.units; ++unit) {
       const std::pair key(round.name, unit);
       if (!kept_.contains(key)) {
@@ -53,36 +57,37 @@ class StoppingRunner : public Runner {
   Index allowed = 0;
 
  private:
-  std::map<std::pair<std::string, Index>, Vector> kept_;
+  std::map<std::pair<std::string, Index>, Record> kept_;
 };
 
 TEST_CASE("rescaling ReLU layers changes neither the filter-normalised slice nor adaptive sharpness") {
   const Network relu = network("relu");
   const Layout& layout = relu.landscape->layout();
-  Vector plain = relu.point;
+  Vec plain = relu.point;
   hold_biases(plain, layout);
-  Vector rescaled = plain;
+  Vector entries = plain.to_doubles();
   for (const auto& [place, factor] : {std::pair(0, 10.0), std::pair(2, 0.1)}) {
     const Parameter& tensor = layout.tensors()[place];
     REQUIRE(tensor.role == Role::weight);
-    scale(Span(rescaled).subspan(tensor.offset, tensor.size()), factor);
+    scale(Span(entries).subspan(tensor.offset, tensor.size()), factor);
   }
+  const Vec rescaled = host_vector(entries);
 
   Runner runner;
-  const auto slice = [&](const Vector& point, Norm norm) {
-    std::vector<Vector> directions{random_direction(layout, 5, 0), random_direction(layout, 5, 1)};
-    for (Vector& direction : directions) {
+  const auto slice = [&](const Vec& point, Norm norm) {
+    std::vector directions{random_direction(layout, point.space(), 5, 0),
+                           random_direction(layout, point.space(), 5, 1)};
+    for (Vec& direction : directions) {
       hold_biases(direction, layout);
       normalise(direction, layout, point, norm);
     }
     const Grid grid{Axis{-1, 1, 5}.coordinates(), Axis{-1, 1, 3}.coordinates()};
-    return losses(
-        evaluate_grid(*relu.landscape->plane(point, {directions[0], directions[1]}), grid, {}, runner).train);
+    return losses(evaluate_grid(*relu.landscape->plane(point, directions), grid, {}, runner).train);
   };
   CHECK_THAT(slice(rescaled, Norm::filter), Catch::Approx(slice(plain, Norm::filter)).epsilon(1e-12));
   CHECK_THAT(slice(rescaled, Norm::dfilter), !Catch::Approx(slice(plain, Norm::dfilter)).epsilon(1e-2));
 
-  const auto sharp = [&](const Vector& point, bool adaptive) {
+  const auto sharp = [&](const Vec& point, bool adaptive) {
     return sharpness(relu.landscape, point, {.rho = 0.5, .adaptive = adaptive, .draws = 4}, runner);
   };
   CHECK(sharp(rescaled, true).worst == Approx(sharp(plain, true).worst).epsilon(1e-8));
@@ -99,7 +104,7 @@ TEST_CASE("the second difference along an eigenvector of a tanh network is its e
   constexpr double kStep = 1e-3;
   for (int k = 0; k < 2; ++k) {
     const Vector loss =
-        losses(landscape->plane(point, {axes.directions[k]})->values(Vector{-kStep, 0, kStep}));
+        losses(landscape->plane(point, {&axes.directions[k], 1})->values(Vector{-kStep, 0, kStep}));
     CHECK((loss[0] - 2 * loss[1] + loss[2]) / kStep / kStep == Approx(axes.eigenvalues[k]).epsilon(1e-5));
     CHECK((loss[2] - loss[0]) / 2 / kStep == Approx(axes.slopes[k]).margin(1e-6));
   }
@@ -109,7 +114,7 @@ TEST_CASE("eigenvector axes shrink until a saddle shows") {
   Runner runner;
   const auto fitted = [&](const std::string& text) {
     const LandscapePtr landscape = formula(text);
-    const Vector origin(2);
+    const Vec origin = landscape->space().zeros();
     return fit_reaches(*landscape, origin, eigen_axes(*landscape, origin, {1, -1}, {}, runner), 0.64);
   };
   CHECK_THAT(fitted("4*x1^2 - x2^2").lengths, Catch::Approx(Vector{0.4, 0.8}));
@@ -124,7 +129,7 @@ TEST_CASE("a curvature map has each point's extreme eigenvalues, and NaN where t
   Runner runner;
   const CurvatureMap map = curvature_map(
       [&](ConstSpan at) {
-        return landscape->curvature(Vector{at[0], at[1], 0}, Matrix::hessian);
+        return landscape->curvature(host_vector(Vector{at[0], at[1], 0}), Matrix::hessian);
       },
       grid, {}, runner);
   for (Index i = 0; i < grid.size(); ++i) {
@@ -146,7 +151,7 @@ TEST_CASE("the worst sharpness of a quadratic at its minimum is lambda_max R^2 /
   std::string text = "0";
   for (int i = 1; i <= 100; ++i) text += fmt::format(" + {}*(x{} - 2)^2", factor * i / 2, i);
   const LandscapePtr quadratic = formula(text);
-  const Vector minimum(100, 2);
+  const Vec minimum = host_vector(Vector(100, 2));
   const Sharpness found = sharpness(quadratic, minimum, {.rho = 0.3, .steps = 2000, .draws = 200}, runner);
   CHECK(found.worst / factor == Approx(100 * 0.09 / 2).epsilon(1e-7));
   CHECK(found.settled);
@@ -163,7 +168,7 @@ TEST_CASE("the worst sharpness of a quadratic at its minimum is lambda_max R^2 /
 TEST_CASE("the worst case away from a minimum") {
   Runner runner;
   const auto worst = [&](const std::string& text, const Vector& point) {
-    return sharpness(formula(text), point, {.rho = 1, .steps = 500}, runner).worst;
+    return sharpness(formula(text), host_vector(point), {.rho = 1, .steps = 500}, runner).worst;
   };
   CHECK(worst("3*x1 - 4*x2", {1, 1}) == Approx(5));
   CHECK(worst("-(x1 - 0.3)^2 - 5*(x2 - 0.1)^2", {0, 0}) == Approx(0.14));
@@ -180,7 +185,7 @@ TEST_CASE("m-sharpness is the mean of the batches' own worst cases") {
   const Sharpness found =
       sharpness(landscape, point, {.rho = 1e-6, .restarts = 1, .batch_size = 1, .draws = 2}, runner);
   Vector rises;
-  Vector gradient(point.size());
+  Vec gradient;
   for (Index i = 0; i < 48; ++i) {
     landscape->on_samples({&i, 1})->gradient(point, gradient);
     rises.push_back(1e-6 * norm(gradient));
@@ -191,10 +196,10 @@ TEST_CASE("m-sharpness is the mean of the batches' own worst cases") {
 
 TEST_CASE("stopping, resuming and the number of threads change no bit") {
   const Network tanh = network("tanh");
-  const Vector direction = random_direction(tanh.landscape->layout(), 1, 0);
+  const Vec direction = random_direction(tanh.landscape->layout(), tanh.point.space(), 1, 0);
   const Grid grid{Axis{-1, 1, 40}.coordinates()};
   const auto compute = [&](Runner& runner, Index per_unit) {
-    Vector all = losses(evaluate_grid(*tanh.landscape->plane(tanh.point, {direction}), grid,
+    Vector all = losses(evaluate_grid(*tanh.landscape->plane(tanh.point, {&direction, 1}), grid,
                                       {.points_per_unit = per_unit}, runner)
                             .train);
     const Sharpness found =

@@ -13,27 +13,13 @@ namespace {
 
 Runner runner;
 
-// As a network in float32 does.
-class OfferingFloats final : public SymmetricOperator, public FloatProducts {
- public:
-  explicit OfferingFloats(const SymmetricOperator& matrix) : matrix_(matrix) {}
-  Index size() const override { return matrix_.size(); }
-  void multiply(ConstSpan vectors, Span products) const override { matrix_.multiply(vectors, products); }
-  bool takes_floats() const override { return true; }
-  void multiply_floats(std::span<const float> vector, std::span<float> out) const override {
-    std::ranges::copy(product(matrix_, Vector(vector.begin(), vector.end())), out.begin());
-  }
-
- private:
-  const SymmetricOperator& matrix_;
-};
-
-// Checks all that the result claims against the true spectrum. Seeds take turns with products of floats.
-Eigenpairs solve_and_check(Vector truth, const EigenOptions& options) {
-  const WithSpectrum matrix(truth);
-  Eigenpairs found = options.seed % 4 >= 2 ? extreme_eigenpairs(OfferingFloats(matrix), options, runner)
-                                           : extreme_eigenpairs(matrix, options, runner);
-  CAPTURE(found.products, options.memory / 8 / matrix.size(), options.tolerance);
+// Checks all that the result claims against the true spectrum.
+Eigenpairs solve_and_check_in(Precision precision, Vector truth, const EigenOptions& options) {
+  const WithSpectrum matrix(truth, precision);
+  // The eigenvectors of a float32 matrix are stored in float32.
+  const double overlap = precision == Precision::float32 ? epsilon_of(precision) : 1e-9;
+  Eigenpairs found = extreme_eigenpairs(matrix, options, runner);
+  CAPTURE(precision, found.products, options.memory / 8 / matrix.size(), options.tolerance);
   CHECK(found.converged);
   CHECK(found.products == matrix.calls);
   std::sort(truth.begin(), truth.end());
@@ -46,13 +32,23 @@ Eigenpairs solve_and_check(Vector truth, const EigenOptions& options) {
         allowed);
   for (const auto* end : {&found.top, &found.bottom}) {
     for (const Eigenpair& pair : *end) {
-      const double residual = norm(moved(product(matrix, pair.vector), -pair.value, pair.vector));
+      const Vector vector = pair.vector.to_doubles();
+      const double residual = norm(moved(product(matrix, vector), -pair.value, vector));
       CHECK(pair.residual == Approx(residual).margin(1e-14 * found.norm));
       for (const Eigenpair& other : *end)
-        CHECK(dot(pair.vector, other.vector) == Approx(&pair == &other).margin(1e-9));
+        CHECK(dot(pair.vector, other.vector) == Approx(&pair == &other).margin(overlap));
     }
   }
   return found;
+}
+
+// In float64 and, for a search that its range and digits suffice for, also in float32. A matrix of up to 64
+// rows is formed instead of searched.
+Eigenpairs solve_and_check(const Vector& truth, const EigenOptions& options) {
+  const double length = norm(truth);
+  if (truth.size() > 64 && options.tolerance >= 1e-5 && (length == 0 || std::abs(std::log10(length)) < 30))
+    solve_and_check_in(Precision::float32, truth, options);
+  return solve_and_check_in(Precision::float64, truth, options);
 }
 
 Vector like_a_network() {
@@ -120,12 +116,9 @@ TEST_CASE("a cluster at zero does not pass for the end that lies just beyond it"
 
 TEST_CASE("a random vector's products come out the same piece by piece") {
   const Index size = 600'000;
-  const Vector other = random_unit_vector(size, 1, "other");
-  const auto of_piece = [&](Index first, ConstSpan piece) {
-    return Vector{dot(piece, ConstSpan(other).subspan(first, piece.size()))};
-  };
-  CHECK(products_with_random_unit_vector(size, 1, of_piece, 7, "pieces", 2).at(0) ==
-        Approx(dot(other, random_unit_vector(size, 7, "pieces", 2))).epsilon(1e-10));
+  const Vec other = random_unit_vector({&host_backend(), size}, {1, "other"});
+  CHECK(dots_with_random_unit_vector({7, "pieces", 2}, {&other, 1}).at(0) ==
+        Approx(dot(other, random_unit_vector(other.space(), {7, "pieces", 2}))).epsilon(1e-10));
 }
 
 TEST_CASE("random spectra, with repeats, under random limits on memory") {
@@ -174,22 +167,15 @@ TEST_CASE("a budget is kept, and what there is comes with honest residuals") {
 }
 
 TEST_CASE("products too noisy for the tolerance are not called converged") {
-  struct Rounded final : SymmetricOperator {
-    WithSpectrum exact{like_a_network()};
-    Index size() const override { return exact.size(); }
-    void multiply(ConstSpan vectors, Span products) const override {
-      exact.multiply(vectors, products);
-      for (double& entry : products) entry = static_cast<float>(entry);
-    }
-  };
-  CHECK_FALSE(extreme_eigenpairs(Rounded(), {.tolerance = 1e-12}, runner).converged);
+  const WithSpectrum rounded(like_a_network(), Precision::float32);
+  CHECK_FALSE(extreme_eigenpairs(rounded, {.tolerance = 1e-12}, runner).converged);
   CHECK_THROWS_AS(extreme_eigenpairs(WithSpectrum(Vector(100, HUGE_VAL)), {}, runner), NotFinite);
 }
 
 TEST_CASE("a warm start saves products, and a wrong one does no harm") {
   const Vector truth = spread(1000, 0, 1, {1.05, 1.02});
   const Eigenpairs cold = solve_and_check(truth, {.top = 1});
-  const Vector right = sum_of_vectors(cold), wrong = solve_and_check(truth, {.top = 2}).top.back().vector;
+  const Vec right = sum_of_vectors(cold), wrong = solve_and_check(truth, {.top = 2}).top.back().vector;
   CHECK(solve_and_check(truth, {.top = 1, .start = right}).products < cold.products * 2 / 3);
   solve_and_check(truth, {.top = 1, .start = wrong});
 }
@@ -199,15 +185,16 @@ TEST_CASE("eigenpairs do not depend on the number of threads") {
   Eigenpairs one, five;
   with_threads(1, [&] { one = extreme_eigenpairs(matrix, {.top = 2, .bottom = 1}, runner); });
   with_threads(5, [&] { five = extreme_eigenpairs(matrix, {.top = 2, .bottom = 1}, runner); });
-  CHECK(largest_difference(sum_of_vectors(one), sum_of_vectors(five)) == 0);
+  CHECK(largest_difference(sum_of_vectors(one).to_doubles(), sum_of_vectors(five).to_doubles()) == 0);
 }
 
 TEST_CASE("a search misses an eigenvalue no more often than it says") {
   const WithSpectrum matrix(spread(200, 0.05, 1, {0}));
-  const SearchOptions options{.below = Fence{1e-9, 0}, .chance = 0.2, .max_steps = 200};
+  const SearchOptions options{.below = Bound{1e-9, 0}, .chance = 0.2, .max_steps = 200};
   int misses = 0;
   for (std::uint64_t seed = 0; seed < 300; ++seed) {
-    misses += search_outside(matrix, random_unit_vector(matrix.size(), seed, "test"), options).found ? 0 : 1;
+    misses +=
+        search_outside(matrix, random_unit_vector(matrix.space(), {seed, "test"}), options).found ? 0 : 1;
   }
   // The bound is nearly sharp for an eigenvalue on the fence.
   CHECK(misses > 20);
@@ -216,17 +203,12 @@ TEST_CASE("a search misses an eigenvalue no more often than it says") {
 
 // Needs 3 GB and a minute: test_analysis_spectra "[large]"
 TEST_CASE("a diagonal of 25 million dimensions", "[.large]") {
-  struct Diagonal final : SymmetricOperator {
-    Index size() const override { return 25'000'000; }
-    void multiply(ConstSpan vectors, Span products) const override {
-      const double* x = vectors.data();
-      double* y = products.data();
-      for (std::size_t first = 0; first < vectors.size(); first += 25'000'000) {
-        for (std::size_t i = 0; i < 25'000'000; ++i)
-          y[first + i] = x[first + i] * (static_cast<double>(i) / 50e6 - 0.2);
-        y[first + 7] = x[first + 7];
-        y[first + 12'345'678] = -0.5 * x[first + 12'345'678];
-      }
+  struct Diagonal final : PlainOperator {
+    Diagonal() : PlainOperator({&host_backend(), 25'000'000}) {}
+    Vector times(Vector x) const override {
+      for (std::size_t i = 0; i < x.size(); ++i)
+        x[i] *= i == 7 ? 1 : i == 12'345'678 ? -0.5 : static_cast<double>(i) / 50e6 - 0.2;
+      return x;
     }
   };
   const Eigenpairs found = extreme_eigenpairs(Diagonal(), {.top = 1, .bottom = 1}, runner);

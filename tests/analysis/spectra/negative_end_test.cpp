@@ -18,7 +18,8 @@ Runner runner;
 Spectrum with_lowest(double lowest, const SpectrumOptions& options = {}) {
   std::string text = fmt::format("({})*x1^2/2+187*x2^2/2", lowest);
   for (int i = 3; i <= 202; ++i) text += fmt::format("+{}*x{}^2", 0.05 * i, i);
-  return measure_spectrum(*make_function_landscape(make_function(text)), Vector(202), options, runner);
+  return measure_spectrum(*make_function_landscape(make_function(text)), host_vector(Vector(202)), options,
+                          runner);
 }
 
 }  // namespace
@@ -68,7 +69,7 @@ TEST_CASE("ELU's derivatives at 0 are PyTorch's") {
   const auto landscape = make_network_landscape(
       make_architecture("mlp:1-1-1", nullptr, {.activation = activation}),
       {.inputs = {{"", one}}, .targets = one}, {.loss = LossKind::mse, .precision = Precision::float64});
-  const Vector point{0, 0, 1, 0};
+  const Vec point = host_vector(Vector{0, 0, 1, 0});
   CHECK(product(*landscape->curvature(point, Matrix::hessian), Vector{0, 1, 0, 0})[1] ==
         Approx(2 * slope * slope));
   // One sample has no spread.

@@ -16,7 +16,7 @@ Runner runner;
 
 struct Network {
   LandscapePtr landscape;
-  Vector point;
+  Vec point;
 };
 
 // 12 width + 3 parameters, on three classes that lines separate. An `offset` in the inputs sets the top
@@ -33,8 +33,9 @@ Network small_network(Index samples, Precision precision, Index width = 30, doub
       .targets = column_in_memory({{samples}, labels})};
   const Model model =
       make_architecture(fmt::format("mlp:8-{}-3", width), &data, {.activation = "tanh", .seed = 2});
-  Network network{make_network_landscape(model, data, {.precision = precision}), parameters_of(model)};
-  Vector gradient(network.point.size());
+  Network network{make_network_landscape(model, data, {.precision = precision}),
+                  parameters_of(model, Precision::float64)};
+  Vec gradient;
   for (int step = 0; step < 50; ++step) {
     network.landscape->gradient(network.point, gradient);
     add_scaled(network.point, -0.5, gradient);
@@ -49,11 +50,10 @@ const DenseMatrix& network_hessian() {
     const Index size = network.landscape->size();
     const DenseMatrix axes = DenseMatrix::identity(size);
     DenseMatrix result(size, size);
-    Vector behind(size);
+    const Vector point = network.point.to_doubles();
     for (Index i = 0; i < size; ++i) {
-      network.landscape->gradient(moved(network.point, 1e-5, axes.row(i)), result.row(i));
-      network.landscape->gradient(moved(network.point, -1e-5, axes.row(i)), behind);
-      add_scaled(result.row(i), -1, behind);
+      add_scaled(result.row(i), 1, gradient_of(*network.landscape, moved(point, 1e-5, axes.row(i))));
+      add_scaled(result.row(i), -1, gradient_of(*network.landscape, moved(point, -1e-5, axes.row(i))));
     }
     scale(result.entries(), 1 / 2e-5);
     return result;
@@ -176,8 +176,7 @@ TEST_CASE("a network's spectrum matches its dense Hessian") {
                            Vector(truth.values.rbegin(), truth.values.rbegin() + 5)) < accuracy);
   CHECK(largest_difference(values_of(found.eigenpairs.bottom), ConstSpan(truth.values).first(2)) < accuracy);
   CHECK(*found.stable_step == Approx(2 / truth.values.back()));
-  Vector gradient(exact.point.size());
-  exact.landscape->gradient(exact.point, gradient);
+  const Vector gradient = gradient_of(*exact.landscape, exact.point);
   CHECK(*found.gradient_curvature ==
         Approx(dot(gradient, product(Dense(hessian), gradient)) / dot(gradient, gradient)).epsilon(1e-3));
 

@@ -51,8 +51,8 @@ struct Expectation {
     Dataset data{"fixture", {}, column_in_memory({outputs.shape(), Vector(outputs.size())})};
     for (const ModelInput& input : model.inputs)
       data.inputs.push_back({input.name, column_in_memory(arrays.at("input_" + input.name))});
-    const Vector point = parameters_of(model);
-    Vector gradient(point.size());
+    const Vec point = parameters_of(model);
+    Vec gradient;
     make_network_landscape(model, data, {.loss = LossKind::mse})->gradient(point, gradient);
     return norm(gradient);
   }

@@ -275,7 +275,8 @@ TEST_CASE("external data is read from inside the model's folder only") {
   };
 
   const Path good = with({{"location", "model_weights/w.bin"}, {"offset", "5"}, {"length", "48"}});
-  CHECK(parameters_of(io::read_onnx(good)) == parameters_of(io::read_onnx(original)));
+  CHECK(parameters_of(io::read_onnx(good)).to_doubles() ==
+        parameters_of(io::read_onnx(original)).to_doubles());
   CHECK(io::onnx_data_files(good) == std::vector<Path>{folder / "model_weights/w.bin"});
 
   for (const std::string& location :

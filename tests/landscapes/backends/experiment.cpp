@@ -10,6 +10,9 @@
 #include "landscapes/graph/derivatives.hpp"
 #include "landscapes/graph/ops.hpp"
 #include "landscapes/networks/model/expansion.hpp"
+#include "landscapes/networks/objective/dataset.hpp"
+#include "tests/support/backends.hpp"
+#include "tests/support/vectors.hpp"
 
 namespace lossland::testing {
 namespace {
@@ -30,14 +33,18 @@ void require_close(const Vector& actual, const Vector& expected, double toleranc
 
 }  // namespace
 
-void for_each_target(const std::function<void()>& body) {
+void for_each_backend(const std::function<void(const Backend&)>& body) {
   struct Restore {
     ~Restore() { hwy::SetSupportedTargetsForTest(0); }
-  } restore;
-  for (const auto target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
-    INFO(hwy::TargetName(target));
-    body();
+  };
+  for (const Backend* backend : all_backends()) {
+    const Restore restore;
+    const bool is_cpu = backend == &host_backend();
+    for (const auto target : is_cpu ? hwy::SupportedAndGeneratedTargets() : std::vector<std::int64_t>{0}) {
+      hwy::SetSupportedTargetsForTest(target);
+      INFO(backend->name());
+      body(*backend);
+    }
   }
 }
 
@@ -61,27 +68,28 @@ Tensor Experiment::data(const Shape& shape, double low, double high) {
 
 Tensor Experiment::data_plus(Tensor shared) { return data(shared.shape()) + shared; }
 
-std::vector<Vector> Experiment::run(const Tensors& outputs, Precision precision, double step,
-                                    Index memory) const {
-  std::vector<Array> fixed;
-  cpu::Call call;
+std::vector<Vector> Experiment::run(const Backend& backend, const Tensors& outputs, Precision precision,
+                                    double step, Index memory) const {
+  std::vector<Vec> fixed, varying, results;
   for (std::size_t i = 0; i < variables_.size(); ++i) {
     const Vector& direction = values_.at(directions_[i].id);
-    fixed.emplace_back(variables_[i].shape(), moved(values_.at(variables_[i].id), step, direction));
-    call.inputs.emplace_back(ConstSpan(direction));
+    fixed.push_back(uploaded(backend, moved(values_.at(variables_[i].id), step, direction)));
+    varying.push_back(uploaded(backend, direction));
   }
-  std::vector<Vector> results;
   for (const Tensor output : outputs)
-    results.emplace_back(output.size() * (output.per_sample() ? samples_ : 1));
-  call.outputs.assign(results.begin(), results.end());
-  const auto read = [&](Index column, Index first, Index count) {
-    const Index size = columns_[column].size();
-    const auto start = values_.at(columns_[column].id).begin() + first * size;
-    return Array({count, size}, Vector(start, start + count * size));
-  };
-  const cpu::Signature signature{ids_of(variables_), ids_of(directions_), ids_of(columns_), ids_of(outputs)};
-  start_session(cpu::compile(graph, signature, precision), fixed, {samples_, read}, memory)->run(call);
-  return results;
+    results.push_back(
+        backend.allocate(output.size() * (output.per_sample() ? samples_ : 1), Precision::float64));
+  Samples samples{.rows = index_range(samples_)};
+  for (const Tensor column : columns_)
+    samples.columns.push_back(
+        backend.bind(column_in_memory({{samples_, column.size()}, values_.at(column.id)})));
+  const Signature signature{ids_of(variables_), ids_of(directions_), ids_of(columns_), ids_of(outputs)};
+  backend.compile(graph, signature, precision)
+      ->start(fixed, samples, memory)
+      ->run({views_of(varying), views_of(results)});
+  std::vector<Vector> values;
+  for (const Vec& result : results) values.push_back(result.to_doubles());
+  return values;
 }
 
 void Experiment::check(Tensor result) {
@@ -94,8 +102,8 @@ void Experiment::check(Tensor result) {
   const Tensors product = hessian_product(scalar, variables_, directions_);
 
   constexpr double kStep = 1e-7;
-  const auto ahead = run(first_order, Precision::float64, kStep),
-             behind = run(first_order, Precision::float64, -kStep);
+  const auto ahead = run(host_backend(), first_order, Precision::float64, kStep),
+             behind = run(host_backend(), first_order, Precision::float64, -kStep);
   Vector bend = moved(joined(ahead, 0, count), -1, joined(behind, 0, count)), direction;
   scale(bend, 0.5 / kStep);
   for (const Tensor part : directions_)
@@ -103,16 +111,16 @@ void Experiment::check(Tensor result) {
   const double slope = (ahead[count][0] - behind[count][0]) / (2 * kStep);
   const Vector expected = reference_run({result}, values_, samples_)[0];
 
-  for_each_target([&] {
+  for_each_backend([&](const Backend& backend) {
     for (const Precision precision : {Precision::float64, Precision::float32}) {
       const bool wide = precision == Precision::float64;
       CAPTURE(wide, samples_);
-      require_close(run({result}, precision)[0], expected, wide ? 1e-13 : 1e-5);
-      const Vector gradient = joined(run(first_order, precision), 0, count);
+      require_close(run(backend, {result}, precision)[0], expected, wide ? 1e-13 : 1e-5);
+      const Vector gradient = joined(run(backend, first_order, precision), 0, count);
       require_close(gradient, joined(ahead, 0, count), 1e-4);
       REQUIRE(std::abs(dot(gradient, direction) - slope) <=
               (wide ? 1e-5 : 1e-4) * (1 + norm(gradient) + std::abs(slope)));
-      require_close(joined(run(product, precision, 0, wide ? 1 << 20 : 0), 0, count), bend,
+      require_close(joined(run(backend, product, precision, 0, wide ? 1 << 20 : 0), 0, count), bend,
                     wide ? 1e-6 : 1e-4);
     }
   });

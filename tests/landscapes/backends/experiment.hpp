@@ -2,14 +2,14 @@
 
 #include <functional>
 
-#include "landscapes/backends/cpu/program.hpp"
+#include "landscapes/backends/backend.hpp"
 #include "landscapes/core/random.hpp"
 #include "tests/landscapes/backends/reference.hpp"
 
 namespace lossland::testing {
 
-// Calls `body` once with each SIMD target that the build has and the machine can run.
-void for_each_target(const std::function<void()>& body);
+// Calls `body` with every backend. The CPU has a turn for each SIMD target that the machine can run.
+void for_each_backend(const std::function<void(const Backend&)>& body);
 
 // A graph under construction, with seeded values for its inputs.
 class Experiment {
@@ -26,12 +26,12 @@ class Experiment {
     return between(0, 2) == 0 ? weights(shape) : activations(shape);
   }
 
-  // Runs the executor with the variables moved by `step` along a seeded direction.
-  std::vector<Vector> run(const graph::Tensors& outputs, Precision precision, double step = 0,
-                          Index memory = 0) const;
+  // Runs a program with the variables moved by `step` along a seeded direction.
+  std::vector<Vector> run(const Backend& backend, const graph::Tensors& outputs, Precision precision,
+                          double step = 0, Index memory = 0) const;
 
   // Requires that `result` matches the reference, and that the gradient and Hessian product of a function
-  // of it match central differences, on every target and in both precisions.
+  // of it match central differences, on every backend and in both precisions.
   void check(graph::Tensor result);
 
   graph::Graph graph;

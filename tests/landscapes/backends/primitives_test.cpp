@@ -8,10 +8,14 @@
 #include "landscapes/networks/layers/layers.hpp"
 #include "landscapes/networks/model/expansion.hpp"
 #include "tests/landscapes/backends/experiment.hpp"
+#include "tests/support/backends.hpp"
+#include "tests/support/vectors.hpp"
 
 using namespace lossland;
 using namespace lossland::graph;
+using testing::all_backends;
 using testing::Experiment;
+using testing::uploaded;
 
 namespace {
 
@@ -101,12 +105,13 @@ TEMPLATE_TEST_CASE("elementwise operations match libm, overflow and NaN included
     const Tensors inputs = {graph.shared_input({std::ssize(x)}), graph.shared_input({std::ssize(x)})};
     Tensors operands = {inputs[0], inputs[1], inputs[0]};
     operands.resize(arity(op));
-    const cpu::Signature signature{.varying = ids_of(inputs), .outputs = {apply(op, operands).id}};
-    testing::for_each_target([&] {
-      Vector out(x.size());
+    const Signature signature{.varying = ids_of(inputs), .outputs = {apply(op, operands).id}};
+    testing::for_each_backend([&](const Backend& backend) {
       const Precision precision = sizeof(TestType) == 4 ? Precision::float32 : Precision::float64;
-      start_session(cpu::compile(graph, signature, precision), {})
-          ->run({{ConstSpan(x), ConstSpan(y)}, {out}});
+      const std::vector given = {uploaded(backend, x), uploaded(backend, y)};
+      Vec result = given[0].space().allocate();
+      backend.compile(graph, signature, precision)->start({})->run({views_of(given), {result.edit()}});
+      const Vector out = result.to_doubles();
       std::size_t agreeing = 0;
       for (; agreeing < x.size(); ++agreeing) {
         const double actual = out[agreeing];
@@ -239,7 +244,7 @@ TEST_CASE("a convolution with too many kinds of border is refused before they ar
   const Tensor x = e.data(shape);
   shape[1] = 1;
   const Tensor y = layers::convolution(x, e.weights(shape), {.pad_before = ones, .pad_after = ones}, 2);
-  CHECK_THROWS_AS(e.run({y}, Precision::float32), InputError);
+  CHECK_THROWS_AS(e.run(host_backend(), {y}, Precision::float32), InputError);
 }
 
 TEST_CASE("pooling") {
@@ -253,6 +258,7 @@ TEST_CASE("pooling") {
 }
 
 TEST_CASE("stored statistics give their formula, whether or not they fold into the weights") {
+  const Backend& backend = *GENERATE(from_range(all_backends()));
   for (const int biases : {0, 1, 2}) {
     Experiment e(biases, 3);
     Tensor x = matmul(e.data({2, 5}), e.weights({5, 4}));
@@ -263,7 +269,7 @@ TEST_CASE("stored statistics give their formula, whether or not they fold into t
         (x - layer.mean) / sqrt(layer.variance + layer.epsilon) * layer.scale + layer.shift;
     const Tensor expanded =
         expand_layers(e.graph, std::vector{layers::batch_norm(x, layer).id}, {}, e.graph).results[0];
-    const std::vector<Vector> values = e.run({expanded, formula}, Precision::float64);
+    const std::vector<Vector> values = e.run(backend, {expanded, formula}, Precision::float64);
     CHECK(norm(moved(values[0], -1, values[1])) < 1e-13 * norm(values[1]));
   }
 }
@@ -335,13 +341,16 @@ TEST_CASE("random graphs, which exercise fusion and the reuse of memory") {
 }
 
 TEST_CASE("ReLU has slope 0 at 0, and a maximum follows the first of equals") {
+  const Backend& backend = *GENERATE(from_range(all_backends()));
   Experiment e(0, 1);
   const Tensor zeros = e.weights({4}, 0, 0);
-  CHECK(e.run(gradient(sum_all(relu(zeros)), {zeros}), Precision::float32)[0] == Vector{0, 0, 0, 0});
-  CHECK(e.run(gradient(reduce_max(zeros, {0}), {zeros}), Precision::float32)[0] == Vector{1, 0, 0, 0});
+  CHECK(e.run(backend, gradient(sum_all(relu(zeros)), {zeros}), Precision::float32)[0] == Vector{0, 0, 0, 0});
+  CHECK(e.run(backend, gradient(reduce_max(zeros, {0}), {zeros}), Precision::float32)[0] ==
+        Vector{1, 0, 0, 0});
 }
 
 TEST_CASE("results do not depend on threads or memory") {
+  const Backend& backend = *GENERATE(from_range(all_backends()));
   const Index samples = GENERATE(3, 333);
   Experiment e(0, samples);
   const Index side = samples == 3 ? 96 : 12;
@@ -353,8 +362,9 @@ TEST_CASE("results do not depend on threads or memory") {
   const Tensors product = hessian_product(batch_sum(sum_all(tanh(z))), {kernel}, {tangent});
   std::vector<std::vector<Vector>> results;
   for (const int threads : {1, 2, 5}) {
-    with_threads(threads,
-                 [&] { results.push_back(e.run(product, Precision::float32, 0, Index{threads - 1} << 21)); });
+    with_threads(threads, [&] {
+      results.push_back(e.run(backend, product, Precision::float32, 0, Index{threads - 1} << 21));
+    });
   }
   CHECK(norm(results[0][0]) > 0);
   CHECK((results[0] == results[1] && results[0] == results[2]));

@@ -17,10 +17,10 @@ TEST_CASE("3x3 convolutions wide enough for Winograd's method") {
     const Tensor x = e.activations(sliding.channels_last ? Shape{1, 8, side, in} : Shape{1, in, 8, side});
     Tensor y = layers::convolution(x, e.weights({out, in, 3, 3}, -0.1, 0.1), sliding);
     y = relu(y + layers::along_axis(e.weights({out}), y, sliding.channels_last ? -1 : 1));
-    const Index before = cpu::multiplications_performed();
-    e.run({y}, Precision::float32);
+    const Index before = host_backend().multiplications_performed();
+    e.run(host_backend(), {y}, Precision::float32);
     const Index on_filters = in * out * 36 * 9;
-    CHECK(cpu::multiplications_performed() - before - on_filters < samples * y.size() * in * 9 / 2);
+    CHECK(host_backend().multiplications_performed() - before - on_filters < samples * y.size() * in * 9 / 2);
     e.check(samples == 3 ? y - batch_sum(y) * 0.1 : y);
   }
 }
@@ -44,10 +44,10 @@ TEST_CASE("Winograd's method on filters of other sizes, and along one axis") {
     }
     Tensor y = layers::convolution(e.activations(image), e.weights(kernel, -0.05, 0.05), sliding);
     y = tanh(y + layers::along_axis(e.weights({channels}), y, 1));
-    const Index before = cpu::multiplications_performed();
-    e.run({y}, Precision::float32);
+    const Index before = host_backend().multiplications_performed();
+    e.run(host_backend(), {y}, Precision::float32);
     const Index on_filters = element_count(kernel) * (element_count(window) > 5 ? 36 : 6);
-    CHECK(cpu::multiplications_performed() - before - on_filters <
+    CHECK(host_backend().multiplications_performed() - before - on_filters <
           samples * y.size() * channels * element_count(window) * 2 / 3);
     e.check(y);
   }
@@ -63,9 +63,9 @@ TEST_CASE(
     const Tensor x = e.activations({1, kChannels, kSide, kSide});
     const Tensor kernel = e.weights({kChannels, kChannels, 3, 3}, -0.1, 0.1);
     const Tensor y = layers::transposed_convolution(x, kernel, sliding);
-    const Index start = cpu::multiplications_performed();
-    e.run({y}, Precision::float32);
-    CHECK(cpu::multiplications_performed() - start ==
+    const Index start = host_backend().multiplications_performed();
+    e.run(host_backend(), {y}, Precision::float32);
+    CHECK(host_backend().multiplications_performed() - start ==
           kChannels * kChannels * 36 * (9 + 4 * (before == 0 ? 4 : 1)));
     e.check(layers::convolution(tanh(y), before == 0 ? slice(kernel, 3, 2, 3, -1) : kernel, sliding) + y);
   }
@@ -77,8 +77,10 @@ TEST_CASE("a gradient of filters and the same numbers as filters have different 
   const Tensor x = e.data({1, 20, 8, 8}), kernel = e.weights({20, 20, 3, 3}, -0.1, 0.1);
   const Tensor loss = batch_sum(sum_all(tanh(layers::convolution(x, kernel, sliding))));
   const Tensor slope = gradient(loss, {kernel})[0];
-  const Vector direct = e.run({layers::convolution(x, slope, sliding)}, Precision::float64)[0];
-  const Vector copied = e.run({layers::convolution(x, slope * 2.0, sliding)}, Precision::float64)[0];
+  const Vector direct =
+      e.run(host_backend(), {layers::convolution(x, slope, sliding)}, Precision::float64)[0];
+  const Vector copied =
+      e.run(host_backend(), {layers::convolution(x, slope * 2.0, sliding)}, Precision::float64)[0];
   CHECK(norm(moved(copied, -2, direct)) < 1e-12 * norm(copied));
 }
 

@@ -7,21 +7,21 @@
 
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/random.hpp"
+#include "tests/support/vectors.hpp"
 
 namespace lossland {
 namespace {
 
+using namespace testing;
 using Catch::Contains;
 
 double value_of(const std::string& formula, const Vector& at) {
   const Function function = make_function(formula);
-  return make_function_landscape(function)->value(function_point(function, at)).loss;
+  return loss_at(*make_function_landscape(function), function_point(function, at));
 }
 
 Vector product_with(const Function& function, const Vector& at, Matrix matrix, const Vector& vector) {
-  Vector product(vector.size());
-  make_function_landscape(function)->curvature(at, matrix)->multiply(vector, product);
-  return product;
+  return product_of(*make_function_landscape(function), at, matrix, vector);
 }
 
 std::string repeated(const std::string& text, Index count) {
@@ -75,9 +75,10 @@ TEST_CASE("functions agree with libm, and their derivatives with differences") {
   for (const auto& [name, f] : functions) {
     CAPTURE(name);
     const Function function = make_function(fmt::format("{}(x1)", name));
-    Vector slope(1);
-    CHECK(make_function_landscape(function)->gradient(Vector{x}, slope).loss == Approx(f(x)).epsilon(1e-14));
-    CHECK(slope[0] == Approx((f(x + h) - f(x - h)) / (2 * h)).margin(1e-6));
+    Vec slope;
+    CHECK(make_function_landscape(function)->gradient(host_vector(Vector{x}), slope).loss ==
+          Approx(f(x)).epsilon(1e-14));
+    CHECK(slope.download()[0] == Approx((f(x + h) - f(x - h)) / (2 * h)).margin(1e-6));
     CHECK(product_with(function, {x}, Matrix::hessian, {1})[0] ==
           Approx((f(x + h) - 2 * f(x) + f(x - h)) / (h * h)).margin(1e-5));
   }

@@ -8,8 +8,10 @@
 #include "landscapes/networks/layers/layers.hpp"
 #include "landscapes/networks/model/initialization.hpp"
 #include "landscapes/networks/network_landscape.hpp"
+#include "tests/support/vectors.hpp"
 
 using namespace lossland;
+using namespace lossland::testing;
 using Catch::Contains;
 
 namespace {
@@ -98,11 +100,11 @@ TEST_CASE("Only normalised layers ignore the scale of their weights") {
       make_architecture("resnet8", &data, {.normalization = normalization, .activation = "tanh"});
   const auto landscape = make_network_landscape(
       model, data, {.batch_norm = BatchNormMode::batch, .precision = Precision::float64});
-  Vector point = parameters_of(model);
-  const double before = landscape->value(point).loss;
+  Vector point = parameters_of(model).to_doubles();
+  const double before = loss_at(*landscape, point);
   const Parameter& first = landscape->layout().tensors().at(normalization == "weight" ? 1 : 0);
   scale(Span(point).subspan(first.offset, first.size()), 3);
-  CHECK((landscape->value(point).loss == Approx(before).epsilon(1e-4)) == (normalization != "none"));
+  CHECK((loss_at(*landscape, point) == Approx(before).epsilon(1e-4)) == (normalization != "none"));
 }
 
 TEST_CASE("Deep networks without normalisation start with outputs of a moderate size") {

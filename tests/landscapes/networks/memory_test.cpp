@@ -5,11 +5,12 @@
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/random.hpp"
 #include "landscapes/core/spare_memory.hpp"
-#include "landscapes/float_products.hpp"
 #include "landscapes/networks/model/architectures.hpp"
 #include "landscapes/networks/network_landscape.hpp"
+#include "tests/support/vectors.hpp"
 
 using namespace lossland;
+using namespace lossland::testing;
 
 namespace {
 
@@ -69,12 +70,14 @@ TEST_CASE("gradients, products and planes are the same with any spare memory") {
   const Dataset data = seeded_data(shape);
   const Model model = make_architecture(name, &data);
   const auto landscape = make_network_landscape(model, data, {.batch_norm = mode, .batch_norm_samples = 16});
-  const Vector point = parameters_of(model), vectors = normal_vector(3 * landscape->size(), 2);
+  const Index size = landscape->size();
+  const Vec point = parameters_of(model), drawn = host_vector(normal_vector(3 * size, 2));
+  const std::vector vectors = {drawn.part(0, size), drawn.part(size, size), drawn.part(2 * size, size)};
   const auto results = [&] {
-    Vector all(4 * point.size());
-    landscape->gradient(point, Span(all).first(point.size()));
-    landscape->curvature(point, Matrix::hessian)->multiply(vectors, Span(all).last(vectors.size()));
-    const auto line = landscape->plane(point, {ConstSpan(vectors).first(point.size())});
+    Vector all = gradient_of(*landscape, point);
+    for (const Vec& product : landscape->curvature(point, Matrix::hessian)->multiply(vectors))
+      std::ranges::copy(product.to_doubles(), std::back_inserter(all));
+    const auto line = landscape->plane(point, std::span(vectors).first(1));
     for (const Value& value : line->values(Vector{-0.01, 0, 0.01})) all.push_back(value.loss);
     return all;
   };
@@ -92,25 +95,24 @@ TEST_CASE("products of floats are those of doubles") {
   const auto landscape = make_network_landscape(model, data, {.weight_decay = 0.25});
   const auto hessian = landscape->curvature(parameters_of(model), Matrix::hessian);
   const Vector drawn = normal_vector(hessian->size(), 3);
-  const std::vector<float> vector(drawn.begin(), drawn.end());
-  std::vector<float> product(vector.size());
-  Vector expected(vector.size());
-  float_products_of(*hessian)->multiply_floats(vector, product);
-  hessian->multiply(drawn, expected);
-  CHECK(norm(moved(expected, -1, Vector(product.begin(), product.end()))) < 1e-6 * norm(expected));
+  const Vec narrow = *hessian * hessian->space().upload(drawn);
+  const Vector expected = product(*hessian, drawn);
+  CHECK(narrow.precision() == Precision::float32);
+  CHECK(norm(moved(expected, -1, narrow.to_doubles())) < 1e-6 * norm(expected));
   const auto wide = landscape->in_precision(Precision::float64);
-  CHECK(float_products_of(*wide->curvature(parameters_of(model), Matrix::hessian)) == nullptr);
+  CHECK((*wide->curvature(parameters_of(model), Matrix::hessian) * narrow).precision() == Precision::float64);
 }
 
-TEST_CASE("a model shares its arrays with the same model, and with no other") {
+TEST_CASE("a model at another point shares the point's numbers, and keeps them when the point changes") {
   const Model model = make_architecture("mlp:600-500-3", nullptr);
-  Vector point = parameters_of(model);
+  Vec point = parameters_of(model);
+  const Model there = with_parameters(model, point);
   const auto shares = [&](Index tensor) {
-    return with_parameters(model, point).tensors[tensor].values.bytes().data() ==
-           model.tensors[tensor].values.bytes().data();
+    const Vec part = select_tensors(parameter_layout(model), Indices{tensor}, point);
+    return there.tensors[tensor].values.bytes().data() == part.download().bytes().data();
   };
-  CHECK(shares(0));
-  point[model.tensors[0].values.size() - 1] += 1;
+  CHECK((shares(0) && shares(1)));
+  scale(point, 2);
   CHECK(!shares(0));
-  CHECK(shares(1));
+  CHECK((there.tensors[0].values.to_doubles() == model.tensors[0].values.to_doubles()));
 }

@@ -7,8 +7,10 @@
 #include "landscapes/core/random.hpp"
 #include "landscapes/networks/layers/layers.hpp"
 #include "landscapes/networks/model/architectures.hpp"
+#include "tests/support/vectors.hpp"
 
 using namespace lossland;
+using namespace lossland::testing;
 using Catch::Contains;
 using graph::Tensor;
 
@@ -44,18 +46,6 @@ Model tiny_model(
 Value value_of(const Model& model, const Dataset& data, std::optional<LossKind> loss = {}) {
   return make_network_landscape(model, data, {.loss = loss, .precision = Precision::float64})
       ->value(parameters_of(model));
-}
-
-Vector gradient_of(const Landscape& landscape, ConstSpan point) {
-  Vector gradient(point.size());
-  landscape.gradient(point, gradient);
-  return gradient;
-}
-
-Vector product_of(const Landscape& landscape, ConstSpan point, Matrix matrix, ConstSpan vector) {
-  Vector product(vector.size());
-  landscape.curvature(point, matrix)->multiply(vector, product);
-  return product;
 }
 
 double distance(ConstSpan a, ConstSpan b) { return norm(moved(a, -1, b)) / norm(b); }
@@ -155,16 +145,17 @@ TEST_CASE("a sample count that fills no tile gives the exact mean") {
   const Dataset data = seeded_data({131, 5});
   const Model model = make_architecture("mlp:5-7-3", &data);
   const auto landscape = make_network_landscape(model, data, kWide);
-  const Vector point = parameters_of(model), vector = normal_vector(landscape->size(), 2);
+  const Vector point = parameters_of(model).to_doubles(), vector = normal_vector(landscape->size(), 2);
   double loss = 0;
   Vector gradient(point.size()), fisher(point.size());
   for (Index sample = 0; sample < 131; ++sample) {
-    Vector own(point.size());
-    loss += landscape->on_samples({&sample, 1})->gradient(point, own).loss / 131;
+    Vec found;
+    loss += landscape->on_samples({&sample, 1})->gradient(host_vector(point), found).loss / 131;
+    const Vector own = found.to_doubles();
     add_scaled(gradient, 1.0 / 131, own);
     add_scaled(fisher, dot(own, vector) / 131, own);
   }
-  CHECK(landscape->value(point).loss == close_to(loss));
+  CHECK(loss_at(*landscape, point) == close_to(loss));
   CHECK(distance(gradient_of(*landscape, point), gradient) < 1e-13);
   CHECK(distance(product_of(*landscape, point, Matrix::empirical_fisher, vector), fisher) < 1e-13);
 }
@@ -176,36 +167,36 @@ TEST_CASE("gradient, Hessian, plane and subset agree with the loss in each Batch
   const auto whole = make_network_landscape(
       model, data,
       {.weight_decay = 0.01, .batch_norm = mode, .batch_norm_samples = 6, .precision = Precision::float64});
-  const Vector full = moved(parameters_of(model), 1, normal_vector(whole->size(), 3, 0.02));
+  const Vector full = moved(parameters_of(model).to_doubles(), 1, normal_vector(whole->size(), 3, 0.02));
   const Indices some = {0, 1, 3, 5};
   for (const bool part : {false, true}) {
-    const LandscapePtr landscape = part ? whole->restricted(some, full) : whole;
-    const Vector point = part ? select_tensors(whole->layout(), some, full) : full;
+    const LandscapePtr landscape = part ? whole->restricted(some, host_vector(full)) : whole;
+    const Vector point = part ? select_tensors(whole->layout(), some, host_vector(full)).to_doubles() : full;
     const Vector v = normal_vector(landscape->size(), 4, 0.01), u = normal_vector(landscape->size(), 5, 0.01);
     constexpr double kStep = 1e-5;
     const Vector ahead = moved(point, kStep, v), behind = moved(point, -kStep, v);
-    CHECK(landscape->value(point).loss == close_to(whole->value(full).loss));
+    CHECK(loss_at(*landscape, point) == close_to(loss_at(*whole, full)));
     CHECK(dot(gradient_of(*landscape, point), v) ==
-          Approx((landscape->value(ahead).loss - landscape->value(behind).loss) / (2 * kStep)).epsilon(1e-6));
+          Approx((loss_at(*landscape, ahead) - loss_at(*landscape, behind)) / (2 * kStep)).epsilon(1e-6));
     Vector bend = moved(gradient_of(*landscape, ahead), -1, gradient_of(*landscape, behind));
     scale(bend, 0.5 / kStep);
     CHECK(distance(product_of(*landscape, point, Matrix::hessian, v), bend) < 1e-6);
-    CHECK(landscape->plane(point, {v, u})->values(Vector{0, 0, 0.7, -2})[1].loss ==
-          close_to(landscape->value(moved(moved(point, 0.7, v), -2, u)).loss));
+    CHECK(plane_through(*landscape, point, {v, u})->values(Vector{0, 0, 0.7, -2})[1].loss ==
+          close_to(loss_at(*landscape, moved(moved(point, 0.7, v), -2, u))));
   }
 }
 
 TEST_CASE("a plane with its first layer hoisted gives the loss at each point, whatever the memory") {
   const Dataset data = seeded_data({70, 60});
   const Model model = make_architecture("mlp:60-9-3", &data);
-  const Vector point = parameters_of(model), v = normal_vector(std::ssize(point), 4, 0.1),
+  const Vector point = parameters_of(model).to_doubles(), v = normal_vector(std::ssize(point), 4, 0.1),
                u = normal_vector(std::ssize(point), 5, 0.1);
   const auto kept = make_network_landscape(model, data),
              recomputed = make_network_landscape(model, data, {.memory = 0});
-  const double loss = kept->plane(point, {v, u})->values(Vector{1, 1, 0.7, -2})[1].loss;
-  CHECK(loss == Approx(kept->in_precision(Precision::float64)->value(moved(moved(point, 0.7, v), -2, u)).loss)
+  const double loss = plane_through(*kept, point, {v, u})->values(Vector{1, 1, 0.7, -2})[1].loss;
+  CHECK(loss == Approx(loss_at(*kept->in_precision(Precision::float64), moved(moved(point, 0.7, v), -2, u)))
                     .epsilon(1e-6));
-  CHECK(loss == recomputed->plane(point, {v, u})->values(Vector{0.7, -2})[0].loss);
+  CHECK(loss == plane_through(*recomputed, point, {v, u})->values(Vector{0.7, -2})[0].loss);
 }
 
 TEST_CASE("Gauss-Newton is the Hessian of a linear model, without weight decay") {
@@ -213,7 +204,7 @@ TEST_CASE("Gauss-Newton is the Hessian of a linear model, without weight decay")
   const Model model = make_architecture("mlp:4-3", &data);
   const auto landscape =
       make_network_landscape(model, data, {.weight_decay = 0.5, .precision = Precision::float64});
-  const Vector point = parameters_of(model), v = normal_vector(landscape->size(), 4);
+  const Vector point = parameters_of(model).to_doubles(), v = normal_vector(landscape->size(), 4);
   CHECK(distance(moved(product_of(*landscape, point, Matrix::gauss_newton, v), 0.5, v),
                  product_of(*landscape, point, Matrix::hessian, v)) < 1e-13);
 }
@@ -236,12 +227,12 @@ TEST_CASE("BatchNorm's statistics are those of the batch") {
   const auto in_mode = [&](BatchNormMode mode) {
     return make_network_landscape(model, data, {.batch_norm = mode, .precision = Precision::float64});
   };
-  const Vector point = {1};
+  const Vec point = host_vector(Vector{1});
   CHECK(in_mode(BatchNormMode::stored)->value(point).loss == close_to(26.0 / 3));
   CHECK(in_mode(BatchNormMode::batch)->value(point).loss == close_to(1));
   CHECK(in_mode(BatchNormMode::recompute)->value(point).loss == close_to(2.0 / 3));
   State state = {1, 1};
-  Vector gradient(1);
+  Vec gradient;
   CHECK(in_mode(BatchNormMode::stored)
             ->minibatch_gradient(point, {Indices{0, 1, 2}, 0, &state}, gradient)
             .loss == close_to(1));
@@ -252,11 +243,11 @@ TEST_CASE("dropout acts only in training, and keeps the mean") {
   const Model model = tiny_model({4000}, [](Tensor x) { return mean(layers::dropout(x, 0.25), {0}, true); });
   const auto landscape = make_network_landscape(
       model, dataset(Array({1, 4000}, Vector(4000, 1)), Array({1, 1}, Vector{0})), kWide);
-  Vector gradient(1);
+  Vec gradient;
   const auto training = [&](std::uint64_t seed) {
-    return landscape->minibatch_gradient(Vector{1}, {Indices{0}, seed}, gradient).loss;
+    return landscape->minibatch_gradient(host_vector(Vector{1}), {Indices{0}, seed}, gradient).loss;
   };
-  CHECK(landscape->value(Vector{1}).loss == close_to(1));
+  CHECK(loss_at(*landscape, Vector{1}) == close_to(1));
   CHECK(training(1) == Approx(1).margin(0.06));
   CHECK(training(1) != training(2));
 }
@@ -286,17 +277,17 @@ TEST_CASE("network results are bit-identical on 1, 2 and 5 threads") {
   const auto [name, samples] = GENERATE(std::pair("lenet", 77), std::pair("resnet8", 21));
   const Dataset data = seeded_data({samples, 20, 20});
   const Model model = make_architecture(name, &data);
-  const Vector point = parameters_of(model), v = normal_vector(std::ssize(point), 4, 0.01);
+  const Vector point = parameters_of(model).to_doubles(), v = normal_vector(std::ssize(point), 4, 0.01);
   std::vector<std::vector<Vector>> results;
   for (const int threads : {1, 2, 5}) {
     with_threads(threads, [&] {
       const auto landscape = make_network_landscape(model, data);
-      Vector training(point.size());
-      landscape->minibatch_gradient(point, {index_range(data.samples())}, training);
+      Vec training;
+      landscape->minibatch_gradient(host_vector(point), {index_range(data.samples())}, training);
       results.push_back({gradient_of(*landscape, point),
                          product_of(*landscape, point, Matrix::hessian, v),
-                         training,
-                         {landscape->plane(point, {v})->values(Vector{1, 2, 3})[2].loss}});
+                         training.to_doubles(),
+                         {plane_through(*landscape, point, {v})->values(Vector{1, 2, 3})[2].loss}});
     });
   }
   CHECK((results[0] == results[1] && results[0] == results[2]));

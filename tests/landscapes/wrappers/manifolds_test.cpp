@@ -7,10 +7,12 @@
 #include "landscapes/core/random.hpp"
 #include "landscapes/functions/formula.hpp"
 #include "landscapes/wrappers/chart.hpp"
+#include "tests/support/vectors.hpp"
 
 namespace lossland {
 namespace {
 
+using namespace testing;
 using Catch::Contains;
 
 struct Case {
@@ -47,7 +49,7 @@ struct Setting {
   explicit Setting(const Case& shape)
       : manifold(make_manifold(shape.name, shape.rows * shape.columns)),
         centre(manifold->nearest(normal(manifold->size(), "centre"))),
-        chart(test_function(shape, shape.name[0] == 's'), manifold, centre) {}
+        chart(test_function(shape, shape.name[0] == 's'), manifold, host_vector(centre)) {}
 
   ManifoldPtr manifold;
   Vector centre;
@@ -60,10 +62,11 @@ TEST_CASE("the tangent basis is orthonormal and spans what the projection keeps"
     const auto [manifold, centre, chart] = Setting(shape);
     REQUIRE(chart.landscape()->size() == shape.dimension);
     const Vector z = normal(shape.dimension, "z");
-    CHECK(norm(chart.vector(z)) == Approx(norm(z)).epsilon(1e-13));
-    CHECK(gap(chart.coordinates(chart.vector(z)), z) < 1e-13);
+    const Vec tangent = chart.vector(host_vector(z));
+    CHECK(norm(tangent) == Approx(norm(z)).epsilon(1e-13));
+    CHECK(gap(chart.coordinates(tangent).to_doubles(), z) < 1e-13);
     Vector any = normal(manifold->size(), "any");
-    const Vector through_basis = chart.vector(chart.coordinates(any));
+    const Vector through_basis = chart.vector(chart.coordinates(host_vector(any))).to_doubles();
     manifold->project(centre, any);
     CHECK(gap(through_basis, any) < 1e-13);
   }
@@ -72,7 +75,7 @@ TEST_CASE("the tangent basis is orthonormal and spans what the projection keeps"
 TEST_CASE("the exponential map follows geodesics") {
   for (const Case& shape : kCases) {
     const auto [manifold, centre, chart] = Setting(shape);
-    const Vector velocity = chart.vector(normal(shape.dimension, "z"));
+    const Vector velocity = chart.vector(host_vector(normal(shape.dimension, "z"))).to_doubles();
     for (const double t : {0.0, 0.01, 0.7, 40.0}) {
       CAPTURE(shape.name, t);
       const auto at = [&, &m = manifold, &x = centre](double time) {
@@ -101,14 +104,13 @@ TEST_CASE("Taylor remainders have slopes 2 and 3, at the centre and away from it
     const Vector other = normal(shape.dimension, "other");
     for (const double offset : {0.0, 0.2, 1.5}) {
       CAPTURE(shape.name, offset);
-      const Vector z = moved(setting.chart.origin(), offset, other);
-      Vector gradient(z.size()), product(z.size()), other_product(z.size());
-      const double value = f.gradient(z, gradient).loss;
-      f.curvature(z, Matrix::hessian)->multiply(direction, product);
-      f.curvature(z, Matrix::hessian)->multiply(other, other_product);
+      const Vector z = moved(setting.chart.origin().to_doubles(), offset, other);
+      const double value = loss_at(f, z);
+      const Vector gradient = gradient_of(f, z), product = product_of(f, z, Matrix::hessian, direction),
+                   other_product = product_of(f, z, Matrix::hessian, other);
       const auto slope = [&](double curvature) {
         const auto remainder = [&](double t) {
-          return f.value(moved(z, t, direction)).loss - value - t * dot(gradient, direction) -
+          return loss_at(f, moved(z, t, direction)) - value - t * dot(gradient, direction) -
                  t * t / 2 * curvature;
         };
         return std::log2(remainder(1e-3) / remainder(5e-4));
@@ -122,20 +124,20 @@ TEST_CASE("Taylor remainders have slopes 2 and 3, at the centre and away from it
 
 TEST_CASE("a chart measures coordinates' metric on the tangent space") {
   const Chart chart(make_function_landscape(make_function("x1", "x1, 2*x2, 3*x3")),
-                    make_manifold("sphere", 3), Vector{1, 0, 0});
+                    make_manifold("sphere", 3), host_vector(Vector{1, 0, 0}));
+  const auto matrix = chart.landscape()->curvature(chart.origin(), Matrix::gauss_newton);
   DenseMatrix metric(2, 2);
-  chart.landscape()
-      ->curvature(chart.origin(), Matrix::gauss_newton)
-      ->multiply(Vector{1, 0, 0, 1}, metric.entries());
+  for (const Index row : {0, 1})
+    std::ranges::copy(product(*matrix, DenseMatrix::identity(2).row(row)), metric.row(row).begin());
   CHECK(gap(symmetric_eigenvalues(metric), Vector{4, 9}) < 1e-13);
 }
 
 TEST_CASE("the Euclidean chart is the landscape itself") {
   const LandscapePtr f = make_function_landscape(make_function("beale"));
-  const Chart chart(f, nullptr, Vector{1, 2});
+  const Chart chart(f, nullptr, host_vector(Vector{1, 2}));
   CHECK(chart.landscape() == f);
-  CHECK(chart.origin() == Vector{1, 2});
-  CHECK(chart.point(Vector{3, 4}) == Vector{3, 4});
+  CHECK(chart.origin().to_doubles() == Vector{1, 2});
+  CHECK(chart.point(host_vector(Vector{3, 4})).to_doubles() == Vector{3, 4});
 }
 
 TEST_CASE("what does not fit a manifold is refused") {
@@ -155,7 +157,7 @@ TEST_CASE("what does not fit a manifold is refused") {
 
   for (const Case& shape : std::span(kCases).last(2)) {
     const Setting setting(shape);
-    CHECK_THROWS_WITH(Chart(test_function(shape, true), setting.manifold, setting.centre),
+    CHECK_THROWS_WITH(Chart(test_function(shape, true), setting.manifold, host_vector(setting.centre)),
                       Contains("two bases"));
   }
 }

@@ -14,10 +14,12 @@
 #include "landscapes/core/random.hpp"
 #include "landscapes/networks/model/architectures.hpp"
 #include "landscapes/networks/network_landscape.hpp"
+#include "tests/support/vectors.hpp"
 // After landscapes/backends/cpu/kernels/targets.hpp.
 #include <hwy/targets.h>
 
 using namespace lossland;
+using namespace lossland::testing;
 
 namespace {
 
@@ -32,21 +34,20 @@ Vector normal_vector(Index size, std::uint64_t seed) {
 
 double distance(ConstSpan a, ConstSpan b) { return norm(moved(a, -1, b)); }
 
-std::unique_ptr<Projection> make(ProjectionKind kind, Index rows, Index columns, std::uint64_t seed) {
-  if (kind == ProjectionKind::dense) return make_dense_projection(rows, columns, seed);
-  if (kind == ProjectionKind::sparse) return make_sparse_projection(rows, columns, seed);
-  return make_fastfood(rows, columns, seed);
+std::unique_ptr<Projection> make(ProjectionKind kind, Index rows, Index columns, std::uint64_t seed,
+                                 Index cache_bytes = kProjectionCacheBytes) {
+  return host_backend().projection({kind, rows, columns, seed, cache_bytes});
 }
 
 Vector lifted(const Projection& projection, Index rows, ConstSpan z, Precision precision = kDouble) {
-  Vector out(rows, NAN);
-  projection.lift(z, {}, out, precision);
+  const Vector out = projection.lift(z, {}, precision).to_doubles();
+  REQUIRE(std::ssize(out) == rows);
   return out;
 }
 
 Vector pulled(const Projection& projection, Index columns, ConstSpan g, Precision precision = kDouble) {
-  Vector out(columns, NAN);
-  projection.adjoint(g, out, precision);
+  const Vector out = projection.adjoint(host_vector(g).in(precision));
+  REQUIRE(std::ssize(out) == columns);
   return out;
 }
 
@@ -106,8 +107,7 @@ TEST_CASE("Projections have exact adjoints, and are the same in each precision a
   on_each_target([&] {
     for (const Precision precision : {kFloat, kDouble}) {
       const double tolerance = precision == kFloat ? 1e-5 : 1e-13;
-      Vector from_origin(rows);
-      projection->lift(z, g, from_origin, precision);
+      const Vector from_origin = projection->lift(z, host_vector(g), precision).to_doubles();
       CHECK(distance(from_origin, moved(pz, 1, g)) <= tolerance * norm(pz) + 1e-15 * norm(g));
       CHECK(distance(pulled(*projection, columns, g, precision), ptg) <= tolerance * norm(ptg));
     }
@@ -161,10 +161,8 @@ TEST_CASE("A projection depends on its seed, but not on threads, caching or furt
     with_threads(threads, [&] { CHECK((products(make(kind, kRows, kColumns, 9)) == expected)); });
   }
   CHECK((products(make(kind, kRows, kColumns, 10)) != expected));
-  if (kind == ProjectionKind::dense)
-    CHECK((products(make_dense_projection(kRows, kColumns, 9, 1 << 16)) == expected));
-  if (kind == ProjectionKind::sparse)
-    CHECK((products(make_sparse_projection(kRows, kColumns, 9, 1 << 12)) == expected));
+  if (kind == ProjectionKind::dense) CHECK((products(make(kind, kRows, kColumns, 9, 1 << 16)) == expected));
+  if (kind == ProjectionKind::sparse) CHECK((products(make(kind, kRows, kColumns, 9, 1 << 12)) == expected));
   Vector longer = z;
   longer.resize(kColumns + 3);
   CHECK((lifted(*make(kind, kRows, kColumns + 3, 9), kRows, longer, kFloat) == expected.first));
@@ -173,15 +171,15 @@ TEST_CASE("A projection depends on its seed, but not on threads, caching or furt
 TEST_CASE("A structure-aware subspace scales each layer's step, and counts the scales") {
   const Layout layout({{"a.weight", {4, 5}}, {"b.weight", {9}}, {"a.bias", {4}}});
   const Vector origin = normal_vector(layout.size(), 1);
-  const Subspace aware(layout, origin, ProjectionKind::structure_aware, 5, 7);
-  const Vector step = lifted(*make_fastfood(layout.size(), 3, 7), layout.size(), Vector{1, 2, 3});
-  Vector point(layout.size());
-  aware.lift(Vector{1, 2, 3, 0.5, -3}, point, kDouble);
+  const Subspace aware(layout, host_vector(origin), ProjectionKind::structure_aware, 5, 7);
+  const Vector step =
+      lifted(*make(ProjectionKind::fastfood, layout.size(), 3, 7), layout.size(), Vector{1, 2, 3});
+  const Vector point = aware.lift(Vector{1, 2, 3, 0.5, -3}, kDouble).to_doubles();
   for (Index i = 0; i < layout.size(); ++i) {
     CHECK(point[i] == Approx(origin[i] + (i >= 20 && i < 29 ? -2 : 1.5) * step[i]));
   }
-  CHECK_THROWS_AS(Subspace(layout, origin, ProjectionKind::structure_aware, 2, 7), InputError);
-  CHECK_THROWS_AS(Subspace(layout, origin, ProjectionKind::fastfood, 34, 7), InputError);
+  CHECK_THROWS_AS(Subspace(layout, host_vector(origin), ProjectionKind::structure_aware, 2, 7), InputError);
+  CHECK_THROWS_AS(Subspace(layout, host_vector(origin), ProjectionKind::fastfood, 34, 7), InputError);
 }
 
 TEST_CASE("A subspace landscape's gradient and Hessian match finite differences") {
@@ -194,24 +192,24 @@ TEST_CASE("A subspace landscape's gradient and Hessian match finite differences"
   const LandscapePtr whole = make_network_landscape(model, data, {.precision = kDouble});
   const LandscapePtr landscape = make_subspace_landscape(
       whole, std::make_shared<Subspace>(whole->layout(), parameters_of(model), kind, 7, 4));
-  CHECK(landscape->value(Vector(7)).loss == whole->value(parameters_of(model)).loss);
+  CHECK(loss_at(*landscape, Vector(7)) == whole->value(parameters_of(model)).loss);
 
   const Vector z = normal_vector(7, 3), v = normal_vector(7, 4);
   constexpr double kStep = 1e-5;
-  Vector gradient(7), ahead(7), behind(7), product(7);
-  landscape->gradient(z, gradient);
-  const double rise = landscape->gradient(moved(z, kStep, v), ahead).loss -
-                      landscape->gradient(moved(z, -kStep, v), behind).loss;
-  CHECK(dot(gradient, v) == Approx(rise / (2 * kStep)).epsilon(1e-7));
-  landscape->curvature(z, Matrix::hessian)->multiply(v, product);
+  const Vector ahead = gradient_of(*landscape, moved(z, kStep, v)),
+               behind = gradient_of(*landscape, moved(z, -kStep, v));
+  const double rise = loss_at(*landscape, moved(z, kStep, v)) - loss_at(*landscape, moved(z, -kStep, v));
+  CHECK(dot(gradient_of(*landscape, z), v) == Approx(rise / (2 * kStep)).epsilon(1e-7));
+  const Vector product = product_of(*landscape, z, Matrix::hessian, v);
   Vector change = moved(ahead, -1, behind);
   scale(change, 1 / (2 * kStep));
   CHECK(distance(product, change) < 1e-7 * norm(product));
 
   const Indices some{1, 4, 9};
-  landscape->minibatch_gradient(z, {.samples = some}, ahead);
-  landscape->on_samples(some)->gradient(z, behind);
-  CHECK(distance(ahead, behind) < 1e-12 * norm(ahead));
+  Vec of_batch;
+  landscape->minibatch_gradient(host_vector(z), {.samples = some}, of_batch);
+  CHECK(distance(of_batch.to_doubles(), gradient_of(*landscape->on_samples(some), z)) <
+        1e-12 * norm(of_batch));
 }
 
 // Hidden, for its 2 GB. Run it with "[large]".
@@ -222,12 +220,14 @@ TEST_CASE("Fastfood lifts to 100 million parameters in under 4 GB", "[.large]") 
     work();
     fmt::print("{}: {:.2f} CPU seconds\n", what, static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
   };
-  const Vector z = normal_vector(kColumns, 1), origin(kRows);
-  Vector point(kRows), back(kColumns);
+  const Vector z = normal_vector(kColumns, 1);
+  const Vec origin = Space{&host_backend(), kRows, kFloat}.zeros();
+  Vec point;
+  Vector back;
   std::unique_ptr<Projection> projection;
-  timed("draw", [&] { projection = make_fastfood(kRows, kColumns, 0); });
-  timed("lift", [&] { projection->lift(z, origin, point, kFloat); });
-  timed("adjoint", [&] { projection->adjoint(point, back, kFloat); });
+  timed("draw", [&] { projection = make(ProjectionKind::fastfood, kRows, kColumns, 0); });
+  timed("lift", [&] { point = projection->lift(z, origin, kFloat); });
+  timed("adjoint", [&] { back = projection->adjoint(point); });
   CHECK(dot(z, back) == Approx(dot(point, point)).epsilon(1e-5));
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);

@@ -1,11 +1,10 @@
 """Trajectories as trainers write them."""
 
+import lossland
 import pytest
 import torch
 from safetensors.torch import save_file
 from torch import nn
-
-import lossland
 
 STEPS = [500, 1000, 1500]
 

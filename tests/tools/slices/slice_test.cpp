@@ -40,11 +40,11 @@ struct Walk {
     Model model = load_model(kNormed);
     Random random(0, "walk");
     for (const char* step : {"1", "2", "10", "30"}) {
-      Vector point = parameters_of(model);
+      Vector point = parameters_of(model).to_doubles();
       State state = state_of(model);
       for (double& entry : point) entry += 0.1 * random.normal();
       for (double& entry : state) entry += 0.1 * random.uniform();
-      model = with_parameters(model, point, state);
+      model = with_parameters(model, host_vector(point).in(Precision::float32), state);
       save_model(files.emplace_back(scratch / (std::string("run7-step") + step + ".h5")), model);
     }
   }
@@ -151,7 +151,7 @@ TEST_CASE("the PCA plane of a run") {
   CHECK(flat.array("explained")[0] + flat.array("explained")[1] == Approx(1));
   const Report& path = flat.group("trajectory");
   CHECK(norm(path.vector("distance")) < 1e-10);
-  const Vector apart =
+  const Vec apart =
       moved(parameters_of(load_model(walk.files[0])), -1, parameters_of(load_model(walk.files[2])));
   CHECK(std::hypot(path.array("x")[0], path.array("y")[0]) == Approx(norm(apart)));
   CHECK(flat.array("x")[0] < path.array("x")[0]);

@@ -32,12 +32,14 @@ OverviewOptions options_of(const Context& context) {
   EigenOptions eigen = wanted_eigenpairs(Settings(command_named("spectrum").options), problem);
   eigen.memory = context.plan.solver;
   eigen.seed = seed;
+  eigen.solver = settings.choice<EigenSolver>("solver");
   options.slice.frame.eigen = eigen;
   options.spectrum = {.eigen = eigen, .is_training_loss = !unlike_training(problem)};
   options.classify = {.memory = eigen.memory, .seed = seed, .before_critical_test = [&] {
                         if (!context.plan.no_critical_test.empty())
                           throw InputError(context.plan.no_critical_test);
                       }};
+  options.classify.solver = eigen.solver;
   options.dimension = {.seed = seed, .memory = context.plan.limit};
   return options;
 }
@@ -77,7 +79,7 @@ class Analysis : public OverviewListener {
     publish(dimension_outcome(result, options, "fastfood"));
   }
   // The root holds the directions of /slice, as in that command's own report.
-  void take(Frame frame) override { done_.root.merge(take_directions(frame, subset_)); }
+  void take(const Frame& frame) override { done_.root.merge(root_directions(frame, subset_)); }
   void take(Spectrum spectrum, const SpectrumOptions& options, bool converged) override {
     latest_ = spectrum_outcome(std::move(spectrum), options, FreeProblem(subset_));
     latest_.converged = converged;
@@ -198,7 +200,8 @@ Command analyze_command() {
            {.name = "plan",
             .type = OptionType::texts,
             .help = "run a part at these sizes and ignore the budget, as the page's command does; repeatable",
-            .placeholder = "PART:SIZE=N,..."}},
+            .placeholder = "PART:SIZE=N,..."},
+           solver_option()},
       .run = [](const Context& context) { return Analysis(context).run(); },
       .prepare = prepare_analyze,
       .after_writing = write_page,

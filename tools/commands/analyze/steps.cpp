@@ -70,6 +70,7 @@ Settings settings_of(const Part& part, const Step& step, const Settings& analyze
   for (const Option& option : problem_options()) {
     if (analyze.given(option.name)) settings.set_all(option.name, analyze.texts(option.name));
   }
+  if (settings.declares("solver")) settings.set("solver", analyze.text("solver"));
   if (part.kind == Part::Kind::eigen_slice) settings.set("directions", "eigen");
   for (const auto& [name, value] : step.sizes) {
     if (name != "samples") settings.set(name, std::to_string(value));

@@ -21,6 +21,7 @@ ClassifyOptions classify_options(const Context& context) {
           .max_products = context.settings.integer("max-products"),
           .memory = context.plan.solver,
           .seed = context.problem().origin().seed,
+          .solver = context.settings.choice<EigenSolver>("solver"),
           .before_critical_test = [refusal = context.plan.no_critical_test] {
             if (!refusal.empty()) throw InputError(refusal);
           }};
@@ -36,12 +37,11 @@ void set_counts(Report& report, const std::optional<Inertia>& inertia) {
 }
 
 Array eigenvector_rows(const DenseMatrix& vectors, const FreeProblem& problem) {
-  Vector rows;
-  for (Index i = 0; i < vectors.rows(); ++i) {
-    const Vector row = problem.in_parameters({vectors.row(i).begin(), vectors.row(i).end()});
-    rows.insert(rows.end(), row.begin(), row.end());
-  }
-  return {{vectors.rows(), problem.parameters().size()}, std::move(rows)};
+  std::vector<Vec> rows;
+  const Space space = problem.landscape().space().in(Precision::float64);
+  for (Index i = 0; i < vectors.rows(); ++i)
+    rows.push_back(problem.in_parameters(space.upload(vectors.row(i))));
+  return rows_of(std::move(rows), problem.parameters().size());
 }
 
 Outcome classify_here(const Context& context) {
@@ -87,17 +87,24 @@ Box parse_box(const std::string& text) {
   return box;
 }
 
-Vector survey_start(const Context& context, Index number) {
+Vec survey_start(const Context& context, Index number) {
   const Problem& problem = context.problem();
   Random random(problem.origin().seed, "survey", number);
-  Vector start(problem.layout().size());
+  // Random numbers in a box are drawn on the host, which is also where a curved manifold computes.
+  Vector start;
   if (problem.is_network() && !context.settings.given("box")) {
-    start = problem.reinitialized(random.bits()).point();
+    const Vec fresh = problem.reinitialized(random.bits()).point();
+    if (!is_curved(problem.manifold())) return fresh;
+    start = fresh.to_doubles();
   } else {
     const Box box = parse_box(context.settings.text("box"));
+    start.resize(problem.layout().size());
     for (double& entry : start) entry = std::lerp(box.low, box.high, random.uniform());
   }
-  return problem.manifold() ? problem.manifold()->nearest(start) : start;
+  return problem.point()
+      .space()
+      .in(Precision::float64)
+      .upload(problem.manifold() ? problem.manifold()->nearest(start) : start);
 }
 
 Report::List list_of(const std::vector<SurveyPoint>& points) {
@@ -110,7 +117,7 @@ Report::List list_of(const std::vector<SurveyPoint>& points) {
     set_counts(entry, point.inertia);
     entry.set("negative_share", point.negative_share).set("top", point.top).set("bottom", point.bottom);
     entry.set("stop", stop_name(point.stop)).set("found", point.found);
-    entry.set("point", point.point, shown_if_short(std::ssize(point.point)));
+    entry.set("point", point.point, shown_if_short(point.point.size()));
   }
   return list;
 }
@@ -169,10 +176,10 @@ Outcome classification_outcome(Classification result, const FreeProblem& problem
   if (result.inertia) report.set("eigenvectors", eigenvector_rows(result.eigenvectors, problem), shown);
   report.set("miss_chance", result.miss_chance).set("kink", result.kink);
   report.set("gradient_curvature", result.gradient_curvature);
-  if (auto& descent = result.descent) {
+  if (const auto& descent = result.descent) {
     Report move;
     move.set("distance", descent->distance).set("decrease", descent->decrease);
-    report.set("descent", move.set("direction", problem.in_parameters(std::move(descent->direction)), shown));
+    report.set("descent", move.set("direction", problem.in_parameters(descent->direction), shown));
   }
   report.set("products", result.products).set("converged", result.converged);
   report.set("explanation", join(figures::tell_classify(report, {}).findings, "\n") + "\n");
@@ -195,6 +202,7 @@ Command classify_command() {
           {count_option("top", ClassifyOptions{}.top, "largest eigenvalues to report", 1, kMaxPairs),
            count_option("bottom", ClassifyOptions{}.bottom, "smallest eigenvalues to report", 1, kMaxPairs),
            tolerance_option(),
+           solver_option(),
            count_option("max-products", ClassifyOptions{}.max_products, "most Hessian products for a verdict",
                         32),
            {.name = "refine",

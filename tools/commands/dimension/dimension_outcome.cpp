@@ -139,7 +139,8 @@ Report::Texts notes_of(const DimensionResult& result) {
 
 Outcome dimension_outcome(const DimensionResult& result, const DimensionOptions& options,
                           const std::string& projection) {
-  return {.report = report_of(result, options, projection).set("notes", notes_of(result)),
+  Report report = report_of(result, options, projection);
+  return {.report = report.set("unbeaten_constant", result.unbeaten_constant).set("notes", notes_of(result)),
           .converged = result.converged};
 }
 

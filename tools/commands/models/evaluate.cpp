@@ -7,9 +7,9 @@ namespace lossland {
 
 Outcome evaluation_outcome(const Problem& problem, bool with_test_data) {
   if (!problem.is_network()) require_finite_loss(problem);
-  Vector gradient(problem.point().size());
+  Vec gradient;
   const Value value = problem.landscape()->gradient(problem.point(), gradient);
-  if (problem.manifold()) problem.manifold()->project(problem.point(), gradient);
+  project(problem.manifold(), problem.point(), gradient);
 
   Outcome outcome;
   outcome.report.set("parameters", problem.layout().size()).merge(report_of(value));

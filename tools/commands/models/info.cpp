@@ -19,7 +19,7 @@ void add_tensors(const Problem& problem, const std::vector<ModelTensor>& all, Ou
     entry.set("name", tensor.name)
         .set("shape", tensor.values.shape())
         .set("size", tensor.values.size())
-        .set("norm", norm(tensor.values.to_doubles()));
+        .set("norm", norm(host_vector(tensor.values)));
     if (const auto found = parameters.find(tensor.name); found != parameters.end()) {
       varied.push_back(entry.set("role", kRoleNames[static_cast<int>(found->second->role)])
                            .set("filters", found->second->filter_count()));
@@ -60,8 +60,8 @@ Outcome info(const Context& context) {
   } else {
     std::vector<ModelTensor> variables;
     for (const Parameter& tensor : problem.layout().tensors()) {
-      const auto first = problem.point().begin() + tensor.offset;
-      variables.push_back({tensor.name, Array(tensor.shape, Vector(first, first + tensor.size()))});
+      const Vec entries = problem.point().part(tensor.offset, tensor.size());
+      variables.push_back({tensor.name, entries.download().reshaped(tensor.shape)});
     }
     add_tensors(problem, variables, outcome);
   }

@@ -24,7 +24,8 @@ Array in_rows(Index rows, const Vector& entries) { return {{rows, std::ssize(ent
 Indices whole_numbers(const Vector& numbers) { return {numbers.begin(), numbers.end()}; }
 
 Report run_report(const RaceRun& run) {
-  const ConstSpan end = run.end();
+  const Vec& end = run.path.back();
+  const Index length = std::ssize(run.path);
   Report report;
   report.set("optimizer", run.optimizer.label)
       .set("lr", run.optimizer.lr)
@@ -39,16 +40,15 @@ Report run_report(const RaceRun& run) {
       .set("saddle_steps", run.saddle_steps)
       .set("saddle_stride", run.saddle_stride)
       .set("perturbations", whole_numbers(run.perturbations))
-      .set("point", Vector(end.begin(), end.end()),
-           std::ssize(end) <= kSmallRace ? Shown::everywhere : Shown::file_only)
+      .set("point", end, end.size() <= kSmallRace ? Shown::everywhere : Shown::file_only)
       .set("losses", run.losses, Shown::file_only)
       .set("gradient_norms", run.gradient_norms, Shown::file_only)
       .set("path_steps", whole_numbers(run.path_steps), Shown::file_only)
-      .set("path", in_rows(run.path_length(), run.path), Shown::file_only);
+      .set("path", rows_of(run.path, end.size()), Shown::file_only);
   if (!run.first_moments.empty())
-    report.set("first_moment", in_rows(run.path_length(), run.first_moments), Shown::file_only);
+    report.set("first_moment", in_rows(length, run.first_moments), Shown::file_only);
   if (!run.second_moments.empty())
-    report.set("second_moment", in_rows(run.path_length(), run.second_moments), Shown::file_only);
+    report.set("second_moment", in_rows(length, run.second_moments), Shown::file_only);
   return report;
 }
 
@@ -64,7 +64,7 @@ void add_surface(const Context& context, const std::vector<RaceRun>& runs, Index
       surface_under(runs, problem.landscape(), problem.manifold(), count, context.runner);
   Report::List reports = outcome.report.list("runs");
   for (std::size_t i = 0; i < runs.size(); ++i) {
-    reports[i].set("positions", in_rows(runs[i].path_length(), surface.positions[i]), Shown::file_only);
+    reports[i].set("positions", in_rows(std::ssize(runs[i].path), surface.positions[i]), Shown::file_only);
     reports[i].set("distances", surface.distances[i], Shown::file_only);
   }
   Report plane = grid_report(surface);
@@ -74,8 +74,8 @@ void add_surface(const Context& context, const std::vector<RaceRun>& runs, Index
   if (surface.sphere) outcome.report.set("sphere", grid_report(*surface.sphere), Shown::file_only);
 
   std::vector<Direction> directions;
-  for (const Vector& direction : surface.directions) directions.push_back({direction});
-  outcome.root = directions_report(std::move(directions), problem.layout(), problem.weights().tensors());
+  for (const Vec& direction : surface.directions) directions.push_back({direction});
+  outcome.root = directions_report(directions, problem.layout(), problem.weights().tensors());
 }
 
 void note_truncation(const Context& context, const OptimizerSettings& optimizer) {

@@ -20,7 +20,7 @@ void prepare_sharpness(Settings& settings) {
 }
 
 void check_problem(const Problem& problem, const SharpnessOptions& options) {
-  if (options.adaptive && problem.manifold() && !problem.manifold()->is_euclidean()) {
+  if (options.adaptive && is_curved(problem.manifold())) {
     refuse("--adaptive scales each parameter, which has no meaning on a manifold. Leave out one of the two");
   }
   if (options.batch_size > problem.landscape()->samples()) {

@@ -6,17 +6,13 @@
 #include "io/names.hpp"
 #include "tools/commands/forecast.hpp"
 #include "tools/commands/slices/slice_report.hpp"
+#include "tools/commands/spectra/curvature.hpp"
 
 namespace lossland {
 namespace {
 
 // This many points from -0.5 to 1.5 include both models.
 constexpr Index kPointsBetweenModels = 41;
-
-// The pointer keeps `owner` alive.
-std::shared_ptr<const Vector> point_of(const std::shared_ptr<Problem>& owner) {
-  return {owner, &owner->point()};
-}
 
 const std::string& usual_norm() { return kNormNames.at(static_cast<std::size_t>(*kFilterNormalised.norm)); }
 
@@ -43,15 +39,16 @@ SliceOptions options_of(const Context& context) {
   frame.eigen = {.tolerance = default_eigen_tolerance(context.problem().landscape()->precision()),
                  .max_products = settings.integer("max-products"),
                  .memory = context.plan.solver,
-                 .seed = context.problem().origin().seed};
+                 .seed = context.problem().origin().seed,
+                 .solver = settings.choice<EigenSolver>("solver")};
   return options;
 }
 
 SliceTask task_of(const Settings& settings, const Problem& problem, SliceInputs& inputs) {
   SliceTask task = slice_task(problem, settings.has("test-data"));
   const auto load = [&](const std::string& name) {
-    const auto other = std::make_shared<Problem>(at_checkpoint(problem, name, settings.held));
-    return OtherModel{other->landscape(), point_of(other)};
+    const Problem other = at_checkpoint(problem, name, settings.held);
+    return OtherModel{other.landscape(), other.point()};
   };
   task.targets = {settings.texts("to"), load};
   task.checkpoints = {inputs.checkpoints.files, load};
@@ -60,8 +57,9 @@ SliceTask task_of(const Settings& settings, const Problem& problem, SliceInputs&
     const std::string& name = inputs.directions;
     const std::vector<ModelTensor> tensors = problem.weights().tensors();
     DirectionFile read = settings.held.contains(name)
-                             ? read_directions(settings.held.at(name)(), name, problem.layout(), tensors)
-                             : read_directions(name, problem.layout(), tensors);
+                             ? read_directions(settings.held.at(name)(), name, problem.layout(),
+                                               problem.point().space(), tensors)
+                             : read_directions(name, problem.layout(), problem.point().space(), tensors);
     inputs.by_position = read.by_position;
     return std::move(read.directions);
   };
@@ -88,7 +86,7 @@ Outcome run_slice(const Context& context) {
   };
   Slice slice = take_slice(task_of(settings, problem, inputs), options, context.runner);
   Outcome outcome = slice_outcome(slice, options, problem, inputs);
-  outcome.root = take_directions(slice.frame, problem);
+  outcome.root = root_directions(slice.frame, problem);
   return outcome;
 }
 
@@ -186,6 +184,7 @@ Options slice_options() {
        .fallback = std::to_string(usual.frame.eigen.max_products),
        .help = "the most Hessian products at one point",
        .least = 1},
+      solver_option(),
       {.name = "rise",
        .type = number,
        .fallback = fmt::format("{}", usual.frame.rise),
@@ -200,7 +199,7 @@ SliceTask slice_task(const Problem& problem, bool with_test_data) {
   SliceTask task{.name = problem.origin().name,
                  .landscape = problem.landscape(),
                  .manifold = problem.manifold(),
-                 .point = point_of(std::make_shared<Problem>(problem)),
+                 .point = problem.point(),
                  .loss = [&] { return problem.value().loss; },
                  .is_formula = !problem.is_network(),
                  .stores_statistics = mode == "stored"};
@@ -209,7 +208,7 @@ SliceTask slice_task(const Problem& problem, bool with_test_data) {
   const Problem stored = problem.with_batch_norm(BatchNormMode::stored);
   task.test = stored.on_test_data().value().landscape();
   if (mode == "recompute" || mode == "batch")
-    task.estimate_state = [&](ConstSpan point) { return problem.estimate_state(point); };
+    task.estimate_state = [&](const Vec& point) { return problem.estimate_state(point); };
   if (mode == "recompute") task.with_estimated_state = stored.landscape();
   return task;
 }

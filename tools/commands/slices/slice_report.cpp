@@ -187,8 +187,7 @@ std::string label_of(const Frame& frame, std::size_t axis, const FrameOptions& o
     return fmt::format("from {} (0) to {} (1)", frame.models[0].name, frame.models[1].name);
   if (frame.models.size() == 3) return "at a right angle, towards " + frame.models[2].name;
   const auto& norm = options.scaling.norm;
-  const bool is_curved = problem.manifold() && !problem.manifold()->is_euclidean();
-  return fmt::format("random {} {} ({})", is_curved ? "geodesic" : "direction", axis + 1,
+  return fmt::format("random {} {} ({})", is_curved(problem.manifold()) ? "geodesic" : "direction", axis + 1,
                      norm ? "norm " + kNormNames.at(static_cast<std::size_t>(*norm)) : "length 1");
 }
 
@@ -259,10 +258,10 @@ Outcome slice_outcome(const Slice& slice, const SliceOptions& options, const Pro
   return outcome;
 }
 
-Report take_directions(Frame& frame, const Problem& problem) {
-  for (Direction& direction : frame.directions)
-    direction.parameters = frame.chart.vector(std::move(direction.parameters));
-  return directions_report(std::move(frame.directions), problem.layout(), problem.weights().tensors());
+Report root_directions(const Frame& frame, const Problem& problem) {
+  std::vector<Direction> directions = frame.directions;
+  for (Direction& direction : directions) direction.parameters = frame.chart.vector(direction.parameters);
+  return directions_report(directions, problem.layout(), problem.weights().tensors());
 }
 
 }  // namespace lossland

@@ -23,7 +23,7 @@ struct SliceInputs {
 // The report of a slice, finished or not. docs/slices.md lists its keys.
 Outcome slice_outcome(const Slice& slice, const SliceOptions& options, const Problem& problem,
                       const SliceInputs& inputs);
-// The frame's directions as entries for the root of a report. They are taken out of the frame.
-Report take_directions(Frame& frame, const Problem& problem);
+// The frame's directions as entries for the root of a report.
+Report root_directions(const Frame& frame, const Problem& problem);
 
 }  // namespace lossland

@@ -1,19 +1,15 @@
 #include "tools/commands/spectra/curvature.hpp"
 
+#include <algorithm>
+#include <utility>
+
 namespace lossland {
 namespace {
 
-// One vector is freed as the next is copied, since together they can fill the memory.
 Array take_vectors(std::vector<Eigenpair>& pairs, const FreeProblem& problem) {
-  const Index size = problem.parameters().size();
-  if (pairs.size() == 1) return {{1, size}, problem.in_parameters(std::move(pairs[0].vector))};
-  Vector rows;
-  rows.reserve(pairs.size() * size);
-  for (Eigenpair& pair : pairs) {
-    const Vector vector = problem.in_parameters(std::move(pair.vector));
-    rows.insert(rows.end(), vector.begin(), vector.end());
-  }
-  return {{std::ssize(pairs), size}, std::move(rows)};
+  std::vector<Vec> vectors;
+  for (Eigenpair& pair : pairs) vectors.push_back(problem.in_parameters(std::exchange(pair.vector, {})));
+  return rows_of(std::move(vectors), problem.parameters().size());
 }
 
 Vector residuals_of(const std::vector<Eigenpair>& pairs) {
@@ -24,8 +20,15 @@ Vector residuals_of(const std::vector<Eigenpair>& pairs) {
 
 }  // namespace
 
-FreeProblem::FreeProblem(Problem problem) : problem_(std::move(problem)) {
-  if (problem_.manifold()) chart_ = problem_.chart(problem_.landscape());
+Array rows_of(std::vector<Vec> vectors, Index size) {
+  if (vectors.size() == 1) return vectors[0].download().reshaped({1, size});
+  Precision precision = Precision::float32;
+  for (const Vec& vector : vectors) precision = std::max(precision, vector.precision());
+  Vec rows = host_backend().allocate(std::ssize(vectors) * size, precision);
+  for (Index i = 0; i < std::ssize(vectors); ++i)
+    host_backend().write(rows.edit().part(i * size, size),
+                         std::exchange(vectors[i], {}).download().numbers());
+  return rows.download().reshaped({std::ssize(vectors), size});
 }
 
 EigenOptions wanted_eigenpairs(const Settings& settings, const Problem& problem) {
@@ -35,7 +38,8 @@ EigenOptions wanted_eigenpairs(const Settings& settings, const Problem& problem)
   return {.top = settings.optional_integer("top").value_or(huge ? 1 : kUsualTop),
           .bottom = settings.optional_integer("bottom").value_or(one_end ? 0 : kUsualBottom),
           .tolerance = settings.optional_number("tolerance")
-                           .value_or(default_eigen_tolerance(problem.landscape()->precision()))};
+                           .value_or(default_eigen_tolerance(problem.landscape()->precision())),
+          .solver = settings.choice<EigenSolver>("solver")};
 }
 
 Option count_option(std::string name, std::optional<Index> fallback, std::string help, Index least,
@@ -59,11 +63,19 @@ Option tolerance_option() {
           .most = 0.1};
 }
 
+Option solver_option() {
+  return {.name = "solver",
+          .fallback = "lanczos",
+          .help = "the eigensolver: lossland's own, or SymEigsSolver of the Spectra library",
+          .choices = {"lanczos", "spectra"}};
+}
+
 Report take_eigenpairs(Eigenpairs& pairs, const FreeProblem& problem) {
   Report report;
   report.set("top", values_of(pairs.top)).set("bottom", values_of(pairs.bottom));
   report.set("top_residual", residuals_of(pairs.top)).set("bottom_residual", residuals_of(pairs.bottom));
   report.set("norm", pairs.norm);
+  if (pairs.product_error > 0) report.set("product_error", pairs.product_error);
   if (!pairs.all.empty()) report.set("eigenvalues", pairs.all);
   report.set("top_vectors", take_vectors(pairs.top, problem), Shown::file_only);
   report.set("bottom_vectors", take_vectors(pairs.bottom, problem), Shown::file_only);

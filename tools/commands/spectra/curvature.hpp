@@ -22,6 +22,7 @@ inline constexpr Index kUsualBottom = 2;
 Option count_option(std::string name, std::optional<Index> fallback, std::string help, Index least,
                     Index most = kMaxProducts);
 Option tolerance_option();
+Option solver_option();
 
 // Longer vectors are in the report file, but not in the JSON.
 constexpr Shown shown_if_short(Index size) { return size <= 100 ? Shown::everywhere : Shown::file_only; }
@@ -29,24 +30,27 @@ constexpr Shown shown_if_short(Index size) { return size <= 100 ? Shown::everywh
 // The counts and the tolerance that `spectrum` is asked for.
 EigenOptions wanted_eigenpairs(const Settings& settings, const Problem& problem);
 
-// The problem in coordinates that are free to move: on a manifold its chart, else itself with nothing copied.
+// The problem in coordinates that are free to move: on a manifold its chart, else itself.
 class FreeProblem {
  public:
-  explicit FreeProblem(Problem problem);
+  explicit FreeProblem(Problem problem)
+      : problem_(std::move(problem)), chart_(problem_.chart(problem_.landscape())) {}
 
   const Problem& problem() const { return problem_; }
-  const Landscape& landscape() const { return *(chart_ ? chart_->landscape() : problem_.landscape()); }
-  ConstSpan point() const { return chart_ ? chart_->origin() : problem_.point(); }
+  const Landscape& landscape() const { return *chart_.landscape(); }
+  const Vec& point() const { return chart_.origin(); }
   const Layout& parameters() const { return problem_.layout(); }
   // A direction of landscape() as one of the parameters.
-  Vector in_parameters(Vector direction) const {
-    return chart_ ? chart_->vector(direction) : std::move(direction);
-  }
+  Vec in_parameters(const Vec& direction) const { return chart_.vector(direction); }
 
  private:
   Problem problem_;
-  std::optional<Chart> chart_;
+  Chart chart_;
 };
+
+// Vectors of this size as the rows of an array. Each is freed as it is copied, since together they can fill
+// the memory.
+Array rows_of(std::vector<Vec> vectors, Index size);
 
 // "top", "bottom", their residuals and vectors, "norm", and "eigenvalues" if all are known. The vectors are
 // taken out of `pairs`.

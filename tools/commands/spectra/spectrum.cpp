@@ -176,6 +176,7 @@ Command spectrum_command() {
                         0, kMaxPairs),
            {.name = "matrix", .fallback = "hessian", .help = "the curvature matrix", .choices = kMatrices},
            tolerance_option(),
+           solver_option(),
            count_option("max-products", {}, "most matrix-vector products, for all parts together", 2),
            {.name = "trace", .type = OptionType::flag, .help = "estimate the trace, by Hutch++"},
            count_option("trace-products", TraceOptions{}.products, "products for the trace",

@@ -1,4 +1,4 @@
-"""Landscapes that Python computes. callbacks.cpp calls these methods, with float64 vectors."""
+"""Landscapes that Python computes. callbacks.cpp calls these methods, with read-only vectors of either precision."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping

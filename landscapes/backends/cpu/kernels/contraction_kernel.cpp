@@ -67,7 +67,7 @@ HWY_INLINE void multiply_packed(const Piece& piece, Product<T>& p, Index rows, I
     Product<T> aside = p;
     aside.c = {packed_c, kMultiples<0>.data(), kMultiples<kWidth>.data()};
     aside.c_columns = kMultiples<kLanes<T>>.data();
-    aside.finishes = {};
+    aside.epilogues = {};
     multiply<Method::broadcast>(aside, {0, 1, 0, rows, 0, vectors});
     unpack<kWidth>(packed_c, piece.c_runs.of(tile), p.c.rows, rows, p.accumulate, p.c.start + p.c.batches[0]);
   }
@@ -133,9 +133,9 @@ HWY_INLINE Product<T> product_at(const ContractionPlan& plan, const Piece& piece
   p.depth = std::min(piece.block_depth, piece.depth.size - term);
   p.even = piece.even;
   p.accumulate = plan.accumulate || term > 0;
-  if (p.accumulate) p.finishes.append(Op::add, operand(kC), true);
-  for (int i = 0; term + p.depth == piece.depth.size && i < std::ssize(plan.finishes); ++i)
-    p.finishes.append(plan.finishes[i], operand(3 + i), piece.finish_follows_c[i]);
+  if (p.accumulate) p.epilogues.append(Op::add, operand(kC), true);
+  for (int i = 0; term + p.depth == piece.depth.size && i < std::ssize(plan.epilogues); ++i)
+    p.epilogues.append(plan.epilogues[i], operand(3 + i), piece.epilogue_follows_c[i]);
   return p;
 }
 
@@ -208,7 +208,7 @@ void run_tasks(const ContractionPlan& plan, const Memory<T>& memory, bool parall
   } else {
     for (const Task& task : plan.tasks) kernel(plan, task, memory);
   }
-  if (plan.finishing_pass) run(*plan.finishing_pass, memory, parallel);
+  if (plan.epilogue_pass) run(*plan.epilogue_pass, memory, parallel);
 }
 
 }  // namespace

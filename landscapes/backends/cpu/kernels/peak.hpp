@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "landscapes/landscape.hpp"
+#include "landscapes/core/precision.hpp"
 
 namespace lossland::cpu {
 
@@ -11,8 +11,7 @@ Index run_at_peak(Precision precision);
 
 std::string_view simd_target_name();
 
-// Keeps the kernels to the instructions that the variable LOSSLAND_SIMD names, if it is set: avx512, avx2 or
-// scalar. Refuses another name. Call it before any kernel runs.
+// As in backend.hpp.
 void limit_simd_from_environment();
 
 }  // namespace lossland::cpu

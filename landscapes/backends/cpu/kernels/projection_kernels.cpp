@@ -41,51 +41,21 @@ hwy::AlignedFreeUniquePtr<T[]> allocate(Index size) {
   return numbers;
 }
 
-template <class D, class Stored>
-HWY_INLINE void store_narrowed(hn::Vec<D> values, D d, Stored* to) {
-  if constexpr (std::is_same_v<Stored, hn::TFromD<D>>) {
-    hn::StoreU(values, d, to);
-  } else {
-    const hn::Rebind<Stored, D> narrow;
-    hn::StoreU(hn::DemoteTo(narrow, values), narrow, to);
-  }
-}
-
-// Returns the end of the copy.
-template <class From, class T>
-T* copy_converting(std::span<const From> y, T* to) {
-  std::size_t i = 0;
-  if constexpr (!std::is_same_v<From, T>) {
-    const hn::ScalableTag<double> d;
-    for (; i + hn::Lanes(d) <= y.size(); i += hn::Lanes(d)) store_narrowed(load_widened(d, &y[i]), d, to + i);
-  }
-  return std::copy(y.begin() + i, y.end(), to + i);
-}
-
 template <class T>
-hwy::AlignedFreeUniquePtr<T[]> padded_copy(ConstReals y, Index size) {
+hwy::AlignedFreeUniquePtr<T[]> padded_copy(std::span<T> y, Index size) {
   auto copy = allocate<T>(size);
-  T* const end = y.index() == 0 ? copy_converting(std::get<0>(y), copy.get())
-                                : copy_converting(std::get<1>(y), copy.get());
-  std::fill(end, copy.get() + size, T{0});
+  std::fill(std::copy(y.begin(), y.end(), copy.get()), copy.get() + size, T{0});
   return copy;
 }
 
-template <class T, class Stored>
-void store_moved(const T* step, ConstSpan origin, std::span<Stored> out) {
-  const hn::ScalableTag<double> d;
-  std::size_t i = 0;
-  for (; i + hn::Lanes(d) <= out.size(); i += hn::Lanes(d)) {
-    const auto start = origin.empty() ? hn::Zero(d) : hn::LoadU(d, &origin[i]);
-    store_narrowed(hn::Add(start, load_widened(d, step + i)), d, &out[i]);
-  }
-  for (; i < out.size(); ++i) out[i] = static_cast<Stored>((origin.empty() ? 0 : origin[i]) + step[i]);
-}
-
 template <class T>
-void store_moved(const T* step, ConstSpan origin, const Reals& out) {
-  out.index() == 0 ? store_moved(step, origin, std::get<0>(out))
-                   : store_moved(step, origin, std::get<1>(out));
+void store_moved(const T* step, const Reals& origin, std::span<T> out) {
+  const hn::ScalableTag<T> d;
+  const T* const start = length_of(origin) == 0 ? nullptr : std::get<std::span<T>>(origin).data();
+  std::size_t i = 0;
+  for (; start != nullptr && i + hn::Lanes(d) <= out.size(); i += hn::Lanes(d))
+    hn::StoreU(hn::Add(hn::LoadU(d, start + i), hn::LoadU(d, step + i)), d, &out[i]);
+  for (; i < out.size(); ++i) out[i] = (start == nullptr ? 0 : start[i]) + step[i];
 }
 
 // rows = G Pi x. kWays is 0 where only the tile knows it.
@@ -122,7 +92,7 @@ void collect_picks(D d, const FastfoodTile& tile, const hn::TFromD<D>* rows, dou
 }
 
 template <class T>
-void lift_as(const FastfoodTile& tile, ConstSpan x, ConstSpan origin, Reals out) {
+void lift_as(const FastfoodTile& tile, ConstSpan x, Reals origin, std::span<T> out) {
   const auto rows = allocate<T>(std::ssize(tile.gaussians));
   if (tile.ways == kMaxWays) {
     spread_picks<kMaxWays>(hn::ScalableTag<T>(), tile, x.data(), rows.get());
@@ -134,7 +104,7 @@ void lift_as(const FastfoodTile& tile, ConstSpan x, ConstSpan origin, Reals out)
 }
 
 template <class T>
-void adjoint_as(const FastfoodTile& tile, ConstReals y, Span sums) {
+void adjoint_as(const FastfoodTile& tile, std::span<T> y, Span sums) {
   const auto rows = padded_copy<T>(y, std::ssize(tile.gaussians));
   hadamard(std::span(rows.get(), tile.gaussians.size()), tile.ways);
   if (tile.ways == kMaxWays) {
@@ -145,7 +115,7 @@ void adjoint_as(const FastfoodTile& tile, ConstReals y, Span sums) {
 }
 
 template <class T>
-void lift_as(const ByteMatrix& matrix, ConstSpan x, ConstSpan origin, Reals out) {
+void lift_as(const ByteMatrix& matrix, ConstSpan x, Reals origin, std::span<T> out) {
   const hn::ScalableTag<T> d;
   const Index count = matrix.rows;
   const auto step = padded_copy<T>({}, count);
@@ -163,7 +133,7 @@ void lift_as(const ByteMatrix& matrix, ConstSpan x, ConstSpan origin, Reals out)
 }
 
 template <class T>
-void adjoint_as(const ByteMatrix& matrix, ConstReals y, Span sums) {
+void adjoint_as(const ByteMatrix& matrix, std::span<T> y, Span sums) {
   const hn::ScalableTag<T> d;
   constexpr Index kLanes = hn::MaxLanes(d);
   const auto rows = padded_copy<T>(y, matrix.rows);
@@ -184,22 +154,21 @@ void adjoint_as(const ByteMatrix& matrix, ConstReals y, Span sums) {
 
 }  // namespace
 
-void lift_tile(const FastfoodTile& tile, Precision precision, ConstSpan x, ConstSpan origin, Reals out) {
-  precision == Precision::float32 ? lift_as<float>(tile, x, origin, out)
-                                  : lift_as<double>(tile, x, origin, out);
+void lift_tile(const FastfoodTile& tile, ConstSpan x, Reals origin, Reals out) {
+  out.index() == 0 ? lift_as(tile, x, origin, std::get<0>(out)) : lift_as(tile, x, origin, std::get<1>(out));
 }
 
-void lift_bytes(const ByteMatrix& bytes, Precision precision, ConstSpan x, ConstSpan origin, Reals out) {
-  precision == Precision::float32 ? lift_as<float>(bytes, x, origin, out)
-                                  : lift_as<double>(bytes, x, origin, out);
+void adjoint_tile(const FastfoodTile& tile, Reals y, Span sums) {
+  y.index() == 0 ? adjoint_as(tile, std::get<0>(y), sums) : adjoint_as(tile, std::get<1>(y), sums);
 }
 
-void adjoint_tile(const FastfoodTile& tile, Precision precision, ConstReals y, Span sums) {
-  precision == Precision::float32 ? adjoint_as<float>(tile, y, sums) : adjoint_as<double>(tile, y, sums);
+void lift_bytes(const ByteMatrix& bytes, ConstSpan x, Reals origin, Reals out) {
+  out.index() == 0 ? lift_as(bytes, x, origin, std::get<0>(out))
+                   : lift_as(bytes, x, origin, std::get<1>(out));
 }
 
-void adjoint_bytes(const ByteMatrix& bytes, Precision precision, ConstReals y, Span sums) {
-  precision == Precision::float32 ? adjoint_as<float>(bytes, y, sums) : adjoint_as<double>(bytes, y, sums);
+void adjoint_bytes(const ByteMatrix& bytes, Reals y, Span sums) {
+  y.index() == 0 ? adjoint_as(bytes, std::get<0>(y), sums) : adjoint_as(bytes, std::get<1>(y), sums);
 }
 
 }  // namespace lossland::cpu::HWY_NAMESPACE
@@ -213,20 +182,20 @@ HWY_EXPORT(lift_bytes);
 HWY_EXPORT(adjoint_tile);
 HWY_EXPORT(adjoint_bytes);
 
-void lift(const FastfoodTile& tile, Precision precision, ConstSpan x, ConstSpan origin, Reals out) {
-  HWY_DYNAMIC_DISPATCH(lift_tile)(tile, precision, x, origin, out);
+void lift(const FastfoodTile& tile, ConstSpan x, Reals origin, Reals out) {
+  HWY_DYNAMIC_DISPATCH(lift_tile)(tile, x, origin, out);
 }
 
-void lift(const ByteMatrix& matrix, Precision precision, ConstSpan x, ConstSpan origin, Reals out) {
-  HWY_DYNAMIC_DISPATCH(lift_bytes)(matrix, precision, x, origin, out);
+void lift(const ByteMatrix& matrix, ConstSpan x, Reals origin, Reals out) {
+  HWY_DYNAMIC_DISPATCH(lift_bytes)(matrix, x, origin, out);
 }
 
-void adjoint(const FastfoodTile& tile, Precision precision, ConstReals y, Span sums) {
-  HWY_DYNAMIC_DISPATCH(adjoint_tile)(tile, precision, y, sums);
+void adjoint(const FastfoodTile& tile, Reals y, Span sums) {
+  HWY_DYNAMIC_DISPATCH(adjoint_tile)(tile, y, sums);
 }
 
-void adjoint(const ByteMatrix& matrix, Precision precision, ConstReals y, Span sums) {
-  HWY_DYNAMIC_DISPATCH(adjoint_bytes)(matrix, precision, y, sums);
+void adjoint(const ByteMatrix& matrix, Reals y, Span sums) {
+  HWY_DYNAMIC_DISPATCH(adjoint_bytes)(matrix, y, sums);
 }
 
 }  // namespace lossland::cpu

@@ -3,11 +3,10 @@
 #include <cstdint>
 #include <span>
 
-#include "landscapes/core/reals.hpp"
-#include "landscapes/landscape.hpp"
+#include "landscapes/backends/cpu/reals.hpp"
 
-// Products with a block of consecutive rows of a random matrix M, computed in the given precision.
-//   lift:     out = origin + M x, where an empty origin is zero
+// Products with a block of consecutive rows of a random matrix M, in the precision of `out` or `y`.
+//   lift:     out = origin + M x, where an empty origin is zero, and any other has the type of `out`
 //   adjoint:  sums += M' y
 // `out` and `y` may be shorter than the block; its other rows are left out.
 namespace lossland::cpu {
@@ -24,8 +23,8 @@ struct FastfoodTile {
   Index ways = 1;
 };
 
-void lift(const FastfoodTile& tile, Precision precision, ConstSpan x, ConstSpan origin, Reals out);
-void adjoint(const FastfoodTile& tile, Precision precision, ConstReals y, Span sums);
+void lift(const FastfoodTile& tile, ConstSpan x, Reals origin, Reals out);
+void adjoint(const FastfoodTile& tile, Reals y, Span sums);
 
 // M column by column. `rows` is a multiple of kByteRowMultiple.
 struct ByteMatrix {
@@ -34,7 +33,7 @@ struct ByteMatrix {
 };
 inline constexpr Index kByteRowMultiple = 64;
 
-void lift(const ByteMatrix& matrix, Precision precision, ConstSpan x, ConstSpan origin, Reals out);
-void adjoint(const ByteMatrix& matrix, Precision precision, ConstReals y, Span sums);
+void lift(const ByteMatrix& matrix, ConstSpan x, Reals origin, Reals out);
+void adjoint(const ByteMatrix& matrix, Reals y, Span sums);
 
 }  // namespace lossland::cpu

@@ -8,7 +8,7 @@
 
 #include <hwy/highway.h>
 
-#include "landscapes/backends/cpu/kernels/finish-inl.h"
+#include "landscapes/backends/cpu/kernels/epilogue-inl.h"
 #include "landscapes/backends/cpu/plans/contraction_plan.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,7 +17,7 @@ namespace lossland::cpu::HWY_NAMESPACE {
 // Six rows of sums and their operands must fit in 32 vector registers, or in 16.
 inline constexpr int kTileVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 
-// c[batch, rows, columns] = finishes(a[batch, rows, depth] b[batch, depth, columns])
+// c[batch, rows, columns] = epilogues(a[batch, rows, depth] b[batch, depth, columns])
 template <class T>
 struct Product {
   Matrices<const T> a, b;
@@ -26,9 +26,9 @@ struct Product {
   Index depth = 0;
   // Whether the rows of a and c, and the terms, are evenly spaced.
   bool even = false;
-  // If so, c is also the first addend of the finishes.
+  // If so, c is also the first addend of the epilogues.
   bool accumulate = false;
-  Finishes<T> finishes;
+  Epilogues<T> epilogues;
 };
 
 struct Part {
@@ -101,9 +101,9 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product<T>& p, const Part& pa
       }
       for (Index row = 0; row < height; row += kRows) {
         hn::Vec<decltype(d)> sums[kRows][kColumns];
-        if (kMethod != Method::dot && p.finishes.bias) {
+        if (kMethod != Method::dot && p.epilogues.bias) {
           LOSSLAND_EACH(i, kRows) {
-            const auto bias = hn::Set(d, *p.finishes.bias.row(batch, first_row + row + i));
+            const auto bias = hn::Set(d, *p.epilogues.bias.row(batch, first_row + row + i));
             LOSSLAND_EACH(j, kColumns) sums[i][j] = bias;
           }
         } else {
@@ -124,7 +124,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product<T>& p, const Part& pa
             to = hn::GetLane(hn::SumOfLanes(d, sums[i][j])) + (p.accumulate ? to : 0);
           }
         } else {
-          finish_and_store(sums, p.finishes, batch, first_row + row, rows, columns);
+          store_with_epilogue(sums, p.epilogues, batch, first_row + row, rows, columns);
         }
       }
     }

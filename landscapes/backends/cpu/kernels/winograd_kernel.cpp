@@ -10,7 +10,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "landscapes/backends/cpu/kernels/finish-inl.h"
+#include "landscapes/backends/cpu/kernels/epilogue-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lossland::cpu::HWY_NAMESPACE {
@@ -133,7 +133,7 @@ HWY_NOINLINE HWY_FLATTEN void transform_in(D d, Index lane, const WinogradPlan& 
   }
 }
 
-// Part of a chunk into the target. To the finishes, a channel is a batch.
+// Part of a chunk into the target. To the epilogues, a channel is a batch.
 template <bool kFlat, class Last, class D, class T>
 HWY_NOINLINE HWY_FLATTEN void transform_out(D d, Index lane, const WinogradPlan& plan,
                                             const Memory<T>& memory, Part part, const T* chunk) {
@@ -144,18 +144,18 @@ HWY_NOINLINE HWY_FLATTEN void transform_out(D d, Index lane, const WinogradPlan&
   const Index pitch = plan.target.pitch;
   Index rows[kMostResults];
   const Matrices<T> target{memory[plan.target.start] + lane, plan.target_channels.data(), rows};
-  Finishes<T> finishes;
-  if (plan.accumulate) finishes.append(Op::add, {target.start, target.batches, rows}, true);
-  for (const WinogradPlan::Finish& finish : plan.finishes) {
-    const bool follows = finish.follows_target;
-    finishes.append(
-        finish.op,
-        {memory[finish.start] + (follows ? lane : 0), finish.channels.data(), follows ? rows : kNowhere},
+  Epilogues<T> epilogues;
+  if (plan.accumulate) epilogues.append(Op::add, {target.start, target.batches, rows}, true);
+  for (const WinogradPlan::Epilogue& epilogue : plan.epilogues) {
+    const bool follows = epilogue.follows_target;
+    epilogues.append(
+        epilogue.op,
+        {memory[epilogue.start] + (follows ? lane : 0), epilogue.channels.data(), follows ? rows : kNowhere},
         follows);
   }
   for (Index channel = part.first_channel; channel < part.end_channel; ++channel) {
     T* const image = target.start + target.batches[channel];
-    const V bias = finishes.bias ? hn::Set(d, *finishes.bias.row(channel, 0)) : hn::Zero(d);
+    const V bias = epilogues.bias ? hn::Set(d, *epilogues.bias.row(channel, 0)) : hn::Zero(d);
     for (Index unit = 0; unit < part.units; ++unit) {
       const WinogradPlan::Unit& at = plan.target.units[part.first_unit + unit];
       const T* const from = chunk + (channel * plan.chunk_units + unit) * plan.width + lane;
@@ -175,7 +175,7 @@ HWY_NOINLINE HWY_FLATTEN void transform_out(D d, Index lane, const WinogradPlan&
         transform(half[i], entries, across);
         V backwards[1][kMostResults] = {{entries[3], entries[2], entries[1], entries[0]}};
         rows[i] = at.offsets[i][0];
-        finish_and_store(backwards, finishes, channel, i, {image + rows[i]}, columns);
+        store_with_epilogue(backwards, epilogues, channel, i, {image + rows[i]}, columns);
       }
     }
   }
@@ -279,7 +279,7 @@ void run_groups(const WinogradPlan& plan, const Memory<T>& memory, bool parallel
     std::transform(sum.as<T>(), sum.as<T>() + filters_size, memory[plan.filters], memory[plan.filters],
                    std::plus());
   }
-  if (plan.finishing_pass) run(*plan.finishing_pass, memory, parallel);
+  if (plan.epilogue_pass) run(*plan.epilogue_pass, memory, parallel);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "landscapes/backends/cpu/plans/windows.hpp"
+#include "landscapes/backends/schedule/windows.hpp"
 #include "landscapes/core/error.hpp"
 
 namespace lossland::cpu {
@@ -20,9 +20,9 @@ Nest whole_nest(const ContractStep& step, const TileLayout& layout) {
   Nest nest;
   for (const Index extent : step.extents) nest.loops.push_back({extent});
   if (step.per_sample) nest.loops.push_back({layout.samples()});
-  for (int tensor = 0; tensor < 3 + std::ssize(step.finishes); ++tensor) {
-    const Access access =
-        layout.access(tensor < 3 ? step.tensors[tensor] : step.finishes[tensor - 3].operand, step.per_sample);
+  for (int tensor = 0; tensor < 3 + std::ssize(step.epilogues); ++tensor) {
+    const Access access = layout.access(
+        tensor < 3 ? step.tensors[tensor] : step.epilogues[tensor - 3].operand, step.per_sample);
     nest.starts[tensor] = access.start;
     for (std::size_t i = 0; i < nest.loops.size(); ++i) nest.loops[i].strides[tensor] = access.strides[i];
   }

@@ -24,7 +24,7 @@ struct Box {
 // The step as boxes that cover each result once.
 std::vector<Box> boxes_of(const ContractStep& step, const TileLayout& layout);
 
-// A box that has no finishes.
+// A box that has no epilogues.
 ContractionPlan plan_box(const Box& box, bool accumulate, const Simd& simd);
 
 Index size_of(const Loops& loops);

@@ -18,10 +18,10 @@ Index even_share(Index total, Index limit) {
   return total == 0 ? 1 : ceil_div(total, ceil_div(total, limit));
 }
 
-Offsets offsets_in(const Loops& loops, std::initializer_list<int> tensors, Index finishes = 0) {
+Offsets offsets_in(const Loops& loops, std::initializer_list<int> tensors, Index epilogues = 0) {
   Offsets offsets{size_of(loops)};
   for (const int tensor : tensors) offsets.in[tensor] = offsets_of(loops, tensor);
-  for (int tensor = 3; tensor < 3 + finishes; ++tensor) offsets.in[tensor] = offsets_of(loops, tensor);
+  for (int tensor = 3; tensor < 3 + epilogues; ++tensor) offsets.in[tensor] = offsets_of(loops, tensor);
   return offsets;
 }
 
@@ -98,15 +98,15 @@ void plan_broadcast(const Box& box, const Simd& simd, Piece& piece) {
   if (piece.pack_a) piece.a_runs = runs_of(piece.rows.in[kA], piece.block_rows, simd.lanes);
 }
 
-Piece plan_piece(Box box, const Simd& simd, Index finishes) {
+Piece plan_piece(Box box, const Simd& simd, Index epilogues) {
   Piece piece{cheapest_method(box, simd), box.starts};
   if (piece.method != Method::broadcast) {
     Loop& vectorized = piece.method == Method::dot ? box.depth.back() : box.batches.back();
     vectorized.extent /= simd.lanes;
     for (Index& stride : vectorized.strides) stride *= simd.lanes;
   }
-  piece.batches = offsets_in(box.batches, {kA, kB, kC}, finishes);
-  piece.rows = offsets_in(box.rows, {kA, kC}, finishes);
+  piece.batches = offsets_in(box.batches, {kA, kB, kC}, epilogues);
+  piece.rows = offsets_in(box.rows, {kA, kC}, epilogues);
   piece.depth = offsets_in(box.depth, {kA, kB});
   piece.block_rows = std::min(round_up(even_share(piece.rows.size, kBlockRows), 12), piece.rows.size);
   if (piece.method == Method::broadcast) {
@@ -122,19 +122,18 @@ Piece plan_piece(Box box, const Simd& simd, Index finishes) {
   return piece;
 }
 
-// Whether the kernel can apply the finishes in this box, and how it finds each operand.
-bool plan_finishes(const ContractStep& step, const Box& box, const Simd& simd, Piece& piece) {
+// Whether the kernel can apply the epilogues in this box, and how it finds each operand.
+bool plan_epilogues(const ContractStep& step, const Box& box, const Simd& simd, Piece& piece) {
   Loops across = box.columns;
   if (piece.method == Method::lanewise) across.push_back(box.batches.back());
   if (piece.method == Method::dot || !has_whole_vectors(across, {kC}, simd.lanes)) return false;
 
-  for (int i = 0; i < std::ssize(step.finishes); ++i) {
+  for (int i = 0; i < std::ssize(step.epilogues); ++i) {
     const auto all_columns = [&](auto test) { return std::all_of(across.begin(), across.end(), test); };
-    piece.finish_follows_c[i] =
+    piece.epilogue_follows_c[i] =
         all_columns([&](const Loop& loop) { return loop.strides[3 + i] == loop.strides[kC]; });
     const bool constant = all_columns([&](const Loop& loop) { return loop.strides[3 + i] == 0; });
-    if (piece.finish_follows_c[i]) continue;
-    if (!constant || step.finishes[i].op == Op::gate) return false;
+    if (!kernel_can_apply(step.epilogues[i], piece.epilogue_follows_c[i], constant)) return false;
   }
   return true;
 }
@@ -209,22 +208,22 @@ ContractionPlan plan_box(const Box& box, bool accumulate, const Simd& simd) {
 
 ContractionPlan plan_contraction(const ContractStep& step, const TileLayout& layout, const Simd& simd) {
   ContractionPlan plan{.accumulate = step.accumulate};
-  const Index finishes = std::ssize(step.finishes);
-  bool kernel_finishes = true;
+  const Index epilogues = std::ssize(step.epilogues);
+  bool kernel_epilogues = true;
   std::vector<Box> boxes = boxes_of(step, layout);
   const TaskSize shared = shared_task_size(boxes);
   for (Box& box : boxes) {
     if (step.accumulate && size_of(box.depth) == 0) continue;
     orient(box);
-    plan.pieces.push_back(plan_piece(box, simd, finishes));
-    kernel_finishes = kernel_finishes && plan_finishes(step, box, simd, plan.pieces.back());
+    plan.pieces.push_back(plan_piece(box, simd, epilogues));
+    kernel_epilogues = kernel_epilogues && plan_epilogues(step, box, simd, plan.pieces.back());
     add_tasks(simd, shared, plan);
   }
   group_tasks(shared, plan);
-  if (kernel_finishes) {
-    for (const Finish& finish : step.finishes) plan.finishes.push_back(finish.op);
-  } else if (finishes > 0) {
-    plan.finishing_pass = plan_map(step.finishing_pass, layout, simd.lanes);
+  if (kernel_epilogues) {
+    for (const Epilogue& epilogue : step.epilogues) plan.epilogues.push_back(epilogue.op);
+  } else if (epilogues > 0) {
+    plan.epilogue_pass = plan_map(step.epilogue_pass, layout, simd.lanes);
   }
   return plan;
 }

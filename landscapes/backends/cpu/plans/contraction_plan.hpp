@@ -31,8 +31,14 @@ enum class Method {
   dot,        // vectors run along the depth, and their lanes are added at the end
 };
 
-// The tensors of a contraction: a, b, c, then the operand of each finish.
-inline constexpr int kA = 0, kB = 1, kC = 2, kTensors = 3 + kMaxFinishes;
+// A kernel can apply an epilogue whose operand lies like the result, or, except in a gate, is constant along
+// the kernel's vectors.
+inline bool kernel_can_apply(const Epilogue& epilogue, bool follows_result, bool is_constant) {
+  return follows_result || (is_constant && epilogue.op != Op::gate);
+}
+
+// The tensors of a contraction: a, b, c, then the operand of each epilogue.
+inline constexpr int kA = 0, kB = 1, kC = 2, kTensors = 3 + kMaxEpilogues;
 
 // For each index of one role, its offset in each tensor that the role moves.
 struct Offsets {
@@ -69,8 +75,8 @@ struct Piece {
   bool pack_a = false, pack_b = false;
   // Whether, after that, rows and terms are evenly spaced.
   bool even = false;
-  // For each finish, whether its operand lies like c; if not, it is constant along the columns.
-  std::array<bool, kMaxFinishes> finish_follows_c{};
+  // For each epilogue, whether its operand lies like c; if not, it is constant along the columns.
+  std::array<bool, kMaxEpilogues> epilogue_follows_c{};
 };
 
 struct Task {
@@ -88,9 +94,9 @@ struct ContractionPlan {
   // it.
   Indices groups;
   bool accumulate = false;
-  // Either the kernel applies the finishes, or a pass after it does.
-  std::vector<Op> finishes;
-  std::optional<MapPlan> finishing_pass;
+  // Either the kernel applies the epilogues, or a pass after it does.
+  std::vector<Op> epilogues;
+  std::optional<MapPlan> epilogue_pass;
   double multiplications = 0;
 };
 

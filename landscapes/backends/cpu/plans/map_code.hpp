@@ -8,6 +8,8 @@
 // operations form chains that stay in the accumulator. The others are calls on whole chunks.
 namespace lossland::cpu {
 
+using namespace scheduling;
+
 // a is the accumulator. x and y are places in memory, and y has a number for each lane.
 enum class Action : std::uint8_t {
   load,           // a = x

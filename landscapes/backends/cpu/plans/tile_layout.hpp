@@ -6,6 +6,8 @@
 
 namespace lossland::cpu {
 
+using namespace scheduling;
+
 struct Address {
   int region = 0;
   Index offset = 0;

@@ -9,7 +9,10 @@ namespace {
 
 std::atomic<Index> performed = 0;
 
-Index bytes_per_number(Precision precision) { return precision == Precision::float32 ? 4 : 8; }
+template <class T>
+void convert(const Numbers& from, T* to) {
+  std::visit([&](auto values) { std::copy(values.begin(), values.end(), to); }, from);
+}
 
 // A transformed chunk, and where a gradient's chunks run in groups, the filters of those that wait to be
 // added.
@@ -57,8 +60,8 @@ TileProgram::TileProgram(const Schedule& schedule, Index samples, const Simd& si
       kernel.written_region = schedule.buffers[buffer_written(step)].region;
       if (const auto* map = std::get_if<MapStep>(&step)) kernel.plan = plan_map(*map, layout_, simd.lanes);
       if (const auto* lookup = std::get_if<LookupStep>(&step)) kernel.plan = plan_lookup(*lookup, layout_);
-      if (const auto* winograd = std::get_if<WinogradStep>(&step))
-        kernel.plan = plan_winograd(*winograd, layout_, simd);
+      if (const auto* custom = std::get_if<CustomStep>(&step))
+        kernel.plan = plan_winograd(std::any_cast<const WinogradStep&>(custom->detail), layout_, simd);
       if (const auto* product = std::get_if<ContractStep>(&step))
         kernel.plan = plan_contraction(*product, layout_, simd);
       if (const auto* plan = std::get_if<WinogradPlan>(&kernel.plan))
@@ -118,7 +121,7 @@ void TileProgram::run(Stage stage, const Memory<double>& memory, bool parallel, 
   run_kernels(stage, memory, parallel, fresh);
 }
 
-Program::Program(Schedule schedule, Precision precision)
+CpuProgram::CpuProgram(Schedule schedule, Precision precision)
     : schedule_(std::move(schedule)),
       precision_(precision),
       simd_(simd_for(precision)),
@@ -134,19 +137,15 @@ Program::Program(Schedule schedule, Precision precision)
   }
 }
 
-const TileProgram& Program::tile(Index samples) const {
+const TileProgram& CpuProgram::tile(Index samples) const {
   const std::lock_guard lock(mutex_);
   return tiles_.try_emplace(samples, schedule_, samples, simd_).first->second;
 }
 
-Index Program::tile_size(Index samples) const {
+Index CpuProgram::tile_size(Index samples) const {
   // At least two tiles, where each can still fill a register tile.
   const Index half = round_up(ceil_div(samples, 2), simd_.tile_columns());
   return std::min({samples, preferred_tile_, half});
-}
-
-ProgramPtr compile(const graph::Graph& graph, const Signature& signature, Precision precision) {
-  return std::make_shared<const Program>(make_schedule(graph, signature), precision);
 }
 
 Index multiplications_performed() { return performed; }

@@ -49,9 +49,12 @@ class TileProgram {
   Index temporaries_ = 0;
 };
 
-class Program {
+class CpuProgram final : public Program {
  public:
-  Program(Schedule schedule, Precision precision);
+  CpuProgram(Schedule schedule, Precision precision);
+
+  std::unique_ptr<Session> start(std::vector<Vec> fixed, Samples samples, Index memory) const override;
+  Footprint footprint(Index samples) const override;
 
   const Schedule& schedule() const { return schedule_; }
   Precision precision() const { return precision_; }
@@ -73,10 +76,7 @@ class Program {
   mutable std::map<Index, TileProgram> tiles_;
 };
 
-// Copies numbers of any type, converting them.
-template <class T>
-void convert(const Numbers& from, T* to) {
-  std::visit([&](auto values) { std::copy(values.begin(), values.end(), to); }, from);
-}
+// As Backend::multiplications_performed().
+Index multiplications_performed();
 
 }  // namespace lossland::cpu

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
-#include "landscapes/backends/cpu/plans/windows.hpp"
+#include "landscapes/backends/schedule/windows.hpp"
 #include "landscapes/graph/strided.hpp"
 
 namespace lossland::cpu {
@@ -116,15 +117,14 @@ ContractStep conversion_of(const Operand& filters, const Patches& patches, bool 
       .tensors = {coefficients, gradient ? transforms : over_entries, gradient ? over_entries : transforms}};
 }
 
-}  // namespace
-
-Patches::Patches(const WinogradStep& step) : in(step.source.map.shape[0]), out(step.target.map.shape[0]) {
-  for (const int axis : {0, 1}) {
-    size[axis] = step.taps[axis] == 1 ? 1 : kPatch;
-    results[axis] = size[axis] + 1 - step.taps[axis];
-    counts[axis] = ceil_div(step.target.map.shape[1 + axis], results[axis]);
-  }
-}
+struct WinogradSteps {
+  WinogradStep samples;
+  // Between the filters and their transforms: before `samples`, or after it for a gradient. Its first
+  // tensor is `coefficients`; that buffer and the transforms' are still to be filled in.
+  ContractStep filters;
+  Array coefficients;
+  Index transforms_size;
+};
 
 std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const ContractStep& step,
                                          const std::vector<Buffer>& buffers, bool few_samples) {
@@ -146,14 +146,15 @@ std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const 
       .taps = roles->taps,
       .padding = roles->padding,
       .accumulate = step.accumulate || gradient,
-      .finishing_pass = step.finishing_pass};
+      .epilogue_pass = step.epilogue_pass};
   for (const Operand* image : {&samples.source, &samples.target}) {
     if (image->map.strides[1] < 0 || image->map.strides[2] < 0) return std::nullopt;
   }
   const Patches patches(samples);
   if (!is_cheaper(patches, count_multiplications(loops), few_samples)) return std::nullopt;
-  for (const Finish& finish : step.finishes)
-    samples.finishes.push_back({finish.op, over_loops(finish.operand, step.extents, roles->position_loops)});
+  for (const Epilogue& epilogue : step.epilogues)
+    samples.epilogues.push_back(
+        {epilogue.op, over_loops(epilogue.operand, step.extents, roles->position_loops)});
 
   const Operand filters =
       over_loops(step.tensors[roles->filter], step.extents,
@@ -162,6 +163,53 @@ std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const 
   conversion.accumulate = gradient && step.accumulate;
   return WinogradSteps{std::move(samples), std::move(conversion), filter_coefficients(patches, roles->taps),
                        patches.entries() * patches.in * patches.out};
+}
+
+// The transforms of each set of filters, by strides, shape, buffer, offset, direction and whether they are of
+// a gradient.
+using Transforms = std::map<Indices, BufferId>;
+
+void append_steps(WinogradSteps steps, Stage stage, Transforms& made, ScheduleBuilder& schedule) {
+  auto& [samples, conversion, coefficients, size] = steps;
+  const bool gradient = samples.gradient;
+  Operand &filters = conversion.tensors[gradient ? 2 : 1], &transforms = conversion.tensors[gradient ? 1 : 2];
+  const Buffer owner = schedule.buffers()[filters.buffer];
+  Indices key = filters.map.strides;
+  key.insert(key.end(), filters.map.shape.begin(), filters.map.shape.end());
+  key.insert(key.end(), {filters.buffer, filters.map.offset, conversion.tensors[0].map.offset, gradient});
+  const auto [known, converts] = made.try_emplace(key);
+  if (converts) {
+    known->second = schedule.add_buffer({size, false, gradient ? owner.region : kScratch, owner.stage});
+    conversion.tensors[0].buffer = schedule.constant(coefficients);
+  }
+  samples.filters = transforms.buffer = known->second;
+
+  CustomStep step{{samples.source.buffer, samples.filters}, samples.target.buffer, samples};
+  if (gradient) std::swap(step.read[1], step.written);
+  for (const Epilogue& epilogue : samples.epilogues) step.read.push_back(epilogue.operand.buffer);
+  if (converts && !gradient) schedule.append(conversion, owner.stage);
+  schedule.append(std::move(step), stage);
+  if (converts && gradient) schedule.append(conversion, owner.stage);
+}
+
+}  // namespace
+
+Patches::Patches(const WinogradStep& step) : in(step.source.map.shape[0]), out(step.target.map.shape[0]) {
+  for (const int axis : {0, 1}) {
+    size[axis] = step.taps[axis] == 1 ? 1 : kPatch;
+    results[axis] = size[axis] + 1 - step.taps[axis];
+    counts[axis] = ceil_div(step.target.map.shape[1 + axis], results[axis]);
+  }
+}
+
+ContractionRule winograd_rule(const Signature& signature) {
+  return [few_samples = signature.few_samples, made = Transforms()](const graph::Contraction& loops,
+                                                                    const ContractStep& step, Stage stage,
+                                                                    ScheduleBuilder& schedule) mutable {
+    std::optional<WinogradSteps> steps = as_winograd(loops, step, schedule.buffers(), few_samples);
+    if (steps) append_steps(std::move(*steps), stage, made, schedule);
+    return steps.has_value();
+  };
 }
 
 }  // namespace lossland::cpu

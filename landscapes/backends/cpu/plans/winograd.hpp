@@ -11,18 +11,21 @@ namespace lossland::cpu {
 
 inline constexpr Index kPatch = 6, kMostResults = 4;
 
-struct WinogradSteps {
-  WinogradStep samples;
-  // Between the filters and their transforms: before `samples`, or after it for a gradient. Its first
-  // tensor is `coefficients`; that buffer and the transforms' are still to be filled in.
-  ContractStep filters;
-  Array coefficients;
-  Index transforms_size;
+// The per-sample part of such a convolution, as the detail of a CustomStep. Images are (channel, y, x).
+struct WinogradStep {
+  // Whether it makes the filters' gradient from source and target, or the target from source and filters.
+  bool gradient = false;
+  Operand source, target;
+  // The transformed filters: a patch for each pair of channels.
+  BufferId filters = -1;
+  std::array<Index, 2> taps{}, padding{};
+  bool accumulate = false;
+  std::vector<Epilogue> epilogues;
+  MapStep epilogue_pass;
 };
 
-// Nothing unless the step is such a convolution, or a transpose of one, and this way is cheaper.
-std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const ContractStep& step,
-                                         const std::vector<Buffer>& buffers, bool few_samples);
+// Takes over such convolutions, and their transposes, where this way is cheaper. It serves one schedule.
+ContractionRule winograd_rule(const Signature& signature);
 
 // How patches tile an image, along y and x.
 struct Patches {

@@ -64,18 +64,19 @@ Index chunk_columns(const WinogradPlan& plan, const Simd& simd) {
   return std::max<Index>(pairs > 1024 ? 64 : 32, simd.tile_columns());
 }
 
-void plan_finishes(const WinogradStep& step, const TileLayout& layout, const Simd& simd, WinogradPlan& plan) {
-  for (const Finish& finish : step.finishes) {
-    const Access operand = layout.access(finish.operand, true);
+void plan_epilogues(const WinogradStep& step, const TileLayout& layout, const Simd& simd,
+                    WinogradPlan& plan) {
+  for (const Epilogue& epilogue : step.epilogues) {
+    const Access operand = layout.access(epilogue.operand, true);
     const bool follows =
         std::equal(operand.strides.begin() + 1, operand.strides.end(), plan.target.strides.begin() + 1);
     const bool constant = std::count(operand.strides.begin() + 1, operand.strides.end(), 0) == 3;
-    if (!follows && (!constant || finish.op == Op::gate)) {
-      plan.finishes.clear();
-      plan.finishing_pass = plan_map(step.finishing_pass, layout, simd.lanes);
+    if (!kernel_can_apply(epilogue, follows, constant)) {
+      plan.epilogues.clear();
+      plan.epilogue_pass = plan_map(step.epilogue_pass, layout, simd.lanes);
       return;
     }
-    plan.finishes.push_back({finish.op, operand.start, channel_offsets(operand), follows});
+    plan.epilogues.push_back({epilogue.op, operand.start, channel_offsets(operand), follows});
   }
 }
 
@@ -109,7 +110,7 @@ WinogradPlan plan_winograd(const WinogradStep& step, const TileLayout& layout, c
   plan.last_chunk = plan_chunk(plan, (plan.units - 1) % plan.chunk_units + 1, simd);
   plan.multiplications = plan.full_chunk.multiplications * static_cast<double>(plan.units) /
                          static_cast<double>(plan.chunk_units);
-  plan_finishes(step, layout, simd, plan);
+  plan_epilogues(step, layout, simd, plan);
   return plan;
 }
 

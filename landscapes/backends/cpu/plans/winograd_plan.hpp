@@ -23,7 +23,7 @@ struct WinogradPlan {
     // A transformed chunk is (entries, channels, chunk_units * width), this far apart along the entries.
     Index pitch = 0;
   };
-  struct Finish {
+  struct Epilogue {
     Op op;
     Address start;
     Indices channels;
@@ -39,8 +39,8 @@ struct WinogradPlan {
   Index width = 0, units = 0, chunk_units = 0;
   ContractionPlan full_chunk, last_chunk;
 
-  std::vector<Finish> finishes;
-  std::optional<MapPlan> finishing_pass;
+  std::vector<Epilogue> epilogues;
+  std::optional<MapPlan> epilogue_pass;
   double multiplications = 0;
 
   Index chunks() const { return ceil_div(units, chunk_units); }

@@ -199,7 +199,7 @@ TEST_CASE("Weights files are matched to layers whose names differ") {
 TEST_CASE("A network has the same filters from Keras as from ONNX") {
   // The two store each kernel in another order, but a filter's sum of squares does not depend on that.
   const auto filter_norms = [](const Model& model) {
-    const Vector point = parameters_of(model);
+    const Vector point = parameters_of(model).to_doubles();
     const Layout layout = parameter_layout(model);
     std::vector<std::pair<Role, std::vector<double>>> norms;
     for (const Parameter& tensor : layout.tensors()) {

@@ -188,7 +188,7 @@ class TorchObjective(Objective):
         parts = by_name(vector, {name: tensor.shape for name, tensor in like.items()})
         dtype = getattr(torch, self.precision)
         with torch.inference_mode(False):
-            return [torch.from_numpy(parts[name]).to(like[name].device, dtype, copy=True) for name in like]
+            return [torch.tensor(parts[name], device=like[name].device, dtype=dtype) for name in like]
 
     def _weights(self, point: Array) -> list[Tensor]:
         return self._on_device(point, self._module.parameters)

@@ -6,11 +6,10 @@
 #include "landscapes/core/shape.hpp"
 #include "landscapes/core/vectors.hpp"
 
-namespace lossland {
+namespace lossland::cpu {
 
-// A borrowed vector in either precision, for work that computes in float32 and so gains nothing from doubles.
+// Borrowed host numbers in either precision.
 using Reals = std::variant<Span, std::span<float>>;
-using ConstReals = std::variant<ConstSpan, std::span<const float>>;
 
 template <class... Spans>
 Index length_of(const std::variant<Spans...>& vector) {
@@ -23,8 +22,4 @@ std::variant<Spans...> piece_of(const std::variant<Spans...>& vector, Index offs
                     vector);
 }
 
-// As for doubles: the sum is in double, and does not depend on the threads.
-double dot(std::span<const float> x, std::span<const float> y);
-void add_scaled(std::span<float> y, double a, std::span<const float> x);
-
-}  // namespace lossland
+}  // namespace lossland::cpu

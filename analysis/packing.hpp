@@ -5,10 +5,10 @@
 #include "landscapes/core/shape.hpp"
 #include "landscapes/core/vectors.hpp"
 
-// Several vectors as one, which is what a unit of work returns.
+// Several lists as one, for the numbers of a unit's Record.
 namespace lossland {
 
-inline Vector pack_vectors(const std::vector<ConstSpan>& parts) {
+inline Vector pack_lists(const std::vector<ConstSpan>& parts) {
   std::size_t size = 0;
   for (const ConstSpan part : parts) size += 1 + part.size();
   Vector packed;
@@ -28,7 +28,7 @@ inline std::vector<ConstSpan> packed_parts(ConstSpan packed) {
   return parts;
 }
 
-inline std::vector<Vector> unpack_vectors(ConstSpan packed) {
+inline std::vector<Vector> unpack_lists(ConstSpan packed) {
   std::vector<Vector> parts;
   for (const ConstSpan part : packed_parts(packed)) parts.emplace_back(part.begin(), part.end());
   return parts;

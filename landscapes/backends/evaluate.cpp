@@ -1,10 +1,10 @@
-#include "landscapes/backends/cpu/evaluate.hpp"
+#include "landscapes/backends/evaluate.hpp"
 
 #include <map>
 
-#include "landscapes/backends/cpu/program.hpp"
+#include "landscapes/backends/backend.hpp"
 
-namespace lossland::cpu {
+namespace lossland {
 
 Array evaluate(graph::Tensor tensor, const std::vector<std::pair<graph::NodeId, Array>>& inputs) {
   const graph::Graph& source = *tensor.graph;
@@ -22,16 +22,17 @@ Array evaluate(graph::Tensor tensor, const std::vector<std::pair<graph::NodeId, 
     copy = needed.add(std::move(node)).id;
   }
 
+  const Backend& host = host_backend();
   Signature signature{.outputs = {copies[tensor.id]}};
-  std::vector<Array> values;
+  std::vector<Vec> values;
   for (const auto& [id, value] : inputs) {
     if (!copies.contains(id)) continue;
     signature.fixed.push_back(copies[id]);
-    values.push_back(value);
+    values.push_back(host.upload(value, Precision::float64));
   }
-  Vector result(tensor.size());
-  start_session(compile(needed, signature, Precision::float64), std::move(values))->run({{}, {result}});
-  return {tensor.shape(), std::move(result)};
+  Vec result = host.allocate(tensor.size(), Precision::float64);
+  host.compile(needed, signature, Precision::float64)->start(std::move(values))->run({{}, {result.edit()}});
+  return result.download().reshaped(tensor.shape());
 }
 
-}  // namespace lossland::cpu
+}  // namespace lossland

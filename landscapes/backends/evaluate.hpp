@@ -5,10 +5,10 @@
 
 #include "landscapes/graph/graph.hpp"
 
-namespace lossland::cpu {
+namespace lossland {
 
 // The value of a shared tensor of primitives, in float64, given the inputs that it depends on. The cost
 // is that of the nodes it needs, not of the whole graph, so importers can fold constants one by one.
 Array evaluate(graph::Tensor tensor, const std::vector<std::pair<graph::NodeId, Array>>& inputs = {});
 
-}  // namespace lossland::cpu
+}  // namespace lossland

@@ -1,10 +1,10 @@
-#include "landscapes/backends/cpu/plans/windows.hpp"
+#include "landscapes/backends/schedule/windows.hpp"
 
 #include <algorithm>
 #include <map>
 #include <numeric>
 
-namespace lossland::cpu {
+namespace lossland::scheduling {
 namespace {
 
 constexpr int kPosition = 0, kTap = 1, kImage = 2;
@@ -86,4 +86,4 @@ double count_multiplications(const graph::Contraction& contraction) {
   return std::accumulate(factors.begin(), factors.end(), 1.0, std::multiplies());
 }
 
-}  // namespace lossland::cpu
+}  // namespace lossland::scheduling

@@ -1,18 +1,17 @@
-#include "landscapes/wrappers/projection.hpp"
-
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
 #include <numbers>
 
+#include "landscapes/backends/cpu/cpu_backend.hpp"
 #include "landscapes/backends/cpu/kernels/hadamard.hpp"
 #include "landscapes/backends/cpu/kernels/projection_kernels.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/random.hpp"
 #include "landscapes/core/spare_memory.hpp"
 
-namespace lossland {
+namespace lossland::cpu {
 namespace {
 
 Index power_of_two_above(Index n) { return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(n))); }
@@ -33,14 +32,8 @@ class RowBlocks {
   Index height() const { return height_; }
   Index count() const { return count_; }
 
-  template <class T>
-  std::span<T> part(std::span<T> vector, Index block) const {
-    if (vector.empty()) return vector;
-    return vector.subspan(block * height_, std::min(height_, std::ssize(vector) - block * height_));
-  }
-
-  template <class... Spans>
-  std::variant<Spans...> part(const std::variant<Spans...>& vector, Index block) const {
+  Reals part(const Reals& vector, Index block) const {
+    if (length_of(vector) == 0) return vector;
     return piece_of(vector, block * height_, std::min(height_, length_of(vector) - block * height_));
   }
 
@@ -67,13 +60,36 @@ class RowBlocks {
   Index per_task_;
 };
 
+// A projection that works on the host's numbers.
+class HostProjection : public Projection {
+ public:
+  HostProjection(Index rows, Index columns) : rows_(rows), columns_(columns) {}
+
+  Vec lift(ConstSpan z, const Vec& origin, Precision precision) const final {
+    Vec out = backend().allocate(rows_, precision);
+    const bool adds_origin = origin.empty() || origin.precision() == precision;
+    multiply(z, reals_of(adds_origin ? origin.view() : View()), reals_of(out.edit()));
+    if (!adds_origin) add_scaled(out, 1, origin);
+    return out;
+  }
+
+  Vector adjoint(const Vec& g) const final { return multiply_transposed(reals_of(g.view())); }
+
+ protected:
+  virtual void multiply(ConstSpan z, Reals origin, Reals out) const = 0;
+  virtual Vector multiply_transposed(Reals g) const = 0;
+
+  const Index rows_, columns_;
+};
+
 // z padded with zeros makes H B z periodic, so one short transform serves every block.
-class Fastfood : public Projection {
+class Fastfood : public HostProjection {
  public:
   Fastfood(Index rows, Index columns, std::uint64_t seed)
-      : period_(power_of_two_above(columns)),
+      : HostProjection(rows, columns),
+        period_(power_of_two_above(columns)),
         side_(std::max(period_, std::min(kLeastSide, power_of_two_above(rows)))),
-        ways_(std::clamp<Index>(power_of_two_below(rows / side_), 1, cpu::kMaxWays)),
+        ways_(std::clamp<Index>(power_of_two_below(rows / side_), 1, kMaxWays)),
         tiles_(rows, side_ * ways_, side_ * ways_),
         signs_(columns),
         picks_(tiles_.count() * side_),
@@ -93,30 +109,31 @@ class Fastfood : public Projection {
     });
   }
 
-  void lift(ConstSpan z, ConstSpan origin, Reals out, Precision precision) const override {
+  void multiply(ConstSpan z, Reals origin, Reals out) const override {
     Vector mixed(period_);
     for (std::size_t i = 0; i < signs_.size(); ++i) mixed[i] = signs_[i] * z[i];
-    cpu::hadamard(Span(mixed));
+    hadamard(Span(mixed));
     tiles_.for_each([&](Index index) {
-      cpu::lift(tile(index), precision, mixed, tiles_.part(origin, index), tiles_.part(out, index));
+      cpu::lift(tile(index), mixed, tiles_.part(origin, index), tiles_.part(out, index));
     });
   }
 
-  void adjoint(ConstReals g, Span out, Precision precision) const override {
-    Vector mixed = tiles_.sum(period_, [&](Index index, Span sums) {
-      cpu::adjoint(tile(index), precision, tiles_.part(g, index), sums);
-    });
-    cpu::hadamard(Span(mixed));
-    for (std::size_t i = 0; i < signs_.size(); ++i) out[i] = signs_[i] * mixed[i];
+  Vector multiply_transposed(Reals g) const override {
+    Vector mixed = tiles_.sum(
+        period_, [&](Index index, Span sums) { cpu::adjoint(tile(index), tiles_.part(g, index), sums); });
+    hadamard(Span(mixed));
+    mixed.resize(columns_);
+    for (Index i = 0; i < columns_; ++i) mixed[i] *= signs_[i];
+    return mixed;
   }
 
  private:
   // Shorter blocks would show the Hadamard matrix's pattern. A tile of these fits the first-level cache.
   static constexpr Index kLeastSide = 256;
 
-  cpu::FastfoodTile tile(Index index) const {
-    return {std::span(picks_).subspan(index * side_, side_), tiles_.part(std::span(gaussians_), index),
-            ways_};
+  FastfoodTile tile(Index index) const {
+    return {std::span(picks_).subspan(index * side_, side_),
+            std::span(gaussians_).subspan(index * tiles_.height(), tiles_.height()), ways_};
   }
 
   Index period_;
@@ -177,11 +194,12 @@ struct ByteQuantiles {
   double variance = 0;
 };
 
-class DenseProjection : public Projection {
+class DenseProjection : public HostProjection {
  public:
   DenseProjection(Index rows, Index columns, std::uint64_t seed, Index cache_bytes)
-      : unit_(1 / std::sqrt(quantiles_.variance * static_cast<double>(rows))),
-        blocks_(rows, std::min(kHeight, dense_column_bytes(rows)), kHeight * columns / 8),
+      : HostProjection(rows, columns),
+        unit_(1 / std::sqrt(quantiles_.variance * static_cast<double>(rows))),
+        blocks_(rows, std::min(kHeight, column_bytes(ProjectionKind::dense, rows)), kHeight * columns / 8),
         entries_(blocks_.count(), blocks_.height() * columns, cache_bytes,
                  [values = quantiles_.values, seed](Index block, std::span<std::int8_t> entries) {
                    Random random(seed, "dense projection", block);
@@ -191,24 +209,25 @@ class DenseProjection : public Projection {
                    }
                  }) {}
 
-  void lift(ConstSpan z, ConstSpan origin, Reals out, Precision precision) const override {
+  void multiply(ConstSpan z, Reals origin, Reals out) const override {
     Vector scaled(z.begin(), z.end());
     scale(scaled, unit_);
     blocks_.for_each([&](Index block) {
       entries_.use(block, [&](std::span<const std::int8_t> entries) {
-        cpu::lift(cpu::ByteMatrix{entries, blocks_.height()}, precision, scaled, blocks_.part(origin, block),
+        cpu::lift(ByteMatrix{entries, blocks_.height()}, scaled, blocks_.part(origin, block),
                   blocks_.part(out, block));
       });
     });
   }
 
-  void adjoint(ConstReals g, Span out, Precision precision) const override {
-    const Vector total = blocks_.sum(std::ssize(out), [&](Index block, Span sums) {
+  Vector multiply_transposed(Reals g) const override {
+    Vector total = blocks_.sum(columns_, [&](Index block, Span sums) {
       entries_.use(block, [&](std::span<const std::int8_t> entries) {
-        cpu::adjoint(cpu::ByteMatrix{entries, blocks_.height()}, precision, blocks_.part(g, block), sums);
+        cpu::adjoint(ByteMatrix{entries, blocks_.height()}, blocks_.part(g, block), sums);
       });
     });
-    for (std::size_t i = 0; i < out.size(); ++i) out[i] = unit_ * total[i];
+    scale(total, unit_);
+    return total;
   }
 
  private:
@@ -232,10 +251,11 @@ Index sparse_height(Index rows) {
 }
 
 // Each column has one entry in each block of rows.
-class SparseProjection : public Projection {
+class SparseProjection : public HostProjection {
  public:
   SparseProjection(Index rows, Index columns, std::uint64_t seed, Index cache_bytes)
-      : blocks_(rows, sparse_height(rows), sparse_height(rows) + columns),
+      : HostProjection(rows, columns),
+        blocks_(rows, sparse_height(rows), sparse_height(rows) + columns),
         entries_(blocks_.count(), columns, cache_bytes,
                  [full = blocks_.height(), rows, seed](Index block, std::span<SparseEntry> entries) {
                    const Index height = std::min(full, rows - block * full);
@@ -247,21 +267,20 @@ class SparseProjection : public Projection {
                    }
                  }) {}
 
-  void lift(ConstSpan z, ConstSpan origin, Reals out, Precision /*precision*/) const override {
+  void multiply(ConstSpan z, Reals origin, Reals out) const override {
     blocks_.for_each([&](Index block) {
-      const ConstSpan start = blocks_.part(origin, block);
-      const auto move = [&](auto part) {
+      const auto move = [&](auto start, auto part) {
         std::fill(std::copy(start.begin(), start.end(), part.begin()), part.end(), 0);
         entries_.use(block, [&](std::span<const SparseEntry> entries) {
           for (std::size_t j = 0; j < z.size(); ++j) part[entries[j].row] += entries[j].value * z[j];
         });
       };
-      std::visit(move, blocks_.part(out, block));
+      std::visit(move, blocks_.part(origin, block), blocks_.part(out, block));
     });
   }
 
-  void adjoint(ConstReals g, Span out, Precision /*precision*/) const override {
-    const Vector total = blocks_.sum(std::ssize(out), [&](Index block, Span sums) {
+  Vector multiply_transposed(Reals g) const override {
+    return blocks_.sum(columns_, [&](Index block, Span sums) {
       const auto collect = [&](auto part) {
         entries_.use(block, [&](std::span<const SparseEntry> entries) {
           for (std::size_t j = 0; j < sums.size(); ++j)
@@ -270,7 +289,6 @@ class SparseProjection : public Projection {
       };
       std::visit(collect, blocks_.part(g, block));
     });
-    std::copy(total.begin(), total.end(), out.begin());
   }
 
  private:
@@ -280,24 +298,19 @@ class SparseProjection : public Projection {
 
 }  // namespace
 
-std::unique_ptr<Projection> make_fastfood(Index rows, Index columns, std::uint64_t seed) {
+std::unique_ptr<Projection> make_projection(const ProjectionOptions& options) {
+  const auto [kind, rows, columns, seed, cache_bytes] = options;
+  if (kind == ProjectionKind::dense)
+    return std::make_unique<DenseProjection>(rows, columns, seed, cache_bytes);
+  if (kind == ProjectionKind::sparse)
+    return std::make_unique<SparseProjection>(rows, columns, seed, cache_bytes);
   return std::make_unique<Fastfood>(rows, columns, seed);
 }
 
-std::unique_ptr<Projection> make_dense_projection(Index rows, Index columns, std::uint64_t seed,
-                                                  Index cache_bytes) {
-  return std::make_unique<DenseProjection>(rows, columns, seed, cache_bytes);
+Index column_bytes(ProjectionKind kind, Index rows) {
+  if (kind == ProjectionKind::dense) return round_up(rows, kByteRowMultiple);
+  return kind == ProjectionKind::sparse ? ceil_div(rows, sparse_height(rows)) * Index{sizeof(SparseEntry)}
+                                        : 0;
 }
 
-std::unique_ptr<Projection> make_sparse_projection(Index rows, Index columns, std::uint64_t seed,
-                                                   Index cache_bytes) {
-  return std::make_unique<SparseProjection>(rows, columns, seed, cache_bytes);
-}
-
-Index dense_column_bytes(Index rows) { return round_up(rows, cpu::kByteRowMultiple); }
-
-Index sparse_column_bytes(Index rows) {
-  return ceil_div(rows, sparse_height(rows)) * Index{sizeof(SparseEntry)};
-}
-
-}  // namespace lossland
+}  // namespace lossland::cpu

@@ -1,9 +1,9 @@
 // What is done to a tile of sums before it is stored.
-#if defined(LOSSLAND_CPU_FINISH_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef LOSSLAND_CPU_FINISH_INL_H
-#undef LOSSLAND_CPU_FINISH_INL_H
+#if defined(LOSSLAND_CPU_EPILOGUE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOSSLAND_CPU_EPILOGUE_INL_H
+#undef LOSSLAND_CPU_EPILOGUE_INL_H
 #else
-#define LOSSLAND_CPU_FINISH_INL_H
+#define LOSSLAND_CPU_EPILOGUE_INL_H
 #endif
 
 #include <hwy/highway.h>
@@ -28,8 +28,8 @@ struct Matrices {
 // result = relu or gate of (sums + biases + addends) * scale * factor. The biases and the scale have one
 // number for a row; the others have the result's columns.
 template <class T>
-struct Finishes {
-  Matrices<const T> bias, scale, factor, gate, addends[kMaxFinishes + 1], more_biases[kMaxFinishes];
+struct Epilogues {
+  Matrices<const T> bias, scale, factor, gate, addends[kMaxEpilogues + 1], more_biases[kMaxEpilogues];
   int addend_count = 0, more_bias_count = 0;
   bool relu = false;
   // Whether there is more to do than the bias and relu.
@@ -53,8 +53,8 @@ struct Finishes {
 
 // Applies all but the first bias, and stores. Where columns repeat, the last one's result stays.
 template <int kRows, int kColumns, class T, class V>
-HWY_INLINE void finish_and_store(V (&sums)[kRows][kColumns], const Finishes<T>& finishes, Index batch,
-                                 Index row, T* const (&rows)[kRows], const Index (&columns)[kColumns]) {
+HWY_INLINE void store_with_epilogue(V (&sums)[kRows][kColumns], const Epilogues<T>& epilogues, Index batch,
+                                    Index row, T* const (&rows)[kRows], const Index (&columns)[kColumns]) {
   const hn::DFromV<V> d;
 #define LOSSLAND_FINISH(operand, load, expression)       \
   LOSSLAND_EACH(i, kRows) {                              \
@@ -64,19 +64,19 @@ HWY_INLINE void finish_and_store(V (&sums)[kRows][kColumns], const Finishes<T>& 
       sums[i][j] = expression;                           \
     }                                                    \
   }
-  if (HWY_UNLIKELY(finishes.reads)) {
-    for (int k = 0; k < finishes.addend_count; ++k) {
-      LOSSLAND_FINISH(finishes.addends[k], hn::LoadU(d, from + columns[j]), hn::Add(x, y))
+  if (HWY_UNLIKELY(epilogues.reads)) {
+    for (int k = 0; k < epilogues.addend_count; ++k) {
+      LOSSLAND_FINISH(epilogues.addends[k], hn::LoadU(d, from + columns[j]), hn::Add(x, y))
     }
-    for (int k = 0; k < finishes.more_bias_count; ++k) {
-      LOSSLAND_FINISH(finishes.more_biases[k], hn::Set(d, *from), hn::Add(x, y))
+    for (int k = 0; k < epilogues.more_bias_count; ++k) {
+      LOSSLAND_FINISH(epilogues.more_biases[k], hn::Set(d, *from), hn::Add(x, y))
     }
-    if (finishes.scale) LOSSLAND_FINISH(finishes.scale, hn::Set(d, *from), hn::Mul(x, y))
-    if (finishes.factor) LOSSLAND_FINISH(finishes.factor, hn::LoadU(d, from + columns[j]), hn::Mul(x, y))
-    if (finishes.gate) LOSSLAND_FINISH(finishes.gate, hn::LoadU(d, from + columns[j]), math::gate(y, x))
+    if (epilogues.scale) LOSSLAND_FINISH(epilogues.scale, hn::Set(d, *from), hn::Mul(x, y))
+    if (epilogues.factor) LOSSLAND_FINISH(epilogues.factor, hn::LoadU(d, from + columns[j]), hn::Mul(x, y))
+    if (epilogues.gate) LOSSLAND_FINISH(epilogues.gate, hn::LoadU(d, from + columns[j]), math::gate(y, x))
   }
 #undef LOSSLAND_FINISH
-  if (finishes.relu) {
+  if (epilogues.relu) {
     LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) sums[i][j] = math::relu(sums[i][j]);
   }
   LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) hn::StoreU(sums[i][j], d, rows[i] + columns[j]);

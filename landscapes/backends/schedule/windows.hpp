@@ -5,7 +5,7 @@
 
 #include "landscapes/graph/node.hpp"
 
-namespace lossland::cpu {
+namespace lossland::scheduling {
 
 // A rectangle of a window's iterations. Triples are (position, tap, image).
 struct WindowPatch {
@@ -25,4 +25,4 @@ std::vector<WindowPatch> split_window(const graph::Window& window, const std::ar
 
 double count_multiplications(const graph::Contraction& contraction);
 
-}  // namespace lossland::cpu
+}  // namespace lossland::scheduling

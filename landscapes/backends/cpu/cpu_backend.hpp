@@ -1,0 +1,18 @@
+#pragma once
+
+#include "landscapes/backends/backend.hpp"
+#include "landscapes/backends/cpu/reals.hpp"
+
+namespace lossland::cpu {
+
+const Backend& backend();
+
+// The numbers of a range. Both throw if it belongs to another backend.
+Reals reals_of(View view);
+Numbers numbers_of(View view);
+
+// As Backend::projection() and projection_column_bytes().
+std::unique_ptr<Projection> make_projection(const ProjectionOptions& options);
+Index column_bytes(ProjectionKind kind, Index rows);
+
+}  // namespace lossland::cpu
