@@ -9,11 +9,6 @@
 namespace lossland {
 namespace {
 
-constexpr Index kLeastCheckSteps = 100;
-constexpr Index kMostCheckSteps = 500;
-constexpr Index kUsualChecks = 100;
-constexpr Index kLeastPatience = 2;
-constexpr Index kPatienceSteps = 400;
 constexpr Index kUsualFormulaSteps = 10'000;
 constexpr Index kFormulaCurvePoints = 200;
 constexpr double kSlowdown = 0.25;

@@ -56,16 +56,19 @@ struct RunLandscapes {
   std::vector<LandscapePtr> groups;
 };
 
-// A run is checked once per epoch, but after no fewer than 100 steps and no more than 500. What is checked is
-// the mean of the iterates since the last check, which shows progress that minibatch noise would hide.
+// A run is checked once per epoch, within these bounds on the steps. What is checked is the mean of the
+// iterates since the last check, which shows progress that minibatch noise would hide.
+inline constexpr Index kLeastCheckSteps = 100, kMostCheckSteps = 500;
+// The default length of a run, and the checks and steps that the default patience covers at least.
+inline constexpr Index kUsualChecks = 100, kLeastPatience = 2, kPatienceSteps = 400;
+
 struct RunOptions {
   // Adam by default. `lr` is not used.
   OptimizerSettings optimizer{.method = Method::adam, .label = "adam"};
-  // The most; by default 100 checks' worth. For a formula, steps of L-BFGS, by default 10,000.
+  // The most that it trains. For a formula, these are steps of L-BFGS.
   std::optional<Index> epochs;
   // After this many checks without progress the rate is quartered; when that brings none, the run ends.
   // With 0 it runs all its epochs, and the last iterate is checked and scored.
-  // By default 2 to 4: enough for 400 steps.
   std::optional<Index> patience;
   Index batch_size = 128;
 };

@@ -37,34 +37,34 @@ class FirstOrder : public Optimizer {
   }
 
  private:
+  double value(std::optional<double> OptimizerSettings::*field) const { return value_of(settings(), field); }
   double momentum() const {
-    const Method method = settings().method;
-    if (is_adam(method)) return settings().beta1.value_or(0.9);
-    return settings().momentum.value_or(method == Method::momentum || method == Method::nesterov ? 0.9 : 0);
+    return value(is_adam(settings().method) ? &OptimizerSettings::beta1 : &OptimizerSettings::momentum);
   }
 
   // Of step 1, 2, ...
   Update update(double rate, Index step) const {
     const OptimizerSettings& s = settings();
-    Update u{.decay = s.decay.value_or(0), .keep_first = momentum(), .eps = s.eps.value_or(1e-8)};
+    Update u{.decay = value(&OptimizerSettings::decay),
+             .keep_first = momentum(),
+             .eps = value(&OptimizerSettings::eps)};
     double length = rate;
     if (s.method == Method::adagrad) {
       u.keep_second = 1;
-      u.eps = s.eps.value_or(1e-10);
     } else if (s.method == Method::rmsprop) {
-      u.keep_second = s.alpha.value_or(0.99);
+      u.keep_second = value(&OptimizerSettings::alpha);
       u.add_second = 1 - u.keep_second;
     } else if (is_adam(s.method)) {
       u.add_first = 1 - u.keep_first;
-      u.keep_second = s.beta2.value_or(0.999);
+      u.keep_second = value(&OptimizerSettings::beta2);
       u.add_second = 1 - u.keep_second;
       u.root_scale = 1 / std::sqrt(1 - std::pow(u.keep_second, step));
       length /= 1 - std::pow(u.keep_first, step);
     } else if (step > 1) {
-      u.add_first = 1 - s.dampening.value_or(0);
+      u.add_first = 1 - value(&OptimizerSettings::dampening);
     }
     if (s.method == Method::adamw) {
-      u.shrink = 1 - rate * s.decay.value_or(0.01);
+      u.shrink = 1 - rate * u.decay;
       u.decay = 0;
     }
     if (s.method == Method::nesterov) {
@@ -81,7 +81,7 @@ class FirstOrder : public Optimizer {
     return {.first = momentum() > 0,
             .second = is_adaptive(method),
             .divide_first = method == Method::rmsprop && momentum() > 0,
-            .decay = method != Method::adamw && settings().decay.value_or(0) != 0,
+            .decay = method != Method::adamw && value(&OptimizerSettings::decay) != 0,
             .shrink = method == Method::adamw,
             .of_gradient = method == Method::nesterov};
   }

@@ -42,7 +42,7 @@ class Lbfgs : public Optimizer {
     if (!(dot(step, change) > 1e-12 * norm(step) * norm(change))) return;
     vectors_.push_back(std::move(step));
     vectors_.push_back(std::move(change));
-    if (pairs() > settings().history.value_or(20))
+    if (pairs() > value_of(settings(), &OptimizerSettings::history))
       vectors_.erase(vectors_.begin() + kPairs, vectors_.begin() + kPairs + 2);
   }
 

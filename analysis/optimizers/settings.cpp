@@ -42,22 +42,21 @@ constexpr unsigned kSolving = of(natural_gradient, newton, saddle_free_newton);
 
 constexpr Coefficient kCoefficients[] = {
     {"lr", &Fields::lr, "learning rate", positive, kAll},
-    {"momentum", &Fields::momentum, "momentum, nesterov (default 0.9); gd, rmsprop (default 0)", fraction,
-     of(gd, momentum, nesterov, rmsprop)},
-    {"dampening", &Fields::dampening, "gd, momentum: share of each gradient left out (default 0)", fraction,
-     of(gd, momentum)},
-    {"alpha", &Fields::alpha, "rmsprop: memory of the squared gradient (default 0.99)", fraction,
-     of(rmsprop)},
-    {"beta1", &Fields::beta1, "adam, adamw: memory of the gradient (default 0.9)", fraction, of(adam, adamw)},
-    {"beta2", &Fields::beta2, "adam, adamw: memory of its square (default 0.999)", fraction, of(adam, adamw)},
-    {"eps", &Fields::eps, "added to an adaptive method's divisor (default 1e-8; adagrad 1e-10)", non_negative,
-     kAdaptive},
-    {"decay", &Fields::decay, "PyTorch's weight_decay, which is no part of the loss (default 0; adamw 0.01)",
-     non_negative, kAdaptive | of(gd, momentum, nesterov)},
+    {"momentum", &Fields::momentum, "gd, momentum, nesterov, rmsprop: memory of the gradient", fraction,
+     of(gd, momentum, nesterov, rmsprop), 0, of(momentum, nesterov), 0.9},
+    {"dampening", &Fields::dampening, "gd, momentum: share of each gradient left out", fraction,
+     of(gd, momentum), 0},
+    {"alpha", &Fields::alpha, "rmsprop: memory of the squared gradient", fraction, of(rmsprop), 0.99},
+    {"beta1", &Fields::beta1, "adam, adamw: memory of the gradient", fraction, of(adam, adamw), 0.9},
+    {"beta2", &Fields::beta2, "adam, adamw: memory of its square", fraction, of(adam, adamw), 0.999},
+    {"eps", &Fields::eps, "added to an adaptive method's divisor", non_negative, kAdaptive, 1e-8, of(adagrad),
+     1e-10},
+    {"decay", &Fields::decay, "PyTorch's weight_decay, which is no part of the loss", non_negative,
+     kAdaptive | of(gd, momentum, nesterov), 0, of(adamw), 0.01},
     {"damping", &Fields::damping, "natural-gradient and the Newton methods: added to the matrix's diagonal",
      non_negative, kSolving},
     {"iterations", &Fields::iterations, "the same methods: most matrix products in a step", count, kSolving},
-    {"history", &Fields::history, "lbfgs: steps remembered (default 20)", count, of(lbfgs)},
+    {"history", &Fields::history, "lbfgs: steps remembered", count, of(lbfgs), 20},
     {"radius", &Fields::radius, "perturbed-gd: radius of a perturbation", positive, of(perturbed_gd)},
     {"threshold", &Fields::threshold, "perturbed-gd: gradient norm that counts as small", non_negative,
      of(perturbed_gd)},
@@ -66,8 +65,8 @@ constexpr Coefficient kCoefficients[] = {
      of(perturbed_gd)},
     {"step-size", &Fields::step_size, "step schedule: steps between cuts (default a third of all)", count,
      kAll},
-    {"gamma", &Fields::gamma, "step schedule: factor of each cut (default 0.1)", positive, kAll},
-    {"min-lr", &Fields::min_lr, "cosine schedule: final rate (default 0)", non_negative, kAll},
+    {"gamma", &Fields::gamma, "step schedule: factor of each cut", positive, kAll, 0.1},
+    {"min-lr", &Fields::min_lr, "cosine schedule: final rate", non_negative, kAll, 0},
 };
 
 bool has(const Fields& settings, const Coefficient& coefficient) {
@@ -207,13 +206,29 @@ OptimizerSettings parse_optimizer(std::string_view text, const OptimizerSettings
   return all.front();
 }
 
+std::string help_of(const Coefficient& coefficient) {
+  if (!coefficient.usual) return std::string(coefficient.help);
+  std::string defaults = fmt::format("{}", *coefficient.usual);
+  for (const auto& [name, method] : kMethods) {
+    if ((coefficient.exceptions & of(method)) != 0)
+      defaults += fmt::format("; {} {}", name, coefficient.exceptional);
+  }
+  return fmt::format("{} (default {})", coefficient.help, defaults);
+}
+
+double value_of(const Fields& settings, std::optional<double> Fields::*field) {
+  const Coefficient& own = *std::ranges::find(kCoefficients, field, &Coefficient::field);
+  return (settings.*field)
+      .value_or((own.exceptions & of(settings.method)) != 0 ? own.exceptional : own.usual.value());
+}
+
 double scheduled_rate(const OptimizerSettings& settings, double initial, Index step, Index total) {
   if (settings.schedule == Schedule::step) {
     const double period = settings.step_size.value_or(ceil_div(std::max<Index>(total, 1), 3));
-    return initial * std::pow(settings.gamma.value_or(0.1), std::floor(step / period));
+    return initial * std::pow(value_of(settings, &Fields::gamma), std::floor(step / period));
   }
   if (settings.schedule == Schedule::cosine) {
-    const double last = settings.min_lr.value_or(0);
+    const double last = value_of(settings, &Fields::min_lr);
     const double done = step < total ? static_cast<double>(step) / total : 1;
     return last + (initial - last) * (1 + std::cos(std::numbers::pi * done)) / 2;
   }

@@ -27,7 +27,7 @@ struct OptimizerSettings {
   std::string label;
   std::optional<double> lr;
 
-  // momentum, nesterov (default 0.9); gd, rmsprop (default 0).
+  // gd, momentum, nesterov, rmsprop.
   std::optional<double> momentum;
   std::optional<double> dampening;
   // rmsprop.
@@ -50,7 +50,7 @@ struct OptimizerSettings {
   std::optional<double> radius, threshold, wait, decrease;
 
   Schedule schedule = Schedule::constant;
-  // step: the rate is multiplied by gamma (default 0.1) every step-size steps (default: a third of all).
+  // step: the rate is multiplied by gamma every step-size steps.
   std::optional<double> step_size, gamma;
   // cosine: the final rate.
   std::optional<double> min_lr;
@@ -64,8 +64,16 @@ struct Coefficient {
   enum class Range { positive, non_negative, fraction, count } range;
   // Bit m is set if Method m has it.
   unsigned methods;
+  // The default, if it is a fixed number, and the methods that have another.
+  std::optional<double> usual;
+  unsigned exceptions = 0;
+  double exceptional = 0;
 };
 std::span<const Coefficient> optimizer_coefficients();
+// Its help, with its defaults.
+std::string help_of(const Coefficient& coefficient);
+// The number as it was given, or else its fixed default.
+double value_of(const OptimizerSettings& settings, std::optional<double> OptimizerSettings::*field);
 
 // Whether a step needs nothing but a gradient, which may then be a noisy one.
 constexpr bool is_first_order(Method method) { return method <= Method::adamw; }

@@ -13,9 +13,8 @@ Options with_optimizer_options(Options own) {
                  .help = "of the learning rate; by default constant",
                  .choices = {"constant", "step", "cosine"}});
   for (const Coefficient& coefficient : optimizer_coefficients())
-    own.push_back({.name = std::string(coefficient.name),
-                   .type = OptionType::number,
-                   .help = std::string(coefficient.help)});
+    own.push_back(
+        {.name = std::string(coefficient.name), .type = OptionType::number, .help = help_of(coefficient)});
   return own;
 }
 
