@@ -40,22 +40,6 @@ const DataInput& data_for(const ModelInput& input, const Model& model, const Dat
          data.source, input.name, names_of(model.inputs));
 }
 
-// The rows of the smallest table that an input is looked up in; 0 if there is none.
-Index vocabulary_of(const graph::Graph& graph, NodeId input) {
-  std::vector<bool> carries(graph.size());
-  carries[input] = true;
-  Index rows = 0;
-  for (NodeId id = input + 1; id < graph.size(); ++id) {
-    const auto& [op, from] = std::tie(graph[id].op, graph[id].operands);
-    if (op == Op::reshape || op == Op::view || op == Op::floor || op == Op::round)
-      carries[id] = carries[from[0]];
-    if (op == Op::select) carries[id] = carries[from[1]] || carries[from[2]];
-    if (op == Op::take && carries[from[1]] && (rows == 0 || graph[from[0]].shape[0] < rows))
-      rows = graph[from[0]].shape[0];
-  }
-  return rows;
-}
-
 Index samples_per_read(const Column& column) {
   return 1 + (Index{1} << 16) / std::max<Index>(element_count(column.sample_shape()), 1);
 }
@@ -236,6 +220,21 @@ double default_scale(graph::Graph& graph, const Model& model, const ModelInput& 
 }
 
 }  // namespace
+
+Index vocabulary_of(const graph::Graph& graph, NodeId input) {
+  std::vector<bool> carries(graph.size());
+  carries[input] = true;
+  Index rows = 0;
+  for (NodeId id = input + 1; id < graph.size(); ++id) {
+    const auto& [op, from] = std::tie(graph[id].op, graph[id].operands);
+    if (op == Op::reshape || op == Op::view || op == Op::floor || op == Op::round)
+      carries[id] = carries[from[0]];
+    if (op == Op::select) carries[id] = carries[from[1]] || carries[from[2]];
+    if (op == Op::take && carries[from[1]] && (rows == 0 || graph[from[0]].shape[0] < rows))
+      rows = graph[from[0]].shape[0];
+  }
+  return rows;
+}
 
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);

@@ -13,6 +13,9 @@ Shape without_ones(Shape shape);
 // x in another shape, if only axes of length 1, flattening or the place of the channels differ.
 graph::Tensor fit_shape(graph::Tensor x, const Shape& shape);
 
+// The rows of the smallest table that an input is looked up in; 0 if there is none.
+Index vocabulary_of(const graph::Graph& graph, graph::NodeId input);
+
 // Calls visit(sample, its numbers) for every sample, reading a block at a time.
 void for_each_sample(const Column& column, const std::function<void(Index, ConstSpan)>& visit);
 
