@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 
 namespace lossland {
@@ -72,6 +73,12 @@ Timing time_calls(const SliceTask& task, double passes_per_point, const Clock& c
 }
 
 }  // namespace
+
+Clock clock_from(double seconds_used) {
+  return [start = std::chrono::steady_clock::now(), seconds_used] {
+    return seconds_used + std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+}
 
 Speeds measure_speeds(const std::function<SliceTask(Index samples)>& on_samples, Index available,
                       double passes_per_point, const Clock& clock, double seconds) {

@@ -11,6 +11,7 @@ namespace lossland {
 
 // Seconds since the run began.
 using Clock = std::function<double()>;
+Clock clock_from(double seconds_used);
 
 // Times growing subsets of the `available` samples, for about `seconds` or one call of each kind.
 Speeds measure_speeds(const std::function<SliceTask(Index samples)>& on_samples, Index available,

@@ -1,7 +1,6 @@
 #include "analysis/overview/overview.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <map>
 
 #include "landscapes/core/error.hpp"
@@ -58,9 +57,7 @@ class Overview {
   }
 
   void fit_budget(Runner& runner) {
-    const Clock clock = [start = std::chrono::steady_clock::now(), used = options_.seconds_used] {
-      return used + std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    };
+    const Clock clock = clock_from(options_.seconds_used);
     const Speeds speeds = measure_speeds(task_.on_samples, task_.samples, task_.passes_per_point, clock,
                                          kTimingShare * options_.seconds);
     Budget budget((1 - kWritingShare) * options_.seconds, !options_.shared_out, speeds, task_.samples, clock,

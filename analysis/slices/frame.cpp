@@ -190,7 +190,7 @@ class FrameBuilder {
     const bool spans_plane = task_.targets.names.size() == 2;
     Direction direction{
         moved(spans_plane ? other.point.in(Precision::float64) : other.point, -1, task_.point)};
-    if (norm(direction.parameters) == 0)
+    if (norm(direction.parameters) == 0 && !(task_.has_aligned_targets && coordinates.size() == 1))
       refuse("{} has the same parameters as {}. Give --to another model", name, task_.name);
     if (task_.stores_statistics)
       direction.state = moved(other.landscape->state(), -1, task_.landscape->state());

@@ -51,6 +51,12 @@ struct SliceTask {
   // If set, this takes the place of `landscape` and uses the same estimate, which saves making it twice.
   LandscapePtr with_estimated_state;
 
+  // If set, it gives the point that is scored in place of each one. `shares` add up to 1, and say how much of
+  // the task's point and of each target there is in it.
+  std::function<Vec(const Vec& point, ConstSpan shares)> repair;
+
+  // Aligning may make a target the same as the task's point, which is then a finding and no mistake.
+  bool has_aligned_targets = false;
   // The slice passes through the targets, and the checkpoints are projected onto it.
   OtherModels targets;
   OtherModels checkpoints;

@@ -48,22 +48,23 @@ Scorer plane_scorer(const SliceTask& task, const Frame& frame) {
   };
 }
 
+// The first target lies at (1, 0), and the second anywhere off the x axis. A random y mixes in no model.
+Vector shares_at(const Frame& frame, ConstSpan at) {
+  if (frame.models.size() < 3) return {1 - at[0], at[0]};
+  const Vector& third = frame.models[2].coordinates;
+  const double last = at[1] / third[1], second = at[0] - last * third[0];
+  return {1 - second - last, second, last};
+}
+
 // The task and the frame must outlive the scorer.
 Scorer scorer_of(const SliceTask& task, const Frame& frame) {
-  if (!task.estimate_state && !moves_state(frame)) return plane_scorer(task, frame);
+  if (!task.estimate_state && !task.repair && !moves_state(frame)) return plane_scorer(task, frame);
   return [&](ConstSpan coordinates) {
-    const LandscapePtr& train = task.with_estimated_state ? task.with_estimated_state : task.landscape;
-    const std::size_t rank = frame.directions.size();
-    const std::size_t count = coordinates.size() / rank;
-    Scores scores{std::vector<Value>(count), std::vector<Value>(task.test ? count : 0)};
-    parallel_tasks(static_cast<Index>(count), [&](Index i) {
+    const Index rank = std::ssize(frame.directions);
+    return score_points(task, std::ssize(coordinates) / rank, [&](Index i) {
       const ConstSpan at = coordinates.subspan(i * rank, rank);
-      const Vec point = point_at(frame, at);
-      const State state = task.estimate_state ? task.estimate_state(point) : stored_state_at(task, frame, at);
-      scores.train[i] = train->with_state(state)->value(point);
-      if (task.test) scores.test[i] = task.test->with_state(state)->value(point);
+      return PlacedPoint{point_at(frame, at), stored_state_at(task, frame, at), shares_at(frame, at)};
     });
-    return scores;
   };
 }
 
@@ -178,6 +179,19 @@ void require_points_within_limit(Index points, Index repeats) {
   refuse("{} points{} are past the limit of {}. Lower the counts in --x and --y", fmt::group_digits(points),
          repeats > 1 ? fmt::format(" in each of {} slices", repeats) : "",
          fmt::group_digits(kMaxSlicePoints));
+}
+
+Scores score_points(const SliceTask& task, Index count, const std::function<PlacedPoint(Index)>& place) {
+  const LandscapePtr& train = task.with_estimated_state ? task.with_estimated_state : task.landscape;
+  Scores scores{std::vector<Value>(count), std::vector<Value>(task.test ? count : 0)};
+  parallel_tasks(count, [&](Index i) {
+    auto [point, state, shares] = place(i);
+    if (task.repair) point = task.repair(point, shares);
+    if (task.estimate_state) state = task.estimate_state(point);
+    scores.train[i] = train->with_state(state)->value(point);
+    if (task.test) scores.test[i] = task.test->with_state(state)->value(point);
+  });
+  return scores;
 }
 
 Slice take_slice(const SliceTask& task, const SliceOptions& options, Runner& runner) {

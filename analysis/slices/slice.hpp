@@ -42,6 +42,15 @@ struct SliceOptions {
   std::function<void(SliceWork work, Index done, Index left)> progress = [](SliceWork, Index, Index) {};
 };
 
+struct PlacedPoint {
+  Vec point;
+  // The stored statistics there, and the argument of SliceTask::repair.
+  State state;
+  Vector shares;
+};
+// The losses at place(0), ..., place(count - 1), one point at a time.
+Scores score_points(const SliceTask& task, Index count, const std::function<PlacedPoint(Index)>& place);
+
 // The loss on a line or plane through the task's point.
 Slice take_slice(const SliceTask& task, const SliceOptions& options, Runner& runner);
 

@@ -30,6 +30,17 @@ LONG_RUNS = {
     "slice": LONG_SLICE,
     "train": ["train", *SMALL_MLP, "--epochs", "200"],
     "dimension": ["dimension", *SMALL_MLP, *"--dims 5,50 --seeds 12 --epochs 8 --patience 0".split()],
+    "connect": [
+        "connect",
+        "--function",
+        "(x1^2 + x2^2 - 1)^2 + x2/9",
+        "--at=-1,0",
+        "--to",
+        "1,0",
+        "--saddle",
+        "--points",
+        "20001",
+    ],
 }
 
 needs_mpi = pytest.mark.skipif(

@@ -6,7 +6,9 @@
 #include <chrono>
 #include <iostream>
 
+#include "analysis/alignment/align.hpp"
 #include "analysis/optimizers/training.hpp"
+#include "io/models/load_model.hpp"
 #include "landscapes/backends/backend.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/random.hpp"
@@ -20,6 +22,7 @@ namespace {
 struct Settings {
   std::vector<std::string> models = standard_workloads();
   std::vector<std::string> jobs = {"forward", "gradient", "hessian", "slice", "subspace", "train"};
+  std::vector<std::string> to_match;
   Index samples = 0;
   int threads = 0;
   double seconds = 0.5;
@@ -95,7 +98,20 @@ Job make_job(const std::string& name, const LandscapePtr& landscape, const Vec& 
   return {[=] { trainer->step(); }, std::min(samples, kBatch)};
 }
 
+// From two models in memory to the second with its units reordered.
+void time_matching(const Settings& settings) {
+  const Model reference = load_model(settings.to_match.at(0));
+  const Model other = with_tensors_from(reference, settings.to_match.at(1));
+  const auto match = [&] {
+    Runner runner;
+    const Symmetry symmetry = symmetry_of(other);
+    reordered(other, symmetry, match_weights(reference, other, symmetry, host_backend(), runner));
+  };
+  fmt::print("Weight matching: {:.3f} ms\n", 1e3 * time_of(match, settings.seconds));
+}
+
 void run(const Settings& settings) {
+  if (!settings.to_match.empty()) return time_matching(settings);
   const double peak = measure_peak(settings);
   fmt::print("{}, {} threads, {}: FMA peak {:.0f} GFLOP/s\n\n", host_backend().name(), thread_count(),
              settings.float64 ? "float64" : "float32", 2e-9 * peak);
@@ -137,6 +153,7 @@ int main(int argc, char** argv) try {
   add("threads", po::value(&settings.threads), "by default one per core");
   add("seconds", po::value(&settings.seconds), "spent on each measurement (0.5)");
   add("float64", po::bool_switch(&settings.float64), "compute in double precision");
+  add("match", po::value(&settings.to_match)->multitoken(), "time the weight matching of two model files");
   add("peak", po::bool_switch(&settings.peak_only), "measure the FMA peak alone");
   po::variables_map given;
   po::store(po::parse_command_line(argc, argv, options), given);

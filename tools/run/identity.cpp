@@ -103,6 +103,8 @@ std::vector<Path> inputs_of(const Settings& settings, const Problem* problem) {
     if (!names_files(option) || of_problem.declares(option.name)) continue;
     for (const std::string& value : settings.texts(option.name)) {
       if (std::count(option.choices.begin(), option.choices.end(), value) > 0) continue;
+      // A formula's other end is a point.
+      if (option.name == "to" && settings.has("function")) continue;
       if (settings.held.contains(value)) {
         if (fs::is_regular_file(value)) add({value});
         continue;

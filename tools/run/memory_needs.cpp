@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include "analysis/alignment/align.hpp"
+#include "analysis/alignment/repair.hpp"
 #include "analysis/critical_points/classify.hpp"
 #include "analysis/optimizers/curvature_range.hpp"
 #include "analysis/optimizers/methods.hpp"
@@ -13,6 +15,7 @@
 #include "analysis/spectra/layers.hpp"
 #include "analysis/spectra/subset.hpp"
 #include "tools/commands/optimizers/optimizer_options.hpp"
+#include "tools/commands/paths/connect.hpp"
 #include "tools/commands/slices/slice.hpp"
 #include "tools/commands/spectra/curvature.hpp"
 #include "tools/run/memory_tally.hpp"
@@ -44,10 +47,11 @@ class Count : private Tally {
         problem_(problem),
         size_(problem.layout().size()) {
     static const std::map<std::string, void (Count::*)()> kCommands = {
-        {"info", &Count::info},          {"convert", &Count::convert},   {"evaluate", &Count::evaluate},
-        {"slice", &Count::slice},        {"spectrum", &Count::spectrum}, {"sharpness", &Count::sharpness},
-        {"classify", &Count::classify},  {"train", &Count::train},       {"optimize", &Count::optimize},
-        {"dimension", &Count::dimension}};
+        {"info", &Count::info},           {"convert", &Count::convert},   {"evaluate", &Count::evaluate},
+        {"slice", &Count::slice},         {"spectrum", &Count::spectrum}, {"sharpness", &Count::sharpness},
+        {"classify", &Count::classify},   {"train", &Count::train},       {"optimize", &Count::optimize},
+        {"dimension", &Count::dimension}, {"align", &Count::align},       {"merge", &Count::merge},
+        {"connect", &Count::connect},     {"analyze", &Count::basins}};
     if (problem_.landscape()) runs({value});
     // Of a command that a program brings along, nothing more is known.
     if (kCommands.contains(command)) (this->*kCommands.at(command))();
@@ -112,6 +116,8 @@ class Count : private Tally {
     }
     if (is_file) holds(vectors(3));
     if (has_models) holds(directions + other_model());
+    if (settings_.flag("align") || settings_.flag("repair"))
+      follows_paths(directions + grid + partners(settings_.flag("align")), settings_.flag("repair"));
     // The projector's copies of the origin and the directions, and a checkpoint with its offset.
     if (has_path) holds(3 * directions + vectors(2) + other_model());
     if (has_models || has_path) runs({value});
@@ -123,6 +129,63 @@ class Count : private Tally {
       holds(directions + grid + vectors(1));
     }
   }
+
+  // Returns what the models of --to hold, as they were read and as they were aligned.
+  double partners(bool aligns) {
+    const double held = real(std::ssize(settings_.texts("to")) + (aligns ? 1 : 0)) * other_model();
+    if (aligns && has_graph())
+      holds(held + alignment_bytes(problem_.model(), settings_.choice<AlignMethod>("method")));
+    return held;
+  }
+
+  bool has_graph() const { return problem_.is_network() && problem_.weights().model->graph; }
+
+  // Each point is a vector of its own, and is scored beside what is `held`.
+  void follows_paths(double held, bool repairs) {
+    if (!problem_.landscape()) return holds(held);
+    shuffles();
+    const double repair =
+        repairs && has_graph()
+            ? Repair::bytes(problem_.model(), problem_.landscape()->samples()) + other_model()
+            : 0;
+    has_tasks(vectors(1) + repair + runs({value}));
+    holds(held + vectors(1) + repair);
+  }
+
+  void align() { follows_paths(partners(true), false); }
+
+  void merge() {
+    const bool aligns = !settings_.flag("no-align");
+    // Each stage has a model.
+    follows_paths(partners(aligns) + (2 + (aligns ? 1 : 0)) * other_model(), settings_.flag("repair"));
+    if (problem_.landscape()) runs({value}, problem_.with_batch_norm(BatchNormMode::recompute));
+  }
+
+  // Returns what the finished curve holds.
+  double trains_curve(double held, const ConnectOptions& options) {
+    const Landscape& landscape = *problem_.landscape();
+    const Index bends = options.bends.value_or(usual_bends(landscape)), batch = options.training.batch_size;
+    if (landscape.samples() == 0) runs({gradient});
+    if (landscape.samples() > 0)
+      runs({minibatch, {}, batch == 0 ? landscape.samples() : std::min(batch, landscape.samples())});
+    holds(held + landscape.space().bytes(curve_training_vectors(landscape, bends)));
+    runs({plane, {}, 2});
+    // The straight and the trained bends, the plane's origin and axes, and the report's copy of the curve.
+    return held + vectors(real(3 * bends + 4));
+  }
+
+  void connect() {
+    const ConnectOptions options = connect_options(settings_, problem_);
+    const double curve = trains_curve(partners(settings_.flag("align")), options);
+    follows_paths(curve, false);
+    if (!settings_.flag("saddle")) return;
+    holds(curve + vectors(string_vectors(options.pass)));
+    runs({curvature}, problem_.with_batch_norm(BatchNormMode::batch));
+    judges(ends(1, 1), true);
+    remedy("no --saddle");
+  }
+
+  void basins() { follows_paths(trains_curve(partners(true), {}) + kPageBytes, true); }
 
   void eigenvector_axes(Index rank) {
     Indices ranks = settings_.has("eigenvectors") ? settings_.integers("eigenvectors") : Indices{1, -1};
@@ -389,7 +452,7 @@ std::vector<Part> affordable_parts(const Settings& settings, const Problem& prob
 }
 
 Needs needs_of(const Command& command, const Settings& settings, const Problem& problem) {
-  if (command.name != "analyze") return Count(command.name, settings, problem).total();
+  if (command.name != "analyze" || settings.has("to")) return Count(command.name, settings, problem).total();
   const std::vector<Part> parts = affordable_parts(settings, problem);
   Needs needs = needs_of_parts(parts, settings, problem);
   // With fewer eigenvalues than usual, the result depends on --memory as it does with a smaller basis.

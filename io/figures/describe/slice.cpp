@@ -29,8 +29,7 @@ constexpr Kind kKinds[] = {
      "The plane holds most of the run's movement, but the checkpoints lie off it: the colour under one is "
      "not its own loss."},
     {"models", "the plane through the models", "the line between the models",
-     "A rise between two models is a barrier on the straight path. Their units were not aligned, so a "
-     "permuted or curved path may avoid it."},
+     "A rise between two models is a barrier on the straight path. A curved path may avoid it."},
     {"axes", "the plane of the variables", "the variable", "The function itself, around the given point."},
     {"file", "the given plane", "the given line", "The model lies at 0."}};
 
@@ -314,7 +313,9 @@ class SliceStory {
       story_.find("The barrier between the {}two models is {} above the higher end, at {} of the way.",
                   grid_.is_plane() ? "first " : "", shown(slice_, "barrier"),
                   percent(number_or_nan(slice_, "barrier_at")));
-      story_.go_on("Their units were not aligned, so permuting one model's units may lower it.");
+      story_.go_on("{}", is(slice_, "aligned") ? "Their units were aligned."
+                                               : "Their units were not aligned, so --align may lower it.");
+      if (is(slice_, "repaired")) story_.go_on("Each unit's mean and spread was repaired at every point.");
       story_.detail("The loss exceeds the chord between the ends by up to {}, and any chord by up to {}.",
                     shown(slice_, "chord_violation"), shown(slice_, "convexity_violation"));
     } else if (slice_.find("barrier") != nullptr) {

@@ -55,6 +55,10 @@ Story tell_classify(const Report& group, const Report& model);
 Story tell_optimize(const Report& group, const Report& model);
 Story tell_train(const Report& group, const Report& model);
 Story tell_dimension(const Report& group, const Report& model);
+Story tell_align(const Report& group, const Report& model);
+Story tell_merge(const Report& group, const Report& model);
+Story tell_connect(const Report& group, const Report& model);
+Story tell_basins(const Report& group, const Report& model);
 // Any command's group after --trajectory.
 Story tell_series(const Report& group);
 

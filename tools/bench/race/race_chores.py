@@ -1,4 +1,4 @@
-"""The jobs around an analysis: starting, reading a table, and writing a model file or a page."""
+"""The jobs around an analysis: starting, reading a table, matching weights, and writing a model or a page."""
 
 import os
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 from race_lossland import Lossland, Run
+from race_matching import NETWORKS, matching_run, matching_ways
 from race_timing import Way
 
 TABLES = {"pixels": (30_000, 784), "decimals": (500_000, 32)}
@@ -133,4 +134,8 @@ CHORES = {
         table_ways(name),
     )
     for name, (rows, columns) in TABLES.items()
+}
+CHORES |= {
+    f"match-{name}": Chore("weight matching", matching_run(name), ["NumPy and SciPy"], matching_ways(name))
+    for name in NETWORKS
 }

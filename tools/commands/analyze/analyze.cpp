@@ -6,6 +6,8 @@
 #include "tools/commands/critical_points/verdict.hpp"
 #include "tools/commands/dimension/dimension_outcome.hpp"
 #include "tools/commands/models/evaluate.hpp"
+#include "tools/commands/paths/connect.hpp"
+#include "tools/commands/paths/partners.hpp"
 #include "tools/commands/slices/slice.hpp"
 #include "tools/commands/slices/slice_report.hpp"
 #include "tools/commands/spectra/spectrum.hpp"
@@ -50,13 +52,9 @@ class Analysis : public OverviewListener {
   explicit Analysis(const Context& context) : context_(context), subset_(context.problem()) {}
 
   Outcome run() {
-    if (!context_.output.empty()) context_.claim(page_of(context_.output));
     take_overview(task(), options_of(context_), *this, context_.runner);
     Outcome outcome = so_far();
-    outcome.summary = introduction_ + "\n";
-    const Report content = Report(outcome.report).set("model", outcome.root.group("model"));
-    for (const std::string& finding : figures::describe({{"", {.content = content}}}).findings)
-      outcome.summary += "- " + join(figures::wrapped(figures::printable(finding), 98), "\n  ") + "\n";
+    outcome.summary = introduction_;
     return outcome;
   }
 
@@ -128,7 +126,7 @@ class Analysis : public OverviewListener {
   void introduce_model() {
     require_finite_loss(subset_);
     const Introduction introduction = introduce(subset_);
-    introduction_ = introduction.text.substr(0, introduction.text.find('\n'));
+    introduction_ = introduction.text;
     done_.root.set("model", introduction.report);
     if (!introduction.warning.empty()) context_.note(introduction.warning);
   }
@@ -158,7 +156,26 @@ class Analysis : public OverviewListener {
   Report::Texts left_out_;
 };
 
+// Either story leaves the model's introduction as its summary, of which the first line stays.
+Outcome run_analyze(const Context& context) {
+  if (!context.output.empty()) context.claim(page_of(context.output));
+  Outcome outcome = context.settings.has("to") ? compare_basins(context) : Analysis(context).run();
+  outcome.summary.resize(outcome.summary.find('\n') + 1);
+  const Report content = Report(outcome.report).set("model", outcome.root.group("model"));
+  for (const std::string& finding : figures::describe({{"", {.content = content}}}).findings)
+    outcome.summary += "- " + join(figures::wrapped(figures::printable(finding), 98), "\n  ") + "\n";
+  return outcome;
+}
+
 void prepare_analyze(Settings& settings) {
+  settle_alignment_options(settings);
+  if (settings.has("to")) {
+    require_one_partner(settings, "analyze");
+    if (settings.flag("dimension") || settings.has("manifold"))
+      refuse("--to compares two points of a flat space. Leave out --dimension and --manifold");
+    recompute_by_default(settings);
+    match_activations_by_default(settings);
+  }
   if (settings.has("out") && lowercase(Path(settings.text("out")).extension().string()) == ".html") {
     settings.set("out", Path(settings.text("out")).replace_extension(".h5").string());
   }
@@ -188,6 +205,7 @@ Command analyze_command() {
           "slice, the spectrum, the verdict and a slice along eigenvectors. Writes an HDF5 report and\n"
           "an HTML page of the same name.\n\n"
           "  lossland analyze model.onnx --data data.h5\n"
+          "  lossland analyze a.h5 --to b.h5 --data fashion-mnist\n"
           "  lossland analyze model.keras --data fashion-mnist --budget 10m --dimension",
       .on_manifolds = true,
       .options =
@@ -201,8 +219,14 @@ Command analyze_command() {
             .type = OptionType::texts,
             .help = "run a part at these sizes and ignore the budget, as the page's command does; repeatable",
             .placeholder = "PART:SIZE=N,..."},
+           {.name = "to",
+            .type = OptionType::inputs,
+            .help =
+                "instead compare with another model, along the straight, aligned, repaired and curved paths",
+            .placeholder = "MODEL|POINT"},
+           method_option(),
            solver_option()},
-      .run = [](const Context& context) { return Analysis(context).run(); },
+      .run = run_analyze,
       .prepare = prepare_analyze,
       .after_writing = write_page,
       .composite = true,

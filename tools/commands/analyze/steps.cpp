@@ -71,6 +71,7 @@ Settings settings_of(const Part& part, const Step& step, const Settings& analyze
     if (analyze.given(option.name)) settings.set_all(option.name, analyze.texts(option.name));
   }
   if (settings.declares("solver")) settings.set("solver", analyze.text("solver"));
+  if (analyze.has("to")) settings.set_all("to", analyze.texts("to"));
   if (part.kind == Part::Kind::eigen_slice) settings.set("directions", "eigen");
   for (const auto& [name, value] : step.sizes) {
     if (name != "samples") settings.set(name, std::to_string(value));

@@ -5,6 +5,7 @@
 #include "io/directions/direction_file.hpp"
 #include "io/names.hpp"
 #include "tools/commands/forecast.hpp"
+#include "tools/commands/paths/partners.hpp"
 #include "tools/commands/slices/slice_report.hpp"
 #include "tools/commands/spectra/curvature.hpp"
 
@@ -44,13 +45,27 @@ SliceOptions options_of(const Context& context) {
   return options;
 }
 
-SliceTask task_of(const Settings& settings, const Problem& problem, SliceInputs& inputs) {
+void align_and_repair(const Context& context, SliceTask& task) {
+  const Problem& problem = context.problem();
+  const std::vector<Problem> targets = partners_of(context);
+  task.has_aligned_targets = context.settings.flag("align");
+  task.targets.load = [targets, names = task.targets.names](const std::string& name) {
+    const Problem& target = targets[find_name(names, name)];
+    return OtherModel{target.landscape(), target.point()};
+  };
+  if (context.settings.flag("repair")) repair_between(task, problem, targets, probe_of(problem));
+}
+
+SliceTask task_of(const Context& context, SliceInputs& inputs) {
+  const Settings& settings = context.settings;
+  const Problem& problem = context.problem();
   SliceTask task = slice_task(problem, settings.has("test-data"));
   const auto load = [&](const std::string& name) {
     const Problem other = at_checkpoint(problem, name, settings.held);
     return OtherModel{other.landscape(), other.point()};
   };
   task.targets = {settings.texts("to"), load};
+  if (settings.flag("align") || settings.flag("repair")) align_and_repair(context, task);
   task.checkpoints = {inputs.checkpoints.files, load};
   task.directions_name = inputs.directions;
   task.read_directions = [&] {
@@ -72,7 +87,9 @@ Outcome run_slice(const Context& context) {
   SliceInputs inputs{
       .is_subset = settings.has("samples") || problem.landscape()->samples() < problem.data().available(),
       .checkpoints = list_checkpoints(settings.texts("trajectory"), settings.held),
-      .directions = directions_of(settings)};
+      .directions = directions_of(settings),
+      .is_aligned = settings.flag("align"),
+      .is_repaired = settings.flag("repair")};
   SliceOptions options = options_of(context);
   options.after_round = [&](const Slice& so_far) {
     context.publish(slice_outcome(so_far, options, problem, inputs));
@@ -84,7 +101,7 @@ Outcome run_slice(const Context& context) {
     forecast.emplace(context, points ? "points" : "Hessians",
                      points && options.maps_curvature ? " --curvature then takes far longer." : "");
   };
-  Slice slice = take_slice(task_of(settings, problem, inputs), options, context.runner);
+  Slice slice = take_slice(task_of(context, inputs), options, context.runner);
   Outcome outcome = slice_outcome(slice, options, problem, inputs);
   outcome.root = root_directions(slice.frame, problem);
   return outcome;
@@ -108,6 +125,9 @@ void prepare_slice(Settings& settings) {
   const std::string kind = directions_of(settings);
   const bool to_models = settings.has("to");
   if (to_models) check_models(settings, kind);
+  settle_alignment_options(settings);
+  if (settings.flag("repair") && settings.flag("curvature"))
+    refuse("--repair moves each point off the slice, where --curvature would be measured. Leave out one");
   if (kind == "pca" && !settings.has("trajectory")) {
     refuse("--directions pca needs the checkpoints of a run. Give --trajectory a folder or model files");
   }
@@ -134,8 +154,7 @@ void prepare_slice(Settings& settings) {
     if (!settings.has("norm")) settings.set("norm", usual_norm());
     if (!settings.has("ignore")) settings.set("ignore", kFilterNormalised.holds_biases ? "biasbn" : "none");
   }
-  // Stored statistics describe one model only.
-  if ((to_models || kind == "pca") && !settings.given("batch-norm")) settings.set("batch-norm", "recompute");
+  if (to_models || kind == "pca") recompute_by_default(settings);
 }
 
 Options slice_options() {
@@ -171,6 +190,9 @@ Options slice_options() {
        .type = inputs,
        .help = "the line to another model; twice, the plane through all three",
        .placeholder = "MODEL"},
+      align_option(),
+      method_option(),
+      repair_option(),
       trajectory_option("checkpoints to project onto the slice, and to fit --directions pca to"),
       {.name = "eigenvectors",
        .type = integers,

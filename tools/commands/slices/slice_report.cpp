@@ -250,7 +250,10 @@ Outcome slice_outcome(const Slice& slice, const SliceOptions& options, const Pro
     report.set("rise", rise);
     for (const auto& [key, field] : kMeasures) report.set(key, found.*field);
   }
-  if (!frame.models.empty()) report.set("models", models_report(slice));
+  if (!frame.models.empty())
+    report.set("models", models_report(slice))
+        .set("aligned", inputs.is_aligned)
+        .set("repaired", inputs.is_repaired);
   if (!frame.models.empty() && finished) add_barrier(report, slice);
   if (!slice.checkpoints.empty()) report.set("trajectory", trajectory_report(slice, inputs.checkpoints));
   if (slice.draws.size() > 1) report.set("repeats", repeats_report(slice.draws, grid, problem, rise));

@@ -18,6 +18,9 @@ struct SliceInputs {
   // The source of directions that were read, and whether its tensors were matched by their order.
   std::string directions;
   bool by_position = false;
+  // What was done to the models of --to, and to the points between them.
+  bool is_aligned = false;
+  bool is_repaired = false;
 };
 
 // The report of a slice, finished or not. docs/slices.md lists its keys.

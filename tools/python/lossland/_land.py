@@ -46,6 +46,8 @@ class Source:
     dispatcher: _threads.Dispatcher | None = None
     # For a PyTorch module: all of the model's tensors, from the present ones, a state dict and its name.
     match_weights: Callable[[Weights, Mapping[str, Any], str], Weights] | None = None
+    # For a PyTorch module: its state dict with the given tensors.
+    as_state_dict: Callable[[Weights], dict[str, Any]] | None = None
     # For a module whose export lacks what it does in training mode: the torch engine at the given weights.
     for_training: Callable[[Weights], "Land"] | None = None
     # For functions: the source at another point.
@@ -255,6 +257,9 @@ class Land:
                 given[key] = self._name_checkpoints(
                     value, "checkpoint" if key == "trajectory" else "model", readers
                 )
+            elif kind == "inputs" and key == "to" and source.moved:
+                given[key] = "the given point"
+                readers[given[key]] = {"point": Land(source.moved(value)).point}.copy
             elif kind == "input" and isinstance(value, Result):
                 given[key] = f"the given {value.command}"
                 readers[given[key]] = functools.partial(getattr, value, "_finding")
@@ -280,7 +285,7 @@ class Land:
         in_memory = source.in_memory or self._weights is not None or bool(held)
         call = _call_text(name, keywords | finding.chosen_settings()) if in_memory else None
         finding.set_origin(self.engine, call, source.folder.name if source.folder else None)
-        result = Result(finding)
+        result = Result(finding, source.as_state_dict)
         if not result.converged:
             warnings.warn(f"{name} did not converge:\n{result.summary}", NotConvergedWarning, stacklevel=3)
         return result

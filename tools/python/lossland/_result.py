@@ -5,7 +5,7 @@ import html
 import io
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,7 +62,12 @@ class Group(Mapping[str, Any]):
 class Result(Group):
     """What a command found: the entries of its group in the report, then those of the report's root."""
 
-    def __init__(self, finding: _core.Finding) -> None:
+    def __init__(
+        self,
+        finding: _core.Finding,
+        as_state_dict: Callable[[dict[str, Array]], dict[str, Any]] | None = None,
+    ) -> None:
+        self._as_state_dict = as_state_dict
         self._finding, self._record, content = finding, finding.record(), finding.content()
         self._weights = content.pop("weights", None)
         own = content.pop(self.command, {})
@@ -92,12 +97,20 @@ class Result(Group):
 
     @property
     def weights(self) -> dict[str, Array]:
-        """Every tensor of the model that train(), convert() or classify(refine=True) made."""
+        """Every tensor of the model that a method such as train(), align() or merge() made."""
         if model := self._finding.model():
             return {name: values for name, _, values in model.tensors()}
         if self._weights is None:
             raise AttributeError("weights")
         return dict(self._weights)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The weights as PyTorch's tensors. After from_torch(), the module's load_state_dict() takes them."""
+        if self._as_state_dict:
+            return self._as_state_dict(self.weights)
+        import torch
+
+        return {name: torch.tensor(values) for name, values in self.weights.items()}
 
     @property
     def figures(self) -> list[str]:

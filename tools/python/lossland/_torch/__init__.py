@@ -21,7 +21,7 @@ from .export import NotNative, native_source
 from .losses import Closure, Loss, Named
 from .module import Module
 from .settings import explained
-from .state_dicts import matched
+from .state_dicts import as_state_dict, matched
 from .weighing import weighed
 
 _DATA_NAMES = {"data": "the given data", "test-data": "the given test data"}
@@ -77,6 +77,7 @@ def source_of(
         try:
             source, can_train = native_source(network, values)
             source.for_training = None if can_train else partial(_for_training, network, values)
+            source.as_state_dict = partial(as_state_dict, module)
             return source
         except NotNative as reason:
             if engine == "native":
@@ -98,6 +99,7 @@ def _torch_source(network: Network, values: Values, note: str) -> Source:
     module, loss, dispatcher = network.module, network.loss, Dispatcher()
     source = Source(values, engine="torch", engine_note=note, in_memory=True, dispatcher=dispatcher)
     source.match_weights = partial(matched, module)
+    source.as_state_dict = partial(as_state_dict, module)
     tensors = [(name, module.kinds[name], array, None) for name, array in module.arrays.items()]
     source.subject.use_engine(dispatcher, network, module.layout(), tensors, loss.name)
     for (name, samples), use in zip(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
 from .._arrays import Array, host_array
 from .._core import InputError
@@ -81,3 +82,13 @@ def matched(
             "to other weights. Save model.state_dict(), or give model.state_dict() | weights to keep them"
         )
     return present | given
+
+
+def as_state_dict(module: Module, weights: dict[str, Array]) -> dict[str, Any]:
+    """The module's whole state dict, ties and counters included, with the values of `weights`."""
+    state = module.model.state_dict()
+    for name in state.keys() & module.first_name.keys():
+        first = module.first_name[name]
+        own = module.tensors[first]
+        state[name] = torch.tensor(weights[first]).to(own) if first in weights else own.clone()
+    return state

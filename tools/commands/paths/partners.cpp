@@ -1,0 +1,194 @@
+#include "tools/commands/paths/partners.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "analysis/alignment/repair.hpp"
+#include "landscapes/core/error.hpp"
+#include "landscapes/core/random.hpp"
+#include "tools/problem/checkpoints.hpp"
+
+namespace lossland {
+namespace {
+
+bool is_set(const Settings& settings, std::string_view flag) {
+  return settings.declares(flag) && settings.flag(flag);
+}
+
+// The places in Model::tensors of the parameters that --only leaves out.
+Indices held_parameters(const Weights& weights) {
+  Indices held;
+  for (Index place = 0, parameter = 0; const ModelTensor& tensor : weights.model->tensors) {
+    if (tensor.kind == TensorKind::parameter && !weights.only.empty() &&
+        !std::ranges::binary_search(weights.only, parameter++))
+      held.push_back(place);
+    ++place;
+  }
+  return held;
+}
+
+Problem at_point(const Context& context, const std::string& text) {
+  const Problem& problem = context.problem();
+  Vector point;
+  if (context.settings.held.contains(text)) {
+    point = context.settings.held.at(text)().vector("point");
+  } else {
+    for (const std::string& number : split(text, ',')) point.push_back(parse_number(number, "to"));
+  }
+  if (point.size() == 1) point.resize(problem.layout().size(), point.front());
+  if (std::ssize(point) != problem.layout().size())
+    refuse("--to gives {} numbers, but {} has {} variables", point.size(), problem.origin().name,
+           problem.layout().size());
+  return problem.at(problem.point().space().upload(point));
+}
+
+}  // namespace
+
+Option align_option() {
+  return {.name = "align",
+          .type = OptionType::flag,
+          .help = "first reorder the units of each --to model to match MODEL's"};
+}
+
+Option repair_option() {
+  return {.name = "repair",
+          .type = OptionType::flag,
+          .help = "give each unit of an average the models' own mean and spread"};
+}
+
+Option method_option() {
+  return {.name = "method",
+          .fallback = "weights",
+          .help = "what aligned units have alike; by default activations where units are also repaired",
+          .choices = {"weights", "activations"}};
+}
+
+void settle_alignment_options(Settings& settings) {
+  const bool repairs = is_set(settings, "repair");
+  const bool aligns = settings.declares("align") ? settings.flag("align") : !is_set(settings, "no-align");
+  for (const auto& [option, is_given] : {std::pair{"align", is_set(settings, "align")},
+                                         {"repair", repairs},
+                                         {"method", settings.given("method")}}) {
+    if (!is_given) continue;
+    if (settings.has("function"))
+      refuse("--{} works on the units of a network, which a formula lacks. Leave it out", option);
+    if (!settings.has("to")) refuse("--{} needs another model. Give it with --to", option);
+  }
+  if (settings.given("method") && !aligns) {
+    refuse("--method says how to align, but nothing is aligned. Leave it out, or {}",
+           settings.declares("align") ? "add --align" : "leave out --no-align");
+  }
+  if (repairs && !settings.has("data")) refuse("--repair measures each unit on samples. Give --data");
+  if (settings.choice<AlignMethod>("method") == AlignMethod::activations && !settings.has("data"))
+    refuse("--method activations compares the units on samples. Give --data, or use --method weights");
+  if (repairs && aligns) match_activations_by_default(settings);
+}
+
+void match_activations_by_default(Settings& settings) {
+  if (!settings.given("method") && settings.has("data")) settings.set("method", "activations");
+}
+
+void require_one_partner(const Settings& settings, std::string_view command) {
+  if (settings.texts("to").size() == 1) return;
+  refuse("{} takes exactly one other {}. Give --to once", command,
+         settings.has("function") ? "point" : "model");
+}
+
+void recompute_by_default(Settings& settings) {
+  if (!settings.given("batch-norm") && !settings.has("function")) settings.set("batch-norm", "recompute");
+}
+
+Problem partner_of(const Context& context, const std::string& name) {
+  return context.problem().is_network() ? at_checkpoint(context.problem(), name, context.settings.held)
+                                        : at_point(context, name);
+}
+
+Probe probe_of(const Problem& problem) {
+  const Model model = problem.model();
+  if (!model.graph) {
+    refuse(
+        "Aligning and repairing read the model's graph, which only the native engine has. Open the model on "
+        "the "
+        "CPU with one of the usual losses and engine=\"native\"; the weights that result fit any loss and "
+        "device");
+  }
+  const Space space = problem.point().space();
+  if (!problem.landscape()) return {model, problem.origin().seed, *space.backend};
+  // A probe may use only its first rows, and the file may be sorted by class.
+  const Indices chosen = problem.data().chosen_rows();
+  Indices rows = Random(problem.origin().seed, "probe rows").permutation(std::ssize(chosen));
+  for (Index& row : rows) row = chosen[row];
+  return {model, problem.data().all(), std::move(rows), *space.backend, problem.landscape()->precision()};
+}
+
+Alignment align_to_model(const Context& context, const Problem& other, const Probe& probe, Index place) {
+  const Problem& problem = context.problem();
+  const AlignOptions options{context.settings.choice<AlignMethod>("method"),
+                             context.settings.texts("to").at(place), held_parameters(problem.weights()),
+                             place + 1};
+  return align(problem.model(), other.model(), probe, options, context.runner);
+}
+
+std::vector<Problem> partners_of(const Context& context) {
+  const std::optional<Probe> probe =
+      context.settings.flag("align") ? std::optional(probe_of(context.problem())) : std::nullopt;
+  std::vector<Problem> partners;
+  for (const std::string& name : context.settings.texts("to")) {
+    const Problem other = partner_of(context, name);
+    partners.push_back(
+        probe ? other.at_model(align_to_model(context, other, *probe, std::ssize(partners)).model) : other);
+  }
+  return partners;
+}
+
+void repair_between(SliceTask& task, const Problem& problem, const std::vector<Problem>& others,
+                    const Probe& probe) {
+  if (task.stores_statistics)
+    refuse("--repair changes the layers that stored BatchNorm statistics describe. Leave out --batch-norm");
+  std::vector<Model> models{problem.model()};
+  for (const Problem& other : others) models.push_back(other.model());
+  task.repair = [&problem,
+                 repair = std::make_shared<const Repair>(models, probe, held_parameters(problem.weights()))](
+                    const Vec& point, ConstSpan shares) {
+    return problem.at_model((*repair)(problem.at(point).model(), shares)).point();
+  };
+}
+
+Report report_of(const Alignment& alignment) {
+  const Symmetry& symmetry = alignment.symmetry;
+  Report::List units, fixed;
+  for (std::size_t i = 0; const UnitGroup& group : symmetry.groups) {
+    const Indices& order = alignment.orders[i++];
+    if (!group.is_movable) continue;
+    Index moved = 0;
+    for (Index place = 0; place < std::ssize(order); ++place)
+      moved += order[place] != place % group.units ? 1 : 0;
+    Report& row = units.emplace_back();
+    row.set("name", group.name).set("units", group.units).set("copies", group.copies).set("moved", moved);
+    row.set("order", Array({group.copies, group.units}, order), Shown::file_only);
+  }
+  for (const FixedAxis& axis : symmetry.fixed)
+    fixed.push_back(Report().set("tensor", axis.tensor).set("axis", axis.axis).set("reason", axis.reason));
+  Report report;
+  report.set("groups", symmetry.movable_groups()).set("distance_before", alignment.distance_before);
+  report.set("distance_after", alignment.distance_after).set("output_change", alignment.output_change);
+  return report.set("units", units).set("fixed", fixed);
+}
+
+Report report_of(const PathScores& path) {
+  Report report;
+  report.set("name", path.name).set("t", path.t);
+  for (const auto& [prefix, values] :
+       {std::pair<std::string, const std::vector<Value>&>{"", path.train}, {"test_", path.test}}) {
+    if (values.empty()) continue;
+    report.set(prefix + "loss", losses(values));
+    Vector accuracies;
+    for (const Value& value : values) accuracies.push_back(value.accuracy.value_or(NAN));
+    if (values.front().accuracy) report.set(prefix + "accuracy", accuracies);
+    const std::optional<Barrier> found = path.barrier_of(values);
+    report.set(prefix + "barrier", found ? std::optional(found->height) : std::nullopt);
+  }
+  return report;
+}
+
+}  // namespace lossland
