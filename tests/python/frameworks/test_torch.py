@@ -147,7 +147,7 @@ def test_every_command_runs_and_leaves_the_model_alone(case, tmp_path):
     for land in lands:
         trained = land.train(epochs=3, batch_size=8, lr=0.02)
         assert (
-            land.at(lossland.open_report(trained.save(tmp_path / "t.h5"))).loss()
+            land.at(lossland.open_report(trained.save(tmp_path / f"{land.engine}.h5"))).loss()
             == trained.loss
             < land.loss()
         )

@@ -23,7 +23,7 @@ _MOVES = set(
     "cat concat concatenate stack hstack column_stack".split()
 )
 _MIXES = set("add sub __rsub__ mul div mean sum clamp clip avg_pool1d avg_pool2d adaptive_avg_pool2d".split())
-_WILD_POINTS = 6
+_WILD_POINTS = 8
 
 
 class Meaning(NamedTuple):
@@ -162,7 +162,7 @@ def meaning_of(module: Module, forward: Callable[[], Tensor], output: Tensor) ->
         if not meanings:
             return Meaning()
         with contextlib.suppress(TorchError):
-            wild = module.run(module.perturbed(3 ** (seed + 1), seed, frozen_too=True), forward)
+            wild = module.run(module.perturbed(4 ** (seed + 1), seed, frozen_too=True), forward)
             # Overflow says nothing, and neither does a ReLU that is off for all samples.
             if not wild.isnan().any() and wild.abs().max() > 0.1:
                 meanings, seen = [each for each in meanings if each in _possible_meanings(wild)], True
