@@ -7,6 +7,7 @@
 #include "landscapes/backends/cpu/copies.hpp"
 #include "landscapes/backends/cpu/kernels/peak.hpp"
 #include "landscapes/backends/cpu/kernels/vector_kernels.hpp"
+#include "landscapes/backends/cpu/plans/padding.hpp"
 #include "landscapes/backends/cpu/plans/tile_program.hpp"
 
 namespace lossland::cpu {
@@ -69,8 +70,15 @@ class CpuBackend final : public Backend {
 
   ProgramPtr compile(const graph::Graph& graph, const Signature& signature,
                      Precision precision) const override {
-    return std::make_shared<const CpuProgram>(make_schedule(graph, signature, winograd_rule(signature)),
-                                              precision);
+    const ContractionRule winograd = winograd_rule(signature);
+    const auto rule = [&](const auto& loops, const ContractStep& step, Stage stage,
+                          ScheduleBuilder& schedule) {
+      return winograd(loops, step, stage, schedule) ||
+             append_padded(loops, step, stage, signature.few_samples, schedule);
+    };
+    Schedule schedule = make_schedule(graph, signature, rule);
+    if (signature.few_samples) delay_weights(schedule);
+    return std::make_shared<const CpuProgram>(std::move(schedule), precision);
   }
 
   std::unique_ptr<Projection> projection(const ProjectionOptions& options) const override {

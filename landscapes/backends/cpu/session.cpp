@@ -81,6 +81,24 @@ class TypedSession : public Session {
         numbers_of(input));
   }
 
+  // The steps write to the caller's vector, unless it has another precision or is an input too.
+  void bind_output(const DirectOutput& direct, const Call& call, Frame& frame) const {
+    const View output = call.outputs[direct.output];
+    const auto overlaps = [&](View input) {
+      return input.storage == output.storage && input.offset < output.offset + output.size &&
+             output.offset < input.offset + input.size;
+    };
+    const bool is_input =
+        std::ranges::any_of(call.inputs, overlaps) ||
+        std::ranges::any_of(fixed_values_, overlaps, [](const auto& fixed) { return fixed.view(); });
+    const Reals numbers = reals_of(output);
+    const auto* const own = std::get_if<std::span<T>>(&numbers);
+    T*& region = frame.memory.regions[schedule_.buffers[direct.buffer].region];
+    region = own != nullptr && !is_input ? own->data() : frame.own(Block::of<T>(output.size));
+    // No tile will start the sum.
+    if (sizes_.tiles() == 0) std::fill_n(region, output.size, T{0});
+  }
+
   void run_fixed_part() {
     std::vector<T*>& regions = fixed_.memory.regions;
     regions.resize(schedule_.regions);
@@ -92,13 +110,13 @@ class TypedSession : public Session {
     copies.run();
     for (Stage stage; stage.phase < schedule_.phases(); ++stage.phase) {
       if (!stage.over_samples()) {
-        program_->shared().run(stage, fixed_.memory, true);
+        program_->shared().run(stage, fixed_.memory, {});
       } else if (sizes_.sums_size(stage) > 0 || (stage.phase > 1 && !schedule_[stage].steps.empty())) {
         const auto visit = [&](Worker& worker, Index tile, T* sums) {
           T* const kept = prepare_tile(worker, tile, stage.phase == 1 ? sums : nullptr);
           if (stage.phase == 1) return;
           sizes_.program_of(tile).run(stage, worker.view(fixed_.memory, kept, schedule_[stage].sums, sums),
-                                      worker.parallel);
+                                      {worker.parallel});
         };
         regions[schedule_[stage].sums] = fixed_.own(pass(stage, visit));
       }
@@ -111,6 +129,8 @@ class TypedSession : public Session {
     Memory<T> memory;
     // Whether its tile is the first to add to its sums.
     bool fresh = false;
+    // The tile that it is likely to take after this one, which may be past the last.
+    Index next_tile = 0;
 
     Memory<T>& view(const Memory<T>& shared, T* tile_kept, int sums_region, T* sums) {
       memory = shared;
@@ -140,7 +160,7 @@ class TypedSession : public Session {
         transpose_into(values.numbers(), count,
                        std::span<T>(memory[program.layout().address(id)], values.size()));
       }
-      program.run(kFirst, memory, worker.parallel);
+      program.run(kFirst, memory, {worker.parallel});
     };
     if (tile < kept_tiles_) std::call_once(kept_once_[tile], compute);
     if (tile >= kept_tiles_) compute();
@@ -170,6 +190,8 @@ class TypedSession : public Session {
         for (Index first = block * sizes_.tiles() / blocks, tile = first;
              tile < (block + 1) * sizes_.tiles() / blocks; ++tile) {
           worker.fresh = tile == first;
+          const bool ends_block = tile + 1 == (block + 1) * sizes_.tiles() / blocks;
+          worker.next_tile = ends_block ? (block + workers) * sizes_.tiles() / blocks : tile + 1;
           visit(worker, tile, sums.as<T>());
         }
         if (length > 0) total.add(block, std::move(sums));
@@ -205,6 +227,7 @@ class TypedSession : public Session {
         for (auto at = to.begin(); at != to.end(); at += buffer.size) std::copy(from.begin(), from.end(), at);
       };
       const Reals to = reals_of(call.outputs[output]);
+      if (const auto* same = std::get_if<std::span<T>>(&to); same && same->data() == from.data()) continue;
       length_of(to) == buffer.size ? copies.add(from, to) : std::visit(repeat, to);
     }
     copies.run();
@@ -223,6 +246,7 @@ class TypedSession : public Session {
     for (std::size_t i = 0; i < schedule_.varying.size(); ++i)
       bind(schedule_.varying[i], call.inputs.at(i), frame, inputs);
     inputs.run();
+    for (const DirectOutput& direct : program_->direct_outputs()) bind_output(direct, call, frame);
     frame.memory.regions[kCarried] =
         frame.own(Block::of<T>(sizes_.tiles() * sizes_.tile_region_size(kCarried)));
     return frame;
@@ -236,7 +260,13 @@ class TypedSession : public Session {
         Memory<T>& memory =
             worker.view(frames[i].memory, kept, schedule_[stage].sums, sums + i * sizes_.sums_size(stage));
         memory.regions[kCarried] += tile * sizes_.tile_region_size(kCarried);
-        sizes_.program_of(tile).run(stage, memory, worker.parallel, worker.fresh);
+        const Index step =
+            i + 1 == std::ssize(calls) && worker.next_tile < sizes_.tiles() ? worker.next_tile - tile : 0;
+        sizes_.program_of(tile).run(
+            stage, memory,
+            {worker.parallel, worker.fresh,
+             worker.next_tile < kept_tiles_ ? step * sizes_.tile_region_size(kKept) : 0,
+             step * sizes_.tile_region_size(kCarried)});
         write_tile_outputs(calls[i], stage, tile, memory);
       }
     };
@@ -257,7 +287,7 @@ class TypedSession : public Session {
       }
       parallel_for(count, [&](Index i) {
         if (stage.phase == 0) frames[i] = begin_call(calls[i]);
-        program_->shared().run(stage, frames[i].memory, true);
+        program_->shared().run(stage, frames[i].memory, {});
         if (stage.phase + 1 == schedule_.phases()) write_shared_outputs(calls[i], frames[i].memory);
       });
     }

@@ -27,11 +27,16 @@ Index SessionSizes::tile_region_size(Region region) const {
   return std::max(full_tile_->layout().region_size(region), last_tile_->layout().region_size(region));
 }
 
+bool SessionSizes::has_direct_sums(Stage stage) const {
+  return std::ranges::count(program_.direct_outputs(), schedule_[stage].sums, &DirectOutput::former_region) >
+         0;
+}
+
 Index SessionSizes::count_blocks(Stage stage) const {
-  constexpr Index kLargeSums = Index{1} << 22, kMostBlocks = 256, kWorkPerSum = 256;
+  constexpr Index kMostBlocks = 256, kWorkPerSum = 256;
   const Index sums = sums_size(stage);
+  if (sums > kLargeSums || has_direct_sums(stage)) return 1;
   if (sums == 0) return std::max<Index>(tiles_, 1);
-  if (sums > kLargeSums) return 1;
   const double work = schedule_[stage].work * static_cast<double>(samples_);
   const auto worthwhile = static_cast<Index>(std::min(work / static_cast<double>(kWorkPerSum * sums), 1e9));
   return std::clamp<Index>(std::clamp<Index>(worthwhile / 2 * 2, 2, kMostBlocks), 1,
@@ -57,6 +62,7 @@ Index SessionSizes::sums_bytes() const {
 Index SessionSizes::input_bytes() const {
   Index size = 0;
   for (const BufferId id : schedule_.varying) size += id < 0 ? 0 : schedule_.buffers[id].size;
+  for (const DirectOutput& output : program_.direct_outputs()) size += schedule_.buffers[output.buffer].size;
   return width_ * size;
 }
 

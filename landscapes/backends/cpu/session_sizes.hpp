@@ -19,6 +19,8 @@ class SessionSizes {
   Index tile_region_size(Region region) const;
   // Whether the steps of one tile, at this work for each sample, are large enough to share among threads.
   bool is_heavy(double work) const { return work * static_cast<double>(tile_size_) > 2e7; }
+  // Whether the pass adds to some outputs where they lie.
+  bool has_direct_sums(Stage stage) const;
   // Runs of tiles that add to one copy of the sums, in order. Their number sets the order of summation.
   Index count_blocks(Stage stage) const;
 
@@ -28,7 +30,7 @@ class SessionSizes {
   // One call's own tensors with its finished sums, and those sums alone.
   Index call_bytes() const;
   Index sums_bytes() const;
-  // A call's inputs, if they come in another precision.
+  // A call's inputs and direct outputs, if they come in another precision.
   Index input_bytes() const;
   // A worker's tile, and the sums of one call that wait to be added.
   Index worker_bytes() const;

@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <unordered_map>
 
+#include "landscapes/backends/schedule/disjoint_scatters.hpp"
 #include "landscapes/backends/schedule/fusion.hpp"
 #include "landscapes/backends/schedule/windows.hpp"
 #include "landscapes/graph/strided.hpp"
@@ -41,6 +42,7 @@ class Scheduler : private ScheduleBuilder {
       schedule_.buffers[schedule_.outputs.back()].lasts = true;
     }
     assign_regions();
+    for (StageSteps& stage : schedule_.stages) store_disjoint_scatters(stage.steps, schedule_.buffers);
   }
 
   Schedule take() { return std::move(schedule_); }
@@ -175,6 +177,7 @@ class Scheduler : private ScheduleBuilder {
                     read_over(fusion_.operand(id, 1), graph::map_of(loops, 1)), Operand{out.buffer, result}},
         .accumulate = holds_terms(out.buffer),
         .per_sample = graph_[id].per_sample,
+        .exact = exact_[id],
         .epilogue_pass = {{{.source = out}}, out, Combine::store, graph_[id].per_sample}};
     for (const graph::LoopAxis& axis : loops.axes) step.extents.push_back(axis.extent);
 
@@ -201,7 +204,7 @@ class Scheduler : private ScheduleBuilder {
           std::max({size_of(id), size_of(graph_[id].operands[0]), size_of(graph_[id].operands[1])});
       if (count <= static_cast<double>(largest)) schedule_.narrow_multiplications += count;
     }
-    if (exact_[id] || !rule_ || !rule_(loops, step, stage, *this)) append(std::move(step), stage);
+    if (!rule_ || !rule_(loops, step, stage, *this)) append(std::move(step), stage);
   }
 
   void emit(NodeId id) {

@@ -95,6 +95,8 @@ struct ContractStep {
   std::array<Operand, 3> tensors;
   bool accumulate = false;
   bool per_sample = false;
+  // As Signature::exact: no method may be used that saves multiplications.
+  bool exact = false;
   std::vector<Epilogue> epilogues;
   // The epilogues as a pass of their own, for layouts that the kernel cannot apply them to.
   MapStep epilogue_pass;
@@ -161,7 +163,7 @@ class ScheduleBuilder {
   }
 };
 
-// Is offered each contraction that need not be exact. It returns true if it has appended other steps instead.
+// Is offered each contraction. It returns true if it has appended other steps instead.
 using ContractionRule =
     std::function<bool(const graph::Contraction& loops, const ContractStep& step, Stage, ScheduleBuilder&)>;
 

@@ -83,7 +83,8 @@ std::vector<Vector> Experiment::run(const Backend& backend, const Tensors& outpu
   for (const Tensor column : columns_)
     samples.columns.push_back(
         backend.bind(column_in_memory({{samples_, column.size()}, values_.at(column.id)})));
-  const Signature signature{ids_of(variables_), ids_of(directions_), ids_of(columns_), ids_of(outputs)};
+  const Signature signature{ids_of(variables_),    ids_of(directions_), ids_of(columns_), ids_of(outputs), {},
+                            samples_ < kFewSamples};
   backend.compile(graph, signature, precision)
       ->start(fixed, samples, memory)
       ->run({views_of(varying), views_of(results)});

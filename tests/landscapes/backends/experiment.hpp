@@ -26,6 +26,8 @@ class Experiment {
     return between(0, 2) == 0 ? weights(shape) : activations(shape);
   }
 
+  const graph::Tensors& variables() const { return variables_; }
+
   // Runs a program with the variables moved by `step` along a seeded direction.
   std::vector<Vector> run(const Backend& backend, const graph::Tensors& outputs, Precision precision,
                           double step = 0, Index memory = 0) const;

@@ -12,7 +12,7 @@ import shlex
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -102,13 +102,24 @@ class Race:
                 laps[peer] = Lap(**self.saved[name])
         return laps
 
-    def report(self, subject: str, job: str, ours: Lossland, run: Run, samples: int, laps: Laps) -> None:
+    def report(
+        self,
+        subject: str,
+        job: str,
+        ours: Lossland,
+        run: Run,
+        samples: int,
+        laps: Laps,
+        baseline: Run | None = None,
+    ) -> None:
         """Times are per pass and sample, or for a chore, which has no samples, of the whole."""
         unit, scale = ("us per sample", 1e6) if samples else ("ms", 1e3)
         if unit != self.unit:
             self.unit = unit
             print(f"\n| case | job | lossland, {unit} | fastest peer | ratio | other peers ", end="")
-            print("| of FMA peak | peak MB: lossland / first peer |\n" + "|---" * 8 + "|")
+            more = ["of FMA peak", "peak MB: lossland / first peer"]
+            more += ["baseline", "gain"] if self.options.baseline else []
+            print(f"| {' | '.join(more)} |\n" + "|---" * (6 + len(more)) + "|")
         seconds = run.seconds / run.passes / (samples or 1)
         cells = [subject, job, rounded(scale * seconds), "none", "", "", "", f"{run.megabytes:,.0f}"]
         if laps:
@@ -126,6 +137,9 @@ class Race:
             kind = len(ours.cores), ours.float64
             self.peaks[kind] = self.peaks.get(kind) or ours.peak()
             cells[6] = f"{run.multiply_adds / run.seconds / self.peaks[kind]:.0%}"
+        if baseline:
+            before = baseline.seconds / baseline.passes / (samples or 1)
+            cells += [rounded(scale * before), f"{before / seconds:.2f}"]
         print(f"| {' | '.join(cells)} |", flush=True)
 
     def network(self, row: Row) -> None:
@@ -152,7 +166,12 @@ class Race:
                 partial(run_job, ours, course, row.job), seconds, guess_passes(laps, seconds, samples)
             )
         require_agreement(run, laps, 2e-3 if theirs.job == "hessian" else 1e-4)
-        self.report(row.model, row.title, ours, run, samples, laps)
+        baseline = None
+        if self.options.baseline:
+            # Its search leaves a report of its own, so that the peers keep the current build's eigenvector.
+            other = replace(ours, build=self.options.baseline)
+            baseline = run_job(other, course, row.job, run.passes, eigenvectors="baseline.h5")
+        self.report(row.model, row.title, ours, run, samples, laps, baseline)
 
     def file(self, line: str) -> None:
         model, data, *flags = shlex.split(line)
@@ -225,6 +244,12 @@ def parse_options() -> argparse.Namespace:
     add("--seconds", type=float, default=3, help="about how long lossland's slices and trainings take (3)")
     add("--patience", type=float, default=240, help="seconds after which a peer is left out of a row (240)")
     add("--build", type=Path, default=Path("build"), help="where lossland was built")
+    add(
+        "--baseline",
+        type=lambda folder: Path(folder).resolve(),
+        metavar="BUILD",
+        help="also time another build, such as the last release, on the same work in each network's row",
+    )
     add(
         "--folder", type=Path, default=Path("build/race"), help="keeps inputs, compiled code and peers' times"
     )

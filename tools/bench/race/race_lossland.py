@@ -102,7 +102,9 @@ def as_slice(run: Run) -> Run:
     return run
 
 
-def run_job(ours: Lossland, course: Course, job: str, passes: int = 0) -> Run:
+def run_job(
+    ours: Lossland, course: Course, job: str, passes: int = 0, eigenvectors: str = "hessian.h5"
+) -> Run:
     """A job that counts Hessian products ignores `passes`."""
 
     def command(name: str, **options: Any) -> Run:
@@ -124,7 +126,7 @@ def run_job(ours: Lossland, course: Course, job: str, passes: int = 0) -> Run:
     products = course.entry.products
     only: Options = {"top": 0, "bottom": 0}
     if job == "hessian":
-        run = command("spectrum", max_products=products, out="hessian.h5")
+        run = command("spectrum", max_products=products, out=eigenvectors)
     elif job == "density":
         run = command("spectrum", density_probes=4, density_steps=products // 4, **only)
     elif job == "trace":

@@ -1,4 +1,5 @@
 #include "landscapes/backends/cpu/block.hpp"
+#include "landscapes/backends/cpu/kernels/peak.hpp"
 #include "landscapes/backends/cpu/kernels/targets.hpp"
 #include "landscapes/backends/cpu/plans/contraction_plan.hpp"
 #include "landscapes/core/parallel.hpp"
@@ -14,35 +15,15 @@
 HWY_BEFORE_NAMESPACE();
 namespace lossland::cpu::HWY_NAMESPACE {
 
-// The offsets of a packed operand.
-template <Index kStep>
-inline constexpr auto kMultiples = [] {
-  std::array<Index, kBlockDepth> multiples{};
-  for (Index i = 0; i < kBlockDepth; ++i) multiples[i] = i * kStep;
-  return multiples;
-}();
-
 template <class T>
 HWY_INLINE void pack_tile(const Runs& runs, Index tile, Index width, const T* from, const Index* lines,
                           Index count, T* packed) {
   constexpr Index kWidth = kLanes<T> * kTileVectors;
-  if (!runs.vectors.empty() && width == kWidth)
-    return pack_vectors<kTileVectors>(from, &runs.vectors[tile * kTileVectors], lines, count, packed);
+  if (runs.whole && width == kWidth)
+    return pack_vectors<kTileVectors>(from, &runs.heads[tile * kTileVectors], lines, count, packed);
   if (width % kLanes<T> != 0) std::fill_n(packed, count * kWidth, T{0});
   const Index done = pack_transposed<kWidth>(from, runs.of(tile), lines, count, packed);
   pack<kWidth>(from, runs.of(tile), lines + done, count - done, packed + done * kWidth);
-}
-
-// Lists the offsets of a tile's vectors, if each is whole in memory.
-template <class T>
-HWY_INLINE const Index* whole_vectors(const Runs& runs, Index tile, Index* offsets) {
-  if (!runs.vectors.empty()) return &runs.vectors[tile * kTileVectors];
-  Index* next = offsets;
-  for (const Run& run : runs.of(tile)) {
-    if (run.length != kLanes<T>) return nullptr;
-    *next++ = run.offset;
-  }
-  return offsets;
 }
 
 // Columns [first, end) of one batch by the broadcast method, through copies of b and, if need be, of c.
@@ -58,8 +39,7 @@ HWY_INLINE void multiply_packed(const Piece& piece, Product<T>& p, Index rows, I
   for (Index tile = first / kWidth; tile * kWidth < end; ++tile) {
     const Index width = std::min(kWidth, end - tile * kWidth), vectors = ceil_div(width, kLanes<T>);
     pack_tile(piece.b_runs, tile, width, b, b_depth, p.depth, packed_b);
-    Index c_columns[kTileVectors];
-    p.c_columns = whole_vectors<T>(piece.c_runs, tile, c_columns);
+    p.c_columns = whole_vectors<T>(piece.c_runs, tile);
     if (p.c_columns != nullptr) {
       multiply<Method::broadcast>(p, {0, 1, 0, rows, 0, vectors});
       continue;
@@ -77,8 +57,8 @@ HWY_INLINE void multiply_packed(const Piece& piece, Product<T>& p, Index rows, I
 template <class T>
 HWY_INLINE void multiply_in_place(const Piece& piece, Product<T>& p, Part all) {
   constexpr Index kCachedVectors = 8192 / (kLanes<T> * sizeof(T));
-  p.b_columns = piece.b_runs.vectors.data();
-  p.c_columns = piece.c_runs.vectors.data();
+  p.b_columns = piece.b_runs.heads.data();
+  p.c_columns = piece.c_runs.heads.data();
   all.first_column /= kLanes<T>;
   all.end_column /= kLanes<T>;
   if (all.end_row <= kTileRows) return multiply<Method::broadcast>(p, all);
@@ -116,50 +96,18 @@ void multiply_vectors(const Piece& piece, Product<T>& p, Part part) {
   }
 }
 
-// One block of terms, with its tables starting at `batch` and `row`.
-template <class T>
-HWY_INLINE Product<T> product_at(const ContractionPlan& plan, const Piece& piece, const Memory<T>& memory,
-                                 Index batch, Index row, Index term) {
-  const auto operand = [&](int tensor) {
-    return Matrices<const T>{memory[piece.starts[tensor]], &piece.batches.in[tensor][batch],
-                             tensor == kB ? nullptr : &piece.rows.in[tensor][row]};
-  };
-  Product<T> p;
-  p.a = operand(kA);
-  p.b = operand(kB);
-  p.c = {memory[piece.starts[kC]], operand(kC).batches, operand(kC).rows};
-  p.a_depth = piece.depth.in[kA].data() + term;
-  p.b_depth = piece.depth.in[kB].data() + term;
-  p.depth = std::min(piece.block_depth, piece.depth.size - term);
-  p.even = piece.even;
-  p.accumulate = plan.accumulate || term > 0;
-  if (p.accumulate) p.epilogues.append(Op::add, operand(kC), true);
-  for (int i = 0; term + p.depth == piece.depth.size && i < std::ssize(plan.epilogues); ++i)
-    p.epilogues.append(plan.epilogues[i], operand(3 + i), piece.epilogue_follows_c[i]);
-  return p;
-}
-
 template <class T>
 void run_task(const ContractionPlan& plan, const Task& task, const Memory<T>& memory) {
   const Piece& piece = plan.pieces[task.piece];
+  if (piece.method == Method::panels) return run_panels(plan, task, memory);
   const Index row = task.row_block * piece.block_rows,
               rows = std::min(piece.block_rows, piece.rows.size - row);
-  const bool broadcast = piece.method == Method::broadcast;
-  // An odd number of cache lines, so that its lines spread over all cache sets.
-  constexpr Index kPackedRows = kBlockRows + 16;
-  const Block packed_a = piece.pack_a && broadcast ? Block::of<T>(kPackedRows * kBlockDepth) : Block();
   const Index batches = piece.pack_a || piece.pack_b ? 1 : task.end_batch - task.first_batch;
   const Part part{0, batches, 0, rows, task.first_column, task.end_column};
   for (Index batch = task.first_batch; batch < task.end_batch; batch += batches) {
     // Once even without terms, to store the zeros.
     for (Index term = 0; term == 0 || term < piece.depth.size; term += piece.block_depth) {
       Product<T> p = product_at(plan, piece, memory, batch, row, term);
-      if (packed_a) {
-        pack<kPackedRows>(p.a.start + p.a.batches[0], piece.a_runs.of(task.row_block), p.a_depth, p.depth,
-                          packed_a.as<T>());
-        p.a = {packed_a.as<T>(), kMultiples<0>.data(), kMultiples<1>.data()};
-        p.a_depth = kMultiples<kPackedRows>.data();
-      }
       if (piece.method == Method::dot) {
         multiply_vectors<Method::dot>(piece, p, part);
       } else if (piece.method == Method::lanewise) {
@@ -182,7 +130,9 @@ void run_doubles(const ContractionPlan& plan, const Task& task, const Memory<dou
 }
 
 Simd target_simd(Precision precision) {
-  return {precision == Precision::float32 ? kLanes<float> : kLanes<double>, kTileVectors};
+  const bool narrow = precision == Precision::float32;
+  return {narrow ? kLanes<float> : kLanes<double>, kTileVectors,
+          narrow ? kPanelRows<float> : kPanelRows<double>, kPanelVectors, kCanPair && has_separate_adders()};
 }
 
 }  // namespace lossland::cpu::HWY_NAMESPACE

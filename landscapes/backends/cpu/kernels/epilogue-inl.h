@@ -49,6 +49,13 @@ struct Epilogues {
       reads = true;
     }
   }
+
+  template <class Visit>
+  void for_each_with_columns(Visit visit) const {
+    for (int i = 0; i < addend_count; ++i) visit(addends[i]);
+    if (factor) visit(factor);
+    if (gate) visit(gate);
+  }
 };
 
 // Applies all but the first bias, and stores. Where columns repeat, the last one's result stays.

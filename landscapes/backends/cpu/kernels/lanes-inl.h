@@ -12,7 +12,7 @@
 
 // Fully unrolled, so that arrays of vectors live in registers.
 #undef LOSSLAND_EACH
-#define LOSSLAND_EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < (count); ++i)
+#define LOSSLAND_EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); ++i)
 
 HWY_BEFORE_NAMESPACE();
 namespace lossland::cpu::HWY_NAMESPACE {

@@ -50,6 +50,14 @@ HWY_EXPORT(target_name);
 
 Index run_at_peak(Precision precision) { return HWY_DYNAMIC_DISPATCH(run_chains)(precision); }
 
+bool has_separate_adders() {
+#if HWY_ARCH_X86
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 std::string_view simd_target_name() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
 
 void limit_simd_from_environment() {

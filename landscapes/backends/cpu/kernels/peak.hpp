@@ -14,4 +14,7 @@ std::string_view simd_target_name();
 // As in backend.hpp.
 void limit_simd_from_environment();
 
+// Whether the processor adds vectors beside its multiply-adds, as AMD's Zen cores do.
+bool has_separate_adders();
+
 }  // namespace lossland::cpu

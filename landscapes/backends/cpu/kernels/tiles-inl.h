@@ -8,28 +8,13 @@
 
 #include <hwy/highway.h>
 
-#include "landscapes/backends/cpu/kernels/epilogue-inl.h"
-#include "landscapes/backends/cpu/plans/contraction_plan.hpp"
+#include "landscapes/backends/cpu/kernels/product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lossland::cpu::HWY_NAMESPACE {
 
-// Six rows of sums and their operands must fit in 32 vector registers, or in 16.
-inline constexpr int kTileVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
-
-// c[batch, rows, columns] = epilogues(a[batch, rows, depth] b[batch, depth, columns])
-template <class T>
-struct Product {
-  Matrices<const T> a, b;
-  Matrices<T> c;
-  const Index *a_depth = nullptr, *b_depth = nullptr, *b_columns = nullptr, *c_columns = nullptr;
-  Index depth = 0;
-  // Whether the rows of a and c, and the terms, are evenly spaced.
-  bool even = false;
-  // If so, c is also the first addend of the epilogues.
-  bool accumulate = false;
-  Epilogues<T> epilogues;
-};
+// A tile with fewer sums leaves no time to fetch from the stream.
+inline constexpr int kStreamingSums = 10;
 
 struct Part {
   Index first_batch, end_batch, first_row, end_row, first_column, end_column;
@@ -51,9 +36,11 @@ class Distances {
 
 template <Method kMethod, bool kEven, int kRows, int kColumns, class T, class V>
 HWY_INLINE void add_terms(const T* const (&a)[kRows], const T* const (&b)[kColumns], Distances<kEven> in_a,
-                          Distances<kEven> in_b, Index depth, V (&sums)[kRows][kColumns]) {
+                          Distances<kEven> in_b, Index depth, Stream::Cursor ahead,
+                          V (&sums)[kRows][kColumns]) {
   const hn::DFromV<V> d;
   const auto add_term = [&](Index k, V(&into)[kRows][kColumns]) HWY_ATTR {
+    if constexpr (kRows * kColumns >= kStreamingSums) ahead.fetch_one();
     V right[kColumns];
     LOSSLAND_EACH(j, kColumns) right[j] = hn::LoadU(d, b[j] + in_b[k]);
     LOSSLAND_EACH(i, kRows) {
@@ -79,6 +66,26 @@ HWY_INLINE void add_terms(const T* const (&a)[kRows], const T* const (&b)[kColum
   for (; k != depth; ++k) add_term(k, sums);
 }
 
+// Stores the sum of each kSpread neighbouring lanes. Each round adds neighbours and halves the number of
+// vectors, which takes far fewer shuffles than adding up each vector for itself.
+template <Index kSpread, int kCount, class V, class T>
+HWY_INLINE void add_lanes(const V (&vectors)[kCount], T* totals) {
+  const hn::DFromV<V> d;
+  if constexpr (kSpread == 1) {
+    LOSSLAND_EACH(i, kCount) hn::Store(vectors[i], d, totals + i * kLanes<T>);
+  } else {
+#if HWY_TARGET != HWY_SCALAR
+    constexpr int kHalf = (kCount + 1) / 2;
+    V halves[kHalf];
+    LOSSLAND_EACH(i, kHalf) {
+      const V low = vectors[2 * i], high = vectors[std::min(2 * i + 1, kCount - 1)];
+      halves[i] = hn::Add(hn::ConcatEven(d, high, low), hn::ConcatOdd(d, high, low));
+    }
+    add_lanes<kSpread / 2>(halves, totals);
+#endif
+  }
+}
+
 // A part that is a whole number of tiles. To the compiler a store may change any table, so what the loops
 // need is read before them.
 template <Method kMethod, bool kEven, int kRows, int kColumns, class T>
@@ -89,6 +96,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product<T>& p, const Part& pa
       in_a(p.a_depth, depth), in_b(p.b_depth, depth);
   const Index a_first = kEven ? p.a.rows[first_row] + p.a_depth[0] : 0, b_first = kEven ? p.b_depth[0] : 0,
               c_first = kEven ? p.c.rows[first_row] : 0;
+  Stream& stream = *p.stream;
   for (Index batch = part.first_batch; batch < part.end_batch; ++batch) {
     const T* const a = p.a.start + p.a.batches[batch] + a_first;
     T* const c = p.c.start + p.c.batches[batch] + c_first;
@@ -115,13 +123,21 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product<T>& p, const Part& pa
         if (kMethod == Method::broadcast && kRows > 1 && depth >= 32) {
           LOSSLAND_EACH(i, kRows) __builtin_prefetch(c + c_rows[row + i] + columns[0], 1);
         }
-        add_terms<kMethod>(left, right, in_a, in_b, depth, sums);
+        const Stream::Cursor ahead =
+            kRows * kColumns >= kStreamingSums ? stream.take_lines(depth) : Stream::Cursor();
+        add_terms<kMethod>(left, right, in_a, in_b, depth, ahead, sums);
         T* rows[kRows];
         LOSSLAND_EACH(i, kRows) rows[i] = c + c_rows[row + i];
         if constexpr (kMethod == Method::dot) {
-          LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) {
-            T& to = rows[i][columns[j]];
-            to = hn::GetLane(hn::SumOfLanes(d, sums[i][j])) + (p.accumulate ? to : 0);
+          hn::Vec<decltype(d)> all[kRows * kColumns];
+          LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) all[i * kColumns + j] = sums[i][j];
+          HWY_ALIGN T totals[kRows * kColumns + kLanes<T>];
+          add_lanes<kLanes<T>>(all, totals);
+          if (p.accumulate) {
+            LOSSLAND_EACH(i, kRows)
+            LOSSLAND_EACH(j, kColumns) rows[i][columns[j]] += totals[i * kColumns + j];
+          } else {
+            LOSSLAND_EACH(i, kRows) LOSSLAND_EACH(j, kColumns) rows[i][columns[j]] = totals[i * kColumns + j];
           }
         } else {
           store_with_epilogue(sums, p.epilogues, batch, first_row + row, rows, columns);

@@ -12,6 +12,11 @@ namespace {
 constexpr Index kTaskColumns = 512, kTaskMultiplications = Index{1} << 20;
 // The vector-by-vector methods stream this many columns of b from the second-level cache.
 constexpr Index kVectorTaskColumns = 64;
+// Each task copies its block of a, which so many columns repay.
+constexpr Index kPanelTaskColumns = 1024;
+
+// From this many terms on, a tile repays the work before and after its loop over panels.
+constexpr Index kLongDepth = 96;
 
 // The size of the fewest equal parts of at most `limit`.
 Index even_share(Index total, Index limit) {
@@ -23,26 +28,6 @@ Offsets offsets_in(const Loops& loops, std::initializer_list<int> tensors, Index
   for (const int tensor : tensors) offsets.in[tensor] = offsets_of(loops, tensor);
   for (int tensor = 3; tensor < 3 + epilogues; ++tensor) offsets.in[tensor] = offsets_of(loops, tensor);
   return offsets;
-}
-
-// Runs never cross a multiple of `lanes`, so each is at most one vector.
-Runs runs_of(const Indices& offsets, Index tile, Index lanes) {
-  Runs result;
-  for (Index first = 0; first < std::ssize(offsets); first += tile) {
-    for (Index lane = 0; lane < std::min(tile, std::ssize(offsets) - first); ++lane) {
-      const Index offset = offsets[first + lane];
-      if (lane % lanes != 0 && result.runs.back().offset + result.runs.back().length == offset) {
-        ++result.runs.back().length;
-      } else {
-        result.runs.push_back({offset, static_cast<std::int32_t>(lane), 1});
-      }
-    }
-    result.starts.push_back(std::ssize(result.runs));
-  }
-  if (std::ssize(result.runs) * lanes == std::ssize(offsets)) {
-    for (const Run& run : result.runs) result.vectors.push_back(run.offset);
-  }
-  return result;
 }
 
 bool is_even(const Indices& offsets) {
@@ -66,8 +51,23 @@ void orient(Box& box) {
     box.swap_operands();
 }
 
+// As measured: copying an operand costs about as much as using it twenty times.
+bool repays_panels(const Box& box, const Simd& simd) {
+  constexpr Index kLeastUses = 20, kWide = 128, kCachedNumbers = Index{1} << 20;
+  const Index rows = size_of(box.rows), columns = size_of(box.columns), depth = size_of(box.depth);
+  if (simd.lanes < 4 || box.is_compact || depth < kLongDepth ||
+      rows * columns < kLeastUses * (rows + columns))
+    return false;
+  // The other methods are as fast where they can read both operands from the cache, as they lie.
+  const bool b_is_matrix = box.columns.size() == 1 && box.depth.size() == 1;
+  return std::min(rows, columns) >= kWide ||
+         depth * std::max(rows, b_is_matrix ? columns : 0) >= kCachedNumbers ||
+         box.columns.back().strides[kB] != 1 || box.columns.back().extent < simd.lanes;
+}
+
 Method cheapest_method(const Box& box, const Simd& simd) {
   if (has_whole_vectors(box.batches, {kA, kB, kC}, simd.lanes)) return Method::lanewise;
+  if (repays_panels(box, simd)) return Method::panels;
   if (!has_whole_vectors(box.depth, {kA, kB}, simd.lanes) || size_of(box.depth) == 0)
     return Method::broadcast;
   if (box.is_compact && size_of(box.columns) >= simd.tile_columns() / 2) return Method::broadcast;
@@ -84,23 +84,35 @@ Method cheapest_method(const Box& box, const Simd& simd) {
 
 void plan_broadcast(const Box& box, const Simd& simd, Piece& piece) {
   piece.columns.size = size_of(box.columns);
-  piece.b_runs = runs_of(offsets_of(box.columns, kB), simd.tile_columns(), simd.lanes);
-  piece.c_runs = runs_of(offsets_of(box.columns, kC), simd.tile_columns(), simd.lanes);
+  piece.b_runs = Runs(offsets_of(box.columns, kB), simd.tile_columns(), simd.lanes);
+  piece.c_runs = Runs(offsets_of(box.columns, kC), simd.tile_columns(), simd.lanes);
   piece.block_depth = even_share(piece.depth.size, kBlockDepth);
   // Copying pays when the copy is used often and the original would fall on few cache sets.
   const bool compact =
       box.is_compact || (box.depth.size() == 1 && box.depth[0].strides[kB] <= simd.tile_columns());
-  piece.pack_b =
-      (piece.rows.size >= 48 && !compact) || piece.b_runs.vectors.empty() || piece.c_runs.vectors.empty();
-  if (piece.depth.size < 64 || piece.columns.size < 8 * simd.tile_columns() || piece.rows.size < 48) return;
-  const Indices& terms = piece.depth.in[kA];
-  piece.pack_a = std::abs(terms[63] - terms[0]) >= Index{63} * 256;
-  if (piece.pack_a) piece.a_runs = runs_of(piece.rows.in[kA], piece.block_rows, simd.lanes);
+  piece.pack_b = (piece.rows.size >= 48 && !compact) || !piece.b_runs.whole || !piece.c_runs.whole;
+}
+
+// Makes an odd number of large parts even, so that two threads can share them.
+Index even_parts(Index total, Index limit) {
+  const Index parts = ceil_div(total, limit);
+  return parts == 1 ? 1 : round_up(parts, 2);
+}
+
+void plan_panels(const Box& box, const Simd& simd, Piece& piece) {
+  piece.columns.size = size_of(box.columns);
+  piece.block_rows =
+      round_up(ceil_div(piece.rows.size, even_parts(piece.rows.size, kPanelBlockRows)), simd.lanes);
+  piece.block_depth = round_up(even_share(piece.depth.size, kPanelDepth), 6);
+  piece.a_packing = {piece.rows.in[kA], piece.depth.in[kA], piece.block_depth, simd.lanes};
+  piece.b_packing = {offsets_of(box.columns, kB), piece.depth.in[kB], piece.block_depth, simd.lanes};
+  piece.c_runs = Runs(offsets_of(box.columns, kC), simd.panel_columns(), simd.lanes);
+  piece.pairs = simd.pairs && piece.depth.size >= kLongDepth;
 }
 
 Piece plan_piece(Box box, const Simd& simd, Index epilogues) {
   Piece piece{cheapest_method(box, simd), box.starts};
-  if (piece.method != Method::broadcast) {
+  if (piece.method == Method::lanewise || piece.method == Method::dot) {
     Loop& vectorized = piece.method == Method::dot ? box.depth.back() : box.batches.back();
     vectorized.extent /= simd.lanes;
     for (Index& stride : vectorized.strides) stride *= simd.lanes;
@@ -111,6 +123,8 @@ Piece plan_piece(Box box, const Simd& simd, Index epilogues) {
   piece.block_rows = std::min(round_up(even_share(piece.rows.size, kBlockRows), 12), piece.rows.size);
   if (piece.method == Method::broadcast) {
     plan_broadcast(box, simd, piece);
+  } else if (piece.method == Method::panels) {
+    plan_panels(box, simd, piece);
   } else {
     piece.columns = offsets_in(box.columns, {kB, kC});
     piece.block_depth = even_share(piece.depth.size, kVectorBlockDepth);
@@ -123,10 +137,10 @@ Piece plan_piece(Box box, const Simd& simd, Index epilogues) {
 }
 
 // Whether the kernel can apply the epilogues in this box, and how it finds each operand.
-bool plan_epilogues(const ContractStep& step, const Box& box, const Simd& simd, Piece& piece) {
+bool plan_epilogues(const ContractStep& step, const Box& box, Piece& piece) {
   Loops across = box.columns;
   if (piece.method == Method::lanewise) across.push_back(box.batches.back());
-  if (piece.method == Method::dot || !has_whole_vectors(across, {kC}, simd.lanes)) return false;
+  if (piece.method != Method::lanewise && !piece.c_runs.whole) return false;
 
   for (int i = 0; i < std::ssize(step.epilogues); ++i) {
     const auto all_columns = [&](auto test) { return std::all_of(across.begin(), across.end(), test); };
@@ -145,14 +159,16 @@ struct TaskSize {
 
 void add_tasks(const Simd& simd, TaskSize size, ContractionPlan& plan) {
   const Piece& piece = plan.pieces.back();
-  const bool broadcast = piece.method == Method::broadcast;
-  const Index depth = std::max<Index>(piece.depth.size, 1) * (broadcast ? 1 : simd.lanes);
+  const bool broadcast = piece.method == Method::broadcast, panels = piece.method == Method::panels;
+  const Index depth = std::max<Index>(piece.depth.size, 1) * (broadcast || panels ? 1 : simd.lanes);
   const Index per_column = piece.block_rows * depth;
   const Index most_columns = size.columns > 0 ? size.columns
                              : broadcast      ? std::max(kTaskColumns, kTaskMultiplications / per_column)
                                               : kVectorTaskColumns;
   const Index columns =
-      round_up(even_share(piece.columns.size, most_columns), broadcast ? simd.tile_columns() : 3);
+      panels ? round_up(ceil_div(piece.columns.size, even_parts(piece.columns.size, kPanelTaskColumns)),
+                        simd.panel_columns())
+             : round_up(even_share(piece.columns.size, most_columns), broadcast ? simd.tile_columns() : 3);
   const Index batches =
       size.batches > 0 ? size.batches : std::max<Index>(1, kTaskMultiplications / (per_column * columns));
   for (Index batch = 0; batch < piece.batches.size; batch += batches) {
@@ -206,7 +222,8 @@ ContractionPlan plan_box(const Box& box, bool accumulate, const Simd& simd) {
   return plan;
 }
 
-ContractionPlan plan_contraction(const ContractStep& step, const TileLayout& layout, const Simd& simd) {
+ContractionPlan plan_contraction(const ContractStep& step, const TileLayout& layout, Simd simd) {
+  simd.pairs = simd.pairs && !step.exact;
   ContractionPlan plan{.accumulate = step.accumulate};
   const Index epilogues = std::ssize(step.epilogues);
   bool kernel_epilogues = true;
@@ -216,7 +233,7 @@ ContractionPlan plan_contraction(const ContractStep& step, const TileLayout& lay
     if (step.accumulate && size_of(box.depth) == 0) continue;
     orient(box);
     plan.pieces.push_back(plan_piece(box, simd, epilogues));
-    kernel_epilogues = kernel_epilogues && plan_epilogues(step, box, simd, plan.pieces.back());
+    kernel_epilogues = kernel_epilogues && plan_epilogues(step, box, plan.pieces.back());
     add_tasks(simd, shared, plan);
   }
   group_tasks(shared, plan);

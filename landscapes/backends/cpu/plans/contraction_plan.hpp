@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "landscapes/backends/cpu/plans/map_plan.hpp"
+#include "landscapes/backends/cpu/plans/packing.hpp"
 
 namespace lossland::cpu {
 
@@ -11,8 +12,12 @@ struct Simd {
   Index lanes;
   // Vectors in a row of a broadcast tile.
   Index tile_vectors;
+  // The tile that multiplies panels, and whether Winograd's inner product makes it faster on this processor.
+  Index panel_rows, panel_vectors;
+  bool pairs;
 
   Index tile_columns() const { return lanes * tile_vectors; }
+  Index panel_columns() const { return lanes * panel_vectors; }
 };
 
 Simd simd_for(Precision precision);
@@ -23,10 +28,12 @@ inline constexpr Index kTileRows = 6;
 inline constexpr Index kBlockRows = 192, kBlockDepth = 256;
 // The same where a term is a vector.
 inline constexpr Index kVectorBlockDepth = 128;
+inline constexpr Index kPanelBlockRows = 256;
 
 // c[batch, row, column] (+)= sum over depth of a[batch, row, depth] * b[batch, depth, column].
 enum class Method {
   broadcast,  // vectors run along the columns, and a is a scalar
+  panels,     // the same, on copies of a and b that are made for the tiles
   lanewise,   // vectors run along the batch
   dot,        // vectors run along the depth, and their lanes are added at the end
 };
@@ -46,31 +53,18 @@ struct Offsets {
   std::array<Indices, kTensors> in;
 };
 
-// Consecutive lanes of a packed tile that are consecutive in memory too.
-struct Run {
-  Index offset;
-  std::int32_t lane, length;
-};
-
-// The runs of each tile of columns, or block of rows.
-struct Runs {
-  std::vector<Run> runs;
-  Indices starts{0};
-  // Each run's offset, if all are whole vectors.
-  Indices vectors;
-
-  std::span<const Run> of(Index tile) const { return {&runs[starts[tile]], runs.data() + starts[tile + 1]}; }
-};
-
 // A part of a contraction that is a plain box. Different pieces write different results.
 struct Piece {
   Method method = Method::broadcast;
   std::array<Address, kTensors> starts;
   Offsets batches, rows, depth;
-  // Only the size, for the broadcast method, which has the runs instead.
+  // Only the size, for the methods that have runs instead.
   Offsets columns;
   Index block_rows = 0, block_depth = 0;
-  Runs a_runs, b_runs, c_runs;
+  Runs b_runs, c_runs;
+  Packing a_packing, b_packing;
+  // Whether panels are multiplied by Winograd's inner product.
+  bool pairs = false;
   // Operands that would fall on few cache sets, or that do not lie in whole vectors, are copied.
   bool pack_a = false, pack_b = false;
   // Whether, after that, rows and terms are evenly spaced.
@@ -100,9 +94,13 @@ struct ContractionPlan {
   double multiplications = 0;
 };
 
-ContractionPlan plan_contraction(const ContractStep& step, const TileLayout& layout, const Simd& simd);
+ContractionPlan plan_contraction(const ContractStep& step, const TileLayout& layout, Simd simd);
 
 void run(const ContractionPlan& plan, const Memory<float>& memory, bool parallel);
 void run(const ContractionPlan& plan, const Memory<double>& memory, bool parallel);
+
+// One task of a piece that multiplies panels.
+void run_panels(const ContractionPlan& plan, const Task& task, const Memory<float>& memory);
+void run_panels(const ContractionPlan& plan, const Task& task, const Memory<double>& memory);
 
 }  // namespace lossland::cpu

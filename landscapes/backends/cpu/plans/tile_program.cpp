@@ -4,8 +4,12 @@
 #include <atomic>
 #include <set>
 
+#include "landscapes/backends/cpu/kernels/stream.hpp"
+
 namespace lossland::cpu {
 namespace {
+
+constexpr Index kNarrowTile = 4;
 
 std::atomic<Index> performed = 0;
 
@@ -21,9 +25,24 @@ Index temporaries_of(const WinogradPlan& plan) {
   return plan.chunk_size() + waiting * plan.filters_size();
 }
 
+template <class T>
+std::vector<Stream::Range> ranges_of(const ColdBuffers& cold, const Memory<T>& memory, const Visit& visit) {
+  std::vector<Stream::Range> ranges;
+  for (const auto& [start, size] : cold.places) {
+    const bool is_next = 2 * ranges.size() >= cold.places.size();
+    const Index further = !is_next                   ? 0
+                          : start.region == kKept    ? visit.next_kept
+                          : start.region == kCarried ? visit.next_carried
+                                                     : 0;
+    ranges.push_back(is_next && further == 0 ? Stream::Range()
+                                             : as_bytes(std::span(memory[start] + further, size)));
+  }
+  return ranges;
+}
+
 // Enough samples to fill a register tile and to repay reading the weights, yet few enough that a layer's
 // input and output stay in the second-level cache.
-Index preferred_tile(const Schedule& schedule, Precision precision, const Simd& simd) {
+Index preferred_tile(const Schedule& schedule, Precision precision, const Simd& simd, Index samples) {
   constexpr Index kTensorBytes = 256 << 10, kHugeTensorBytes = 64 << 20, kCachedWeights = 1 << 20;
   constexpr double kUsesPerWeight = 256;
   Index largest = 1, weights = 0;
@@ -34,13 +53,17 @@ Index preferred_tile(const Schedule& schedule, Precision precision, const Simd& 
     for (const BufferId id : *inputs) weights += id < 0 ? 0 : schedule.buffers[id].size;
   }
   largest *= bytes_per_number(precision);
-  if (largest * simd.lanes > kHugeTensorBytes) return 1;
+  // Fewer than four samples fill no vector, so one is better: its tensors are then in their own order.
+  if (largest * simd.lanes > kHugeTensorBytes)
+    return largest * kNarrowTile > kHugeTensorBytes ? 1 : kNarrowTile;
   const double uses = schedule.multiplications / static_cast<double>(weights + 1);
   const double narrow = schedule.narrow_multiplications / (schedule.multiplications + 1);
   Index tile = narrow > 0.5    ? std::max<Index>(32, simd.tile_columns())
                : narrow > 0.03 ? 2 * simd.lanes
                                : simd.lanes;
   while (tile < 64 && 2 * tile * largest <= kTensorBytes) tile *= 2;
+  // Dense layers gain from still more, as long as that leaves tiles for many threads.
+  while (narrow > 0.5 && tile < 256 && tile * largest <= 2 * kTensorBytes && 16 * tile <= samples) tile *= 2;
   while (weights > kCachedWeights && tile < 256 && uses * static_cast<double>(tile) < kUsesPerWeight &&
          2 * tile * largest <= kHugeTensorBytes) {
     tile *= 2;
@@ -50,7 +73,8 @@ Index preferred_tile(const Schedule& schedule, Precision precision, const Simd& 
 
 }  // namespace
 
-TileProgram::TileProgram(const Schedule& schedule, Index samples, const Simd& simd)
+TileProgram::TileProgram(const Schedule& schedule, std::span<const DirectOutput> direct, Index samples,
+                         const Simd& simd)
     : schedule_(schedule), layout_(schedule, samples) {
   for (const StageSteps& stage : schedule.stages) {
     StageKernels& planned = stages_.emplace_back();
@@ -67,40 +91,60 @@ TileProgram::TileProgram(const Schedule& schedule, Index samples, const Simd& si
       if (const auto* plan = std::get_if<WinogradPlan>(&kernel.plan))
         temporaries_ = std::max(temporaries_, temporaries_of(*plan));
     }
-    if (samples > 0) plan_starts(stage, planned);
+    if (samples > 0) plan_starts(stage, direct, simd, planned);
+    if (samples > 0) planned.cold = {schedule, stage, layout_};
   }
 }
 
-void TileProgram::plan_starts(const StageSteps& stage, StageKernels& planned) const {
-  std::set<BufferId> written;
-  std::map<Index, Index> started;
-  for (std::size_t i = 0; i < stage.steps.size(); ++i) {
-    Kernel& kernel = planned.kernels[i];
-    const BufferId id = buffer_written(stage.steps[i]);
-    if (kernel.written_region != stage.sums || !written.insert(id).second) continue;
-    // A convolution that adds leaves out the results that have no terms.
-    const auto* product = std::get_if<ContractStep>(&stage.steps[i]);
-    if (product == nullptr || !product->windows.empty()) continue;
-    kernel.starting.emplace(std::get<ContractionPlan>(kernel.plan)).accumulate = false;
-    started.emplace(layout_.address(id).offset, schedule_.buffers[id].size);
+void TileProgram::plan_starts(const StageSteps& stage, std::span<const DirectOutput> direct, const Simd& simd,
+                              StageKernels& planned) const {
+  // The size of each region that holds the stage's sums, and within it the buffers that a product starts.
+  std::map<int, Index> regions = {{stage.sums, layout_.region_size(stage.sums)}};
+  std::map<int, std::map<Index, Index>> started;
+  for (const DirectOutput& output : direct) {
+    const Buffer& buffer = schedule_.buffers[output.buffer];
+    if (output.former_region == stage.sums) regions.emplace(buffer.region, buffer.size);
   }
-  started.emplace(layout_.region_size(stage.sums), 0);
-  Index done = 0;
-  for (const auto& [offset, size] : started) {
-    planned.zeroed.emplace_back(done, offset);
-    done = offset + size;
+  std::set<BufferId> written;
+  for (std::size_t i = 0; i < stage.steps.size(); ++i) {
+    const BufferId id = buffer_written(stage.steps[i]);
+    const Address address = layout_.address(id);
+    const auto* product = std::get_if<ContractStep>(&stage.steps[i]);
+    if (!regions.contains(address.region) || !written.insert(id).second || product == nullptr) continue;
+    ContractStep storing = *product;
+    storing.accumulate = false;
+    planned.kernels[i].starting = plan_contraction(storing, layout_, simd);
+    started[address.region].emplace(address.offset, schedule_.buffers[id].size);
+  }
+  for (const auto& [region, end] : regions) {
+    started[region].emplace(end, 0);
+    for (Index done = 0; const auto& [offset, size] : started[region]) {
+      if (offset > done) planned.zeroed.emplace_back(Address{region, done}, offset - done);
+      done = offset + size;
+    }
   }
 }
 
 template <class T>
-void TileProgram::run_kernels(Stage stage, const Memory<T>& memory, bool parallel, bool fresh) const {
+void TileProgram::run_kernels(Stage stage, const Memory<T>& memory, const Visit& visit) const {
   const StageKernels& planned = stages_[schedule_.number_of(stage)];
-  if (T* const sums = fresh ? memory.regions[schedule_[stage].sums] : nullptr) {
-    for (const auto& [first, end] : planned.zeroed) std::fill(sums + first, sums + end, T{0});
+  const bool parallel = visit.parallel, fresh = visit.fresh;
+  if (fresh) {
+    for (const auto& [start, size] : planned.zeroed) std::fill_n(memory[start], size, T{0});
   }
+  // Threads that share a step would fetch into the wrong caches.
+  const std::vector<Stream::Range> ranges =
+      parallel ? std::vector<Stream::Range>() : ranges_of(planned.cold, memory, visit);
+  Stream& stream = Stream::of_this_thread();
+  const Stream::Use use(stream, ranges);
   double multiplications = 0;
-  for (const Kernel& kernel : planned.kernels) {
+  for (std::size_t i = 0; i < planned.kernels.size(); ++i) {
+    const Kernel& kernel = planned.kernels[i];
     if (memory.regions[kernel.written_region] == nullptr) continue;
+    if (!ranges.empty()) {
+      stream.allow(planned.cold.allowed[i]);
+      stream.skip_to(planned.cold.needed[i]);
+    }
     if (fresh && kernel.starting) {
       cpu::run(*kernel.starting, memory, parallel);
     } else {
@@ -113,21 +157,21 @@ void TileProgram::run_kernels(Stage stage, const Memory<T>& memory, bool paralle
   performed += static_cast<Index>(multiplications);
 }
 
-void TileProgram::run(Stage stage, const Memory<float>& memory, bool parallel, bool fresh) const {
-  run_kernels(stage, memory, parallel, fresh);
+void TileProgram::run(Stage stage, const Memory<float>& memory, const Visit& visit) const {
+  run_kernels(stage, memory, visit);
 }
 
-void TileProgram::run(Stage stage, const Memory<double>& memory, bool parallel, bool fresh) const {
-  run_kernels(stage, memory, parallel, fresh);
+void TileProgram::run(Stage stage, const Memory<double>& memory, const Visit& visit) const {
+  run_kernels(stage, memory, visit);
 }
 
 CpuProgram::CpuProgram(Schedule schedule, Precision precision)
     : schedule_(std::move(schedule)),
+      direct_(separate_outputs(schedule_)),
       precision_(precision),
       simd_(simd_for(precision)),
-      shared_(schedule_, 0, simd_),
-      constants_(shared_.layout().region_size(kConstants) * bytes_per_number(precision)),
-      preferred_tile_(preferred_tile(schedule_, precision, simd_)) {
+      shared_(schedule_, direct_, 0, simd_),
+      constants_(shared_.layout().region_size(kConstants) * bytes_per_number(precision)) {
   for (BufferId id = 0; id < std::ssize(schedule_.buffers); ++id) {
     const Buffer& buffer = schedule_.buffers[id];
     if (buffer.region != kConstants) continue;
@@ -139,13 +183,16 @@ CpuProgram::CpuProgram(Schedule schedule, Precision precision)
 
 const TileProgram& CpuProgram::tile(Index samples) const {
   const std::lock_guard lock(mutex_);
-  return tiles_.try_emplace(samples, schedule_, samples, simd_).first->second;
+  return tiles_.try_emplace(samples, schedule_, direct_, samples, simd_).first->second;
 }
 
 Index CpuProgram::tile_size(Index samples) const {
+  const Index preferred = preferred_tile(schedule_, precision_, simd_, samples);
+  if (preferred == kNarrowTile && preferred < simd_.lanes && samples < preferred)
+    return std::min<Index>(samples, 1);
   // At least two tiles, where each can still fill a register tile.
   const Index half = round_up(ceil_div(samples, 2), simd_.tile_columns());
-  return std::min({samples, preferred_tile_, half});
+  return std::min({samples, preferred, half});
 }
 
 Index multiplications_performed() { return performed; }

@@ -129,7 +129,7 @@ struct WinogradSteps {
 std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const ContractStep& step,
                                          const std::vector<Buffer>& buffers, bool few_samples) {
   std::optional<Roles> roles = roles_of(loops);
-  if (!roles) return std::nullopt;
+  if (!roles || step.exact) return std::nullopt;
   const auto per_sample = [&](int tensor) { return buffers[step.tensors[tensor].buffer].per_sample; };
   if (per_sample(roles->filter) || !per_sample(roles->image) || !per_sample(roles->positions))
     return std::nullopt;

@@ -60,7 +60,7 @@ ContractionPlan plan_chunk(const WinogradPlan& plan, Index units, const Simd& si
 Index chunk_columns(const WinogradPlan& plan, const Simd& simd) {
   const Index pairs = plan.patches.in * plan.patches.out;
   // A gradient sums over the columns, so it needs many before it pays for touching its result.
-  if (plan.gradient) return pairs > 1024 ? 128 : 64;
+  if (plan.gradient) return 128;
   return std::max<Index>(pairs > 1024 ? 64 : 32, simd.tile_columns());
 }
 
