@@ -357,3 +357,14 @@ def test_a_model_that_uses_its_batch_size_gets_all_samples():
     for size in (2, 256):
         land = lossland.from_torch(model, (x, y), batch_size=size)
         assert (land.engine, land.loss()) == ("torch", pytest.approx(F.cross_entropy(model(x), y).item()))
+
+
+def test_the_report_says_when_differences_were_used():
+    exact, cut = (
+        lossland.from_torch(around(lambda net, h, sine=sine: sine(h)), labelled(), engine="torch").spectrum(
+            top=1
+        )
+        for sine in (torch.sin, CutSine.apply)
+    )
+    assert "differences" not in exact.summary and "central differences" in cut.summary
+    assert cut.converged and cut.top_residual[0] >= cut.product_error * cut.top[0] > 0
