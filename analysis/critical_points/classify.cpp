@@ -337,4 +337,34 @@ Classification classify(const Landscape& landscape, const Vec& point, const Clas
   return Classifier(landscape, point, options, runner).classify();
 }
 
+Needs classify_needs(const Landscape& landscape, const ClassifyOptions& options, bool is_likely_critical) {
+  const Space space = landscape.space(), wide = space.in(Precision::float64);
+  EigenOptions ends{.top = options.top,
+                    .bottom = options.bottom,
+                    .tolerance = options.tolerance.value_or(default_eigen_tolerance(space.precision)),
+                    .solver = options.solver};
+  const double found = eigenvector_bytes(space, ends);
+  const bool is_dense = space.size <= kExactSize;
+  // The gradient, which becomes the way down.
+  Needs needs{.vectors = space.bytes(), .result = found + space.bytes()};
+  for (const Work::Kind kind : {Work::Kind::gradient, Work::Kind::plane, Work::Kind::curvature})
+    needs.runs(landscape, {.kind = kind, .count = 1});
+  const EigenMemory search = eigen_memory(space, ends);
+  needs.solves(search.least, search.ample);
+  // The dense matrix, the eigensolver's copies of it, and the eigenvectors in the result.
+  constexpr double kDenseMatrices = 8;
+  if (is_dense) needs.solves(wide.bytes(kDenseMatrices * static_cast<double>(space.size)));
+
+  // The test works in float64. It takes a Newton step, compares two Hessians, and searches more finely.
+  const Footprint hessian = landscape.footprint({Work::Kind::curvature});
+  ends.tolerance = kSharpTolerance;
+  const double point_gradient_and_step = wide.bytes(3), warm_start = wide.bytes();
+  const double test = (hessian.held + hessian.total()) * wide.bytes() / space.bytes() + found +
+                      point_gradient_and_step +
+                      std::max(wide.bytes(kMinresVectors), warm_start + eigen_memory(wide, ends).least);
+  const bool is_sure = is_likely_critical || landscape.samples() == 0 || is_dense;
+  (is_sure ? needs.vectors : needs.critical_test) += std::max(test - needs.least(), 0.0);
+  return needs;
+}
+
 }  // namespace lossland

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "analysis/critical_points/descent.hpp"
+#include "analysis/needs.hpp"
 #include "analysis/runner.hpp"
 #include "analysis/solvers/eigenpairs.hpp"
 #include "landscapes/landscape.hpp"
@@ -82,5 +83,10 @@ double length_scale(const Vec& point);
 // function changes nothing. Throws NotFinite if the loss or its derivatives are not finite there.
 Classification classify(const Landscape& landscape, const Vec& point, const ClassifyOptions& options,
                         Runner& runner);
+
+// The test of a nearly critical point counts as a need like any other if `is_likely_critical`, if the loss
+// has no samples, or if the whole Hessian is formed.
+Needs classify_needs(const Landscape& landscape, const ClassifyOptions& options,
+                     bool is_likely_critical = false);
 
 }  // namespace lossland

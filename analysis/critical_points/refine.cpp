@@ -171,4 +171,11 @@ Classification classify_refined(const LandscapePtr& landscape, const ManifoldPtr
   return classification;
 }
 
+Needs refine_needs(const Landscape& landscape, const ClassifyOptions& options) {
+  const double point_and_trial = landscape.space().in(Precision::float64).bytes(2);
+  Needs needs{.result = point_and_trial};
+  needs.then(classify_needs(landscape, options, true));
+  return needs;
+}
+
 }  // namespace lossland

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "analysis/critical_points/classify.hpp"
+#include "analysis/needs.hpp"
 #include "analysis/runner.hpp"
 #include "landscapes/landscape.hpp"
 #include "landscapes/wrappers/manifold.hpp"
@@ -48,5 +49,8 @@ Refinement refine(const LandscapePtr& landscape, const ManifoldPtr& manifold, co
 // and corrects `stop`.
 Classification classify_refined(const LandscapePtr& landscape, const ManifoldPtr& manifold,
                                 Refinement& refinement, const ClassifyOptions& options, Runner& runner);
+
+// For refine() and then classify_refined(), whose test holds as much as a step of the refinement.
+Needs refine_needs(const Landscape& landscape, const ClassifyOptions& options);
 
 }  // namespace lossland

@@ -123,4 +123,15 @@ Survey survey_critical_points(const LandscapePtr& landscape, const ManifoldPtr& 
   return survey;
 }
 
+Needs survey_needs(const Landscape& landscape, const SurveyOptions& options) {
+  const Needs one = refine_needs(landscape, options.classify);
+  const double end_of_a_start =
+      landscape.space().in(Precision::float64).bytes() + int{kFields} * kBytesPerGridPoint;
+  Needs needs{.task = one.least() + one.ample_solver - one.solver,
+              .result = static_cast<double>(options.starts) * end_of_a_start};
+  needs.calls(one, needs.result);
+  needs.suggests("a smaller --survey", needs.result);
+  return needs;
+}
+
 }  // namespace lossland

@@ -6,6 +6,7 @@
 
 #include "analysis/critical_points/classify.hpp"
 #include "analysis/critical_points/refine.hpp"
+#include "analysis/needs.hpp"
 
 namespace lossland {
 
@@ -47,5 +48,7 @@ struct Survey {
 // against their share of negative eigenvalues, as in Dauphin et al. 2014. `manifold` may be null.
 Survey survey_critical_points(const LandscapePtr& landscape, const ManifoldPtr& manifold,
                               const SurveyOptions& options, Runner& runner);
+
+Needs survey_needs(const Landscape& landscape, const SurveyOptions& options);
 
 }  // namespace lossland

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "analysis/optimizers/training.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/random.hpp"
 
@@ -459,6 +460,30 @@ StartingPoint solution_of(const DimensionTask& task, const DimensionOptions& opt
   if (run.dimension == 0) return start;
   const Subspace subspace(task.landscape->layout(), start.point, options.projection, run.dimension, run.seed);
   return {subspace.lift(run.result.point.to_doubles(), task.landscape->precision()), run.result.state};
+}
+
+Needs dimension_needs(const DimensionTask& task, const DimensionOptions& options) {
+  const Landscape& landscape = *task.landscape;
+  const Space space = landscape.space(), wide = space.in(Precision::float64);
+  const OptimizerSettings optimizer =
+      landscape.samples() > 0 ? options.training.optimizer : OptimizerSettings{Method::lbfgs};
+  const Needs trainer =
+      trainer_needs(landscape, {.optimizer = optimizer, .batch_size = options.training.batch_size});
+  // A run also holds its start, the mean of its iterates before and after rounding, and two checkpoints.
+  const double direct = trainer.vectors + wide.bytes() + training_space(landscape, optimizer).bytes(4);
+  // In a subspace, those shrink with the dimension but are float64. The start, the lifted point, its gradient
+  // and the projection's two buffers are whole, and the projection's cache is borrowed.
+  const Index widest =
+      options.dimensions.empty() ? options.most.value_or(space.size) : std::ranges::max(options.dimensions);
+  const double share = std::min(1.0, static_cast<double>(widest) / static_cast<double>(space.size));
+  const double in_subspace = share * direct * wide.bytes() / space.bytes() + space.bytes(3) + wide.bytes(2);
+  const double run = std::max(options.baseline ? 0 : direct, in_subspace);
+
+  Needs needs{.engine = trainer.engine, .vectors = run + shuffling_bytes(landscape)};
+  needs.runs(landscape, {Work::Kind::value});
+  if (task.held_out) needs.runs(*task.held_out, {Work::Kind::value});
+  needs.task = needs.engine + run;
+  return needs;
 }
 
 }  // namespace lossland

@@ -9,6 +9,7 @@
 #include "analysis/dimension/constant_predictor.hpp"
 #include "analysis/dimension/run.hpp"
 #include "analysis/dimension/search.hpp"
+#include "analysis/needs.hpp"
 #include "analysis/runner.hpp"
 #include "landscapes/wrappers/subspace.hpp"
 
@@ -122,5 +123,7 @@ const DimensionRun& best_run_at_d90(const DimensionResult& result);
 // The weights and statistics that a run of `result` was scored at.
 StartingPoint solution_of(const DimensionTask& task, const DimensionOptions& options,
                           const DimensionResult& result, const DimensionRun& run);
+
+Needs dimension_needs(const DimensionTask& task, const DimensionOptions& options);
 
 }  // namespace lossland

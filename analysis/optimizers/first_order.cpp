@@ -8,6 +8,11 @@ namespace {
 
 bool is_adam(Method method) { return method == Method::adam || method == Method::adamw; }
 
+double momentum_of(const OptimizerSettings& settings) {
+  return value_of(settings,
+                  is_adam(settings.method) ? &OptimizerSettings::beta1 : &OptimizerSettings::momentum);
+}
+
 class FirstOrder : public Optimizer {
  public:
   FirstOrder(const OptimizerSettings& settings, const OptimizerContext& context)
@@ -38,9 +43,7 @@ class FirstOrder : public Optimizer {
 
  private:
   double value(std::optional<double> OptimizerSettings::*field) const { return value_of(settings(), field); }
-  double momentum() const {
-    return value(is_adam(settings().method) ? &OptimizerSettings::beta1 : &OptimizerSettings::momentum);
-  }
+  double momentum() const { return momentum_of(settings()); }
 
   // Of step 1, 2, ...
   Update update(double rate, Index step) const {
@@ -109,6 +112,10 @@ class FirstOrder : public Optimizer {
 std::unique_ptr<Optimizer> make_first_order(const OptimizerSettings& settings,
                                             const OptimizerContext& context) {
   return std::make_unique<FirstOrder>(settings, context);
+}
+
+OptimizerMemory first_order_memory(const OptimizerSettings& settings, const Space& space) {
+  return {space.bytes((momentum_of(settings) > 0 ? 1 : 0) + (is_adaptive(settings.method) ? 1 : 0))};
 }
 
 }  // namespace lossland

@@ -94,4 +94,11 @@ std::unique_ptr<Optimizer> make_lbfgs(const OptimizerSettings& settings, const O
   return std::make_unique<Lbfgs>(settings, context);
 }
 
+OptimizerMemory lbfgs_memory(const OptimizerSettings& settings, const Space& space) {
+  // The newest pair, the direction, and the line search's point and gradient.
+  constexpr double kStepVectors = 5;
+  const double pairs = value_of(settings, &OptimizerSettings::history) + 1;
+  return {space.bytes(2 * pairs), {.vectors = space.bytes(kStepVectors)}};
+}
+
 }  // namespace lossland

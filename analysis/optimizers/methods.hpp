@@ -13,6 +13,13 @@ std::unique_ptr<Optimizer> make_perturbed_descent(const OptimizerSettings& setti
                                                   const OptimizerContext& context);
 std::unique_ptr<Optimizer> make_lbfgs(const OptimizerSettings& settings, const OptimizerContext& context);
 
+// Their parts of optimizer_memory().
+OptimizerMemory first_order_memory(const OptimizerSettings& settings, const Space& space);
+OptimizerMemory second_order_memory(const OptimizerSettings& settings, const Landscape& landscape,
+                                    const Space& space);
+OptimizerMemory perturbed_descent_memory(const Landscape& landscape, const Space& space);
+OptimizerMemory lbfgs_memory(const OptimizerSettings& settings, const Space& space);
+
 // The most matrix products in a step of a method that solves for it, unless its settings say otherwise.
 Index default_iterations(Method method, Index size);
 

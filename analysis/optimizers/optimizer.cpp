@@ -43,6 +43,18 @@ std::unique_ptr<Optimizer> make_optimizer(const OptimizerSettings& settings,
   return make_second_order(settings, context);
 }
 
+OptimizerMemory optimizer_memory(const OptimizerSettings& settings, const Landscape& landscape,
+                                 const Space& space) {
+  if (is_first_order(settings.method)) return first_order_memory(settings, space);
+  OptimizerMemory memory =
+      settings.method == Method::perturbed_gd ? perturbed_descent_memory(landscape, space)
+      : settings.method == Method::lbfgs      ? lbfgs_memory(settings, space)
+                                              : second_order_memory(settings, landscape, space);
+  // These methods probe the loss themselves.
+  memory.step.runs(landscape, {Work::Kind::gradient});
+  return memory;
+}
+
 bool is_negligible(double step_length, const Vec& point, Precision precision) {
   return step_length <= (precision == Precision::float32 ? 1e-7 : 1e-14) * length_scale(point);
 }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "analysis/needs.hpp"
 #include "analysis/optimizers/settings.hpp"
 #include "analysis/runner.hpp"
 #include "landscapes/landscape.hpp"
@@ -87,5 +88,15 @@ class Optimizer {
 double default_rate(Method method);
 
 std::unique_ptr<Optimizer> make_optimizer(const OptimizerSettings& settings, const OptimizerContext& context);
+
+// What an optimiser keeps from step to step, and what it takes during one, apart from the point and the
+// gradient.
+struct OptimizerMemory {
+  double state = 0;
+  Needs step;
+};
+// `space` is that of the points that it moves.
+OptimizerMemory optimizer_memory(const OptimizerSettings& settings, const Landscape& landscape,
+                                 const Space& space);
 
 }  // namespace lossland

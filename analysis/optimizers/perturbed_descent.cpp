@@ -147,4 +147,13 @@ std::unique_ptr<Optimizer> make_perturbed_descent(const OptimizerSettings& setti
   return std::make_unique<PerturbedDescent>(settings, context);
 }
 
+OptimizerMemory perturbed_descent_memory(const Landscape& landscape, const Space& space) {
+  const EigenOptions ends{.top = 1, .bottom = 1, .tolerance = default_eigen_tolerance(landscape.precision())};
+  const double search = std::max<double>(kRangeMemory, eigen_memory(landscape.space(), ends).least);
+  const double anchor_last_point_and_gradient = space.bytes(3), step_and_trial = space.bytes(2);
+  OptimizerMemory memory{anchor_last_point_and_gradient, {.vectors = step_and_trial + search}};
+  memory.step.runs(landscape, {Work::Kind::curvature});
+  return memory;
+}
+
 }  // namespace lossland

@@ -226,4 +226,26 @@ std::vector<RaceRun> race(const LandscapePtr& landscape, const Vec& start, const
   return runs;
 }
 
+Needs race_needs(const Landscape& landscape, const RaceOptions& options) {
+  const Space space = landscape.space().in(Precision::float64);
+  // A small race also keeps two moments at each point of a path.
+  const auto points = static_cast<double>(std::min(options.steps, path_capacity(space.size)) + 1);
+  const double run = space.bytes(points * (space.size <= kSmallRace ? 3 : 1)) +
+                     static_cast<double>(options.steps) * kBytesPerStep;
+  // The start, and the point and its gradient before and after a step.
+  constexpr double kRacerVectors = 5;
+  Needs racer;
+  for (const OptimizerSettings& settings : options.optimizers) {
+    const OptimizerMemory optimizer = optimizer_memory(settings, landscape, space);
+    const double held = run + optimizer.state + space.bytes(kRacerVectors);
+    racer.calls(optimizer.step, held);
+    racer.calls(classify_needs(landscape, {}, true), held);
+  }
+  Needs needs{.task = racer.least() + racer.ample_solver - racer.solver,
+              .result = static_cast<double>(options.optimizers.size()) * run};
+  needs.calls(racer, needs.result - run);
+  needs.suggests("fewer optimisers in one race", needs.result - run);
+  return needs;
+}
+
 }  // namespace lossland

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "analysis/critical_points/classify.hpp"
+#include "analysis/needs.hpp"
 #include "analysis/optimizers/settings.hpp"
 #include "analysis/runner.hpp"
 #include "landscapes/landscape.hpp"
@@ -73,5 +74,7 @@ struct RaceRun {
 // momentum and nesterov get 1 / (4 |H|) at the start, and adam and adamw get 0.01 on a formula.
 std::vector<RaceRun> race(const LandscapePtr& landscape, const Vec& start, const RaceOptions& options,
                           Runner& runner);
+
+Needs race_needs(const Landscape& landscape, const RaceOptions& options);
 
 }  // namespace lossland

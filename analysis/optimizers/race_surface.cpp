@@ -120,4 +120,17 @@ RaceSurface surface_under(const std::vector<RaceRun>& runs, const LandscapePtr& 
   return surface;
 }
 
+Needs surface_needs(const Landscape& landscape, double path_bytes, Index count) {
+  const Space space = landscape.space().in(Precision::float64);
+  const double origin_and_directions = space.bytes(3), projector_and_offset = space.bytes(3);
+  // The whole sphere takes twice the plane's points.
+  const double grids = static_cast<double>(count * count) * kBytesPerGridPoint * (space.size <= 3 ? 3 : 1);
+  Needs needs;
+  needs.leaves(origin_and_directions + grids);
+  // principal_axes() holds up to a quarter of the points again.
+  needs.holds(needs.result + projector_and_offset + path_bytes / 4);
+  needs.runs(landscape, {.kind = Work::Kind::plane, .count = std::min<Index>(space.size, 2)});
+  return needs;
+}
+
 }  // namespace lossland

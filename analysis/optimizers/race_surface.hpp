@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "analysis/needs.hpp"
 #include "analysis/optimizers/race.hpp"
 #include "analysis/slices/grid.hpp"
 
@@ -34,5 +35,8 @@ struct RaceSurface : LossGrid {
 // `count` points to an axis.
 RaceSurface surface_under(const std::vector<RaceRun>& runs, const LandscapePtr& landscape,
                           const ManifoldPtr& manifold, Index count, Runner& runner);
+
+// `path_bytes` is the size of the runs.
+Needs surface_needs(const Landscape& landscape, double path_bytes, Index count);
 
 }  // namespace lossland

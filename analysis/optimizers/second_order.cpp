@@ -126,4 +126,23 @@ std::unique_ptr<Optimizer> make_second_order(const OptimizerSettings& settings,
   return std::make_unique<SecondOrder>(settings, context);
 }
 
+OptimizerMemory second_order_memory(const OptimizerSettings& settings, const Landscape& landscape,
+                                    const Space& space) {
+  // Conjugate gradients hold the residual, the step, the direction, and its product before and after damping.
+  constexpr double kConjugateGradientVectors = 5;
+  // Beside the basis are Lanczos's residual and product, and the step.
+  constexpr double kBesideBasis = 3;
+  const Method method = settings.method;
+  const double basis =
+      std::min<double>(settings.iterations.value_or(default_iterations(method, space.size)), space.size);
+  const double solver = method == Method::saddle_free_newton ? basis + kBesideBasis
+                        : method == Method::newton           ? kMinresVectors
+                                                             : kConjugateGradientVectors;
+  const double step_and_trial = 2;
+  OptimizerMemory memory{0, {.vectors = space.bytes(solver + step_and_trial)}};
+  memory.step.runs(landscape, {Work::Kind::curvature,
+                               method == Method::natural_gradient ? Matrix::gauss_newton : Matrix::hessian});
+  return memory;
+}
+
 }  // namespace lossland

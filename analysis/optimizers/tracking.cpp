@@ -98,4 +98,17 @@ TrackRow Tracker::measure(const Trainer& trainer) {
           stability ? stability->limit : kNaN};
 }
 
+Needs tracker_needs(const Landscape& watched) {
+  // The gradient, two warm starts, and the preconditioner with its two operands.
+  constexpr double kTrackerVectors = 6;
+  const Work hessian{Work::Kind::curvature};
+  const EigenMemory search = eigen_memory(watched.space(), {.top = 1, .tolerance = kTrackTolerance});
+  Needs needs{.vectors = watched.space().bytes(kTrackerVectors)};
+  needs.runs(watched, hessian);
+  needs.runs(watched, {Work::Kind::gradient}, watched.footprint(hessian).held);
+  needs.solves(search.least, search.ample);
+  needs.suggests("no --track", needs.least());
+  return needs;
+}
+
 }  // namespace lossland

@@ -3,6 +3,7 @@
 #include <array>
 #include <string_view>
 
+#include "analysis/needs.hpp"
 #include "analysis/optimizers/training.hpp"
 #include "analysis/runner.hpp"
 
@@ -51,5 +52,8 @@ class Tracker {
   Vec top_vector_;
   Vec preconditioned_vector_;
 };
+
+// For a Tracker that measures on `watched`.
+Needs tracker_needs(const Landscape& watched);
 
 }  // namespace lossland

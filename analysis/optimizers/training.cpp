@@ -15,13 +15,15 @@ Index steps_per_epoch(Index samples, Index batch_size) {
   return ceil_div(batch_size > 1 ? samples - 1 : samples, batch_size);
 }
 
+Space training_space(const Landscape& landscape, const OptimizerSettings& optimizer) {
+  return landscape.space().in(is_first_order(optimizer.method) ? landscape.precision() : Precision::float64);
+}
+
 Trainer::Trainer(LandscapePtr landscape, const Vec& start, const TrainingOptions& options)
     : landscape_(std::move(landscape)),
       options_(options),
       steps_per_epoch_(lossland::steps_per_epoch(landscape_->samples(), options.batch_size)),
-      point_(landscape_->space()
-                 .in(is_first_order(options.optimizer.method) ? landscape_->precision() : Precision::float64)
-                 .adopt(start)),
+      point_(training_space(*landscape_, options.optimizer).adopt(start)),
       state_(landscape_->state()) {
   const Method method = options.optimizer.method;
   if (steps_per_epoch_ > 1 && (method == Method::lbfgs || method == Method::perturbed_gd))
@@ -113,6 +115,20 @@ void Trainer::restore(const Record& snapshot) {
   point_ = point_.space().adopt(snapshot.vectors.back());
   optimizer_->restore(
       {{parts[2].begin(), parts[2].end()}, {snapshot.vectors.begin(), snapshot.vectors.end() - 1}});
+}
+
+Needs trainer_needs(const Landscape& landscape, const TrainingOptions& options) {
+  const Space space = training_space(landscape, options.optimizer);
+  const OptimizerMemory optimizer = optimizer_memory(options.optimizer, landscape, space);
+  const Index all = landscape.samples(),
+              batch = options.batch_size == 0 ? all : std::min(options.batch_size, all);
+  const double gradient = space.bytes();
+  Needs needs{.result = space.bytes() + optimizer.state};
+  needs.runs(landscape, {.kind = all > 0 ? Work::Kind::minibatch : Work::Kind::gradient, .count = batch});
+  if (!landscape.state().empty()) needs.suggests("a lower --batch-size", needs.engine);
+  needs.calls(optimizer.step, needs.result + gradient + shuffling_bytes(landscape));
+  needs.suggests("an --optimizer that keeps less, such as sgd", optimizer.state);
+  return needs;
 }
 
 }  // namespace lossland

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "analysis/needs.hpp"
 #include "analysis/optimizers/settings.hpp"
 #include "analysis/runner.hpp"
 #include "landscapes/landscape.hpp"
@@ -83,5 +84,11 @@ class Trainer {
   Indices order_;
   Index order_epoch_ = -1;
 };
+
+// Where a Trainer keeps its point.
+Space training_space(const Landscape& landscape, const OptimizerSettings& optimizer);
+
+// For a Trainer, whose result is its point and its optimiser's state.
+Needs trainer_needs(const Landscape& landscape, const TrainingOptions& options);
 
 }  // namespace lossland

@@ -85,4 +85,16 @@ TrainingRun train(const LandscapePtr& landscape, const Vec& start, const Trainin
   return run;
 }
 
+Needs training_needs(const Landscape& landscape, const TrainingRunOptions& options) {
+  const Needs trainer = trainer_needs(landscape, options.training);
+  // The run keeps the last point from which it could go on.
+  Needs needs{.result = training_space(landscape, options.training.optimizer).bytes() +
+                        static_cast<double>(options.training.epochs) * kBytesPerStep};
+  needs.calls(trainer, needs.result);
+  // A run that is continued reads each snapshot beside the one before it.
+  needs.holds(2 * trainer.result);
+  if (options.track_every > 0) needs.calls(tracker_needs(*options.watched), needs.result + trainer.result);
+  return needs;
+}
+
 }  // namespace lossland

@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "analysis/needs.hpp"
 #include "analysis/optimizers/tracking.hpp"
 #include "analysis/optimizers/training.hpp"
 #include "analysis/runner.hpp"
@@ -37,5 +38,7 @@ struct TrainingRun {
 // Trains for training.epochs epochs in up to 32 units of work, so that a runner can resume between them.
 TrainingRun train(const LandscapePtr& landscape, const Vec& start, const TrainingRunOptions& options,
                   Runner& runner);
+
+Needs training_needs(const Landscape& landscape, const TrainingRunOptions& options);
 
 }  // namespace lossland

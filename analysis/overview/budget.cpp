@@ -58,7 +58,7 @@ struct Timing {
   double point, gradient, product;
 };
 
-Timing time_calls(const SliceTask& task, double passes_per_point, const Clock& clock) {
+Timing time_calls(const SliceTask& task, const Clock& clock) {
   const Landscape& landscape = *task.landscape;
   const Vec& point = task.point;
   Vec gradient;
@@ -66,7 +66,7 @@ Timing time_calls(const SliceTask& task, double passes_per_point, const Clock& c
   const auto plane = landscape.plane(point, std::array{direction, direction});
   const auto hessian = landscape.curvature(point, Matrix::hessian);
   const Vector corners{0, 0, 0, 1, 1, 0, 1, 1};
-  return {passes_per_point * seconds_of(clock, [&] { plane->values(corners); }) / 4,
+  return {task.passes_per_point * seconds_of(clock, [&] { plane->values(corners); }) / 4,
           seconds_of(clock, [&] { landscape.gradient(point, gradient); }), seconds_of(clock, [&] {
             hessian->multiply({&direction, 1});
           })};
@@ -81,15 +81,15 @@ Clock clock_from(double seconds_used) {
 }
 
 Speeds measure_speeds(const std::function<SliceTask(Index samples)>& on_samples, Index available,
-                      double passes_per_point, const Clock& clock, double seconds) {
+                      const Clock& clock, double seconds) {
   const double end = clock() + seconds;
   Index samples = std::min<Index>(available, 2);
-  const Timing few = time_calls(on_samples(samples), passes_per_point, clock);
+  const Timing few = time_calls(on_samples(samples), clock);
   Timing many = few;
   // The next subset is four times as large, and is timed by twice four points, a gradient and a product.
   while (samples < available && clock() + 4 * 2 * (4 * many.point + many.gradient + many.product) < end) {
     samples = std::min(available, 4 * samples);
-    many = time_calls(on_samples(samples), passes_per_point, clock);
+    many = time_calls(on_samples(samples), clock);
   }
   const Vec point = on_samples(samples).point;
   Vec scratch = point;

@@ -40,6 +40,34 @@ bool are_within(const Eigenpairs& pairs, double tolerance) {
   return std::ranges::all_of(pairs.top, within) && std::ranges::all_of(pairs.bottom, within);
 }
 
+SliceOptions slice_options(SliceOptions options, const Step& step, bool along_eigenvectors, bool is_formula) {
+  FrameOptions& frame = options.frame;
+  if (along_eigenvectors) frame.kind = DirectionKind::eigen;
+  if (!along_eigenvectors && !is_formula) frame.scaling = kFilterNormalised;
+  if (step.size("x") || step.size("y")) frame.rank = step.size("y") ? 2 : 1;
+  step.set("x", frame.axes[0].axis.count);
+  step.set("y", frame.axes[1].axis.count);
+  step.set("max-products", frame.eigen.max_products);
+  return options;
+}
+
+SpectrumOptions spectrum_options(SpectrumOptions options, const Step& step, bool is_subset) {
+  step.set("top", options.eigen.top);
+  step.set("bottom", options.eigen.bottom);
+  step.set("max-products", options.eigen.max_products);
+  options.max_products = step.size("max-products");
+  options.follows_negative_end = !step.size("bottom");
+  options.is_subset = is_subset;
+  options.trace_products = step.size("trace-products");
+  options.layer_products = step.size("layer-products");
+  if (step.size("density-steps") || step.size("density-probes")) {
+    options.density.emplace();
+    step.set("density-steps", options.density->steps);
+    step.set("density-probes", options.density->probes);
+  }
+  return options;
+}
+
 class Overview {
  public:
   Overview(const OverviewTask& task, const OverviewOptions& options, OverviewListener& listener)
@@ -58,8 +86,8 @@ class Overview {
 
   void fit_budget(Runner& runner) {
     const Clock clock = clock_from(options_.seconds_used);
-    const Speeds speeds = measure_speeds(task_.on_samples, task_.samples, task_.passes_per_point, clock,
-                                         kTimingShare * options_.seconds);
+    const Speeds speeds =
+        measure_speeds(task_.on_samples, task_.samples, clock, kTimingShare * options_.seconds);
     Budget budget((1 - kWritingShare) * options_.seconds, !options_.shared_out, speeds, task_.samples, clock,
                   runner);
     for (std::span parts(options_.parts); !parts.empty(); parts = parts.subspan(1)) {
@@ -110,15 +138,8 @@ class Overview {
 
   void slice(const Step& step, bool along_eigenvectors, Runner& runner) {
     const SliceTask task = task_.on_samples(samples_);
-    SliceOptions options = options_.slice;
-    FrameOptions& frame = options.frame;
-    if (along_eigenvectors) frame.kind = DirectionKind::eigen;
-    if (!along_eigenvectors && !task.is_formula) frame.scaling = kFilterNormalised;
-    if (step.size("x") || step.size("y")) frame.rank = step.size("y") ? 2 : 1;
-    step.set("x", frame.axes[0].axis.count);
-    step.set("y", frame.axes[1].axis.count);
-    step.set("max-products", frame.eigen.max_products);
-    frame.eigen.known = known_pairs();
+    SliceOptions options = slice_options(options_.slice, step, along_eigenvectors, task.is_formula);
+    options.frame.eigen.known = known_pairs();
     options.shared_out = options_.shared_out;
     options.after_round = [&](const Slice& so_far) { listener_.take(so_far, options); };
     const Slice slice = take_slice(task, options, runner);
@@ -126,26 +147,9 @@ class Overview {
     if (!along_eigenvectors) listener_.take(slice.frame);
   }
 
-  SpectrumOptions spectrum_options(const Step& step) const {
-    SpectrumOptions options = options_.spectrum;
-    step.set("top", options.eigen.top);
-    step.set("bottom", options.eigen.bottom);
-    step.set("max-products", options.eigen.max_products);
-    options.max_products = step.size("max-products");
-    options.follows_negative_end = !step.size("bottom");
-    options.is_subset = samples_ < task_.available_samples;
-    options.trace_products = step.size("trace-products");
-    options.layer_products = step.size("layer-products");
-    if (step.size("density-steps") || step.size("density-probes")) {
-      options.density.emplace();
-      step.set("density-steps", options.density->steps);
-      step.set("density-probes", options.density->probes);
-    }
-    return options;
-  }
-
   void measure(const Step& step, Runner& runner) {
-    const SpectrumOptions options = spectrum_options(step);
+    const SpectrumOptions options =
+        spectrum_options(options_.spectrum, step, samples_ < task_.available_samples);
     // This goes first, while no eigenvectors are held.
     const std::optional<Eigenpairs> in_training =
         task_.in_training ? top_in_training(options.eigen, runner) : std::nullopt;
@@ -220,6 +224,45 @@ class Overview {
 };
 
 }  // namespace
+
+Needs needs_of_step(const OverviewTask& task, const OverviewOptions& options, const Part& part,
+                    const Step& step) {
+  using enum Part::Kind;
+  const SliceTask all = task.on_samples(task.samples);
+  const Chart chart(all.landscape, all.manifold, all.point);
+  const Landscape& landscape = *chart.landscape();
+  if (part.kind == random_slice || part.kind == eigen_slice)
+    return slice_needs(all, slice_options(options.slice, step, part.kind == eigen_slice, all.is_formula));
+  if (part.kind == spectrum) {
+    // A budget may give the part a subset.
+    const Index samples =
+        options.plan.empty() ? 0 : std::min(task.samples, step.size("samples").value_or(task.samples));
+    return spectrum_needs(landscape,
+                          spectrum_options(options.spectrum, step, samples < task.available_samples));
+  }
+  if (part.kind == verdict) return classify_needs(landscape, options.classify);
+  if (part.kind == dimension) return dimension_needs(task.for_dimension(task.samples), options.dimension);
+  Needs needs{.vectors = landscape.space().bytes()};
+  needs.runs(landscape, {Work::Kind::gradient});
+  return needs;
+}
+
+Needs overview_needs(const OverviewTask& task, const OverviewOptions& options) {
+  const LandscapePtr landscape = task.on_samples(task.samples).landscape;
+  // The outer eigenpairs are handed from part to part, and each part may draw a subset.
+  const double handed_on = solver_space(landscape->space(), options.spectrum.eigen.tolerance).bytes(2);
+  Needs needs{.result = handed_on + shuffling_bytes(*landscape)};
+  for (const Part& part : options.parts) {
+    const auto planned = std::ranges::find(options.plan, part.name, &Step::part);
+    if (planned != options.plan.end()) {
+      needs.then(needs_of_step(task, options, part, *planned));
+    } else if (options.plan.empty() || part.kind == Part::Kind::evaluation) {
+      needs.then(needs_of_step(task, options, part, step_of(part, {})));
+    }
+  }
+  needs.remedies = {"one command at a time"};
+  return needs;
+}
 
 void take_overview(const OverviewTask& task, const OverviewOptions& options, OverviewListener& listener,
                    Runner& runner) {

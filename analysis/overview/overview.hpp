@@ -19,8 +19,6 @@ struct OverviewTask {
   // Set it if training sees this loss with other BatchNorm statistics. It gives the loss that training sees.
   std::function<LandscapePtr(Index samples)> in_training;
   std::function<DimensionTask(Index samples)> for_dimension;
-  // The passes over the data that a point of a slice takes.
-  double passes_per_point = 1;
 };
 
 struct OverviewOptions {
@@ -60,6 +58,11 @@ class OverviewListener {
   // "the density, for lack of time (raise --budget)"
   virtual void leave_out(const std::string& what_and_why) = 0;
 };
+
+// For one step on all samples, and for all that may run, each part at its richest effort.
+Needs needs_of_step(const OverviewTask& task, const OverviewOptions& options, const Part& part,
+                    const Step& step);
+Needs overview_needs(const OverviewTask& task, const OverviewOptions& options);
 
 void take_overview(const OverviewTask& task, const OverviewOptions& options, OverviewListener& listener,
                    Runner& runner);

@@ -29,6 +29,8 @@ struct OtherModel {
 struct OtherModels {
   std::vector<std::string> names;
   std::function<OtherModel(const std::string& name)> load;
+  // What loading one takes.
+  double bytes = 0;
 };
 
 // What is sliced.
@@ -43,6 +45,8 @@ struct SliceTask {
   bool is_formula = false;
   // Whether the landscape uses stored BatchNorm statistics, which then move from one model to another.
   bool stores_statistics = false;
+  // The passes over the data for one point. There are several if it estimates statistics of its own.
+  double passes_per_point = 1;
 
   // The loss on test data, if that is wanted too.
   LandscapePtr test;

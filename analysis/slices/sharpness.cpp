@@ -203,4 +203,16 @@ Sharpness sharpness(const LandscapePtr& landscape, const Vec& point, const Sharp
   return result;
 }
 
+Needs sharpness_needs(const Landscape& landscape, const SharpnessOptions& options) {
+  // Two probes of two vectors each, the start, the last target, and the point and gradient of the call.
+  constexpr double kAscentVectors = 8;
+  Needs needs{.vectors = landscape.space().bytes(kAscentVectors)};
+  needs.runs(landscape, {Work::Kind::value});
+  needs.runs(landscape, {Work::Kind::gradient});
+  if (options.batch_size == 0) return needs;
+  needs.task = needs.least();
+  needs.vectors += shuffling_bytes(landscape);
+  return needs;
+}
+
 }  // namespace lossland

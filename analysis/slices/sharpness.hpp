@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "analysis/needs.hpp"
 #include "analysis/runner.hpp"
 #include "analysis/statistics.hpp"
 #include "landscapes/landscape.hpp"
@@ -47,5 +48,7 @@ struct Sharpness {
 // Throws NotFinite if the loss at the point is not finite.
 Sharpness sharpness(const LandscapePtr& landscape, const Vec& point, const SharpnessOptions& options,
                     Runner& runner);
+
+Needs sharpness_needs(const Landscape& landscape, const SharpnessOptions& options);
 
 }  // namespace lossland

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/spare_memory.hpp"
@@ -196,6 +197,71 @@ Scores score_points(const SliceTask& task, Index count, const std::function<Plac
 
 Slice take_slice(const SliceTask& task, const SliceOptions& options, Runner& runner) {
   return Slicer(task, options, runner).take();
+}
+
+Needs slice_needs(const SliceTask& task, const SliceOptions& options) {
+  using enum Work::Kind;
+  const FrameOptions& frame = options.frame;
+  const Chart chart(task.landscape, task.manifold, task.point);
+  const Landscape& landscape = *chart.landscape();
+  const std::size_t targets = task.targets.names.size();
+  const Index rank = frame.rank.value_or(targets != 1 && landscape.size() > 1 ? 2 : 1);
+  const Space space = task.point.space(), wide = space.in(Precision::float64);
+  const bool is_pca = frame.kind == DirectionKind::pca, is_file = frame.kind == DirectionKind::file;
+  const double directions = (is_pca || targets == 2 ? wide : space).bytes(static_cast<double>(rank));
+
+  // More points than the limit are refused for that.
+  const auto limited = [](double points) { return points > kMaxSlicePoints ? 0 : points; };
+  const double points =
+      static_cast<double>(frame.axes[0].axis.count * (rank == 2 ? frame.axes[1].axis.count : 1));
+  const double surfaces = 1 + (task.test ? 1 : 0) + (options.repeats > 1 || options.maps_curvature ? 1 : 0);
+  // Each draw's losses are kept, joined and printed.
+  const double grid = limited(points) * surfaces * kBytesPerGridPoint +
+                      limited(points * static_cast<double>(options.repeats)) * 3 * sizeof(double);
+  Needs needs;
+  needs.leaves(directions + grid);
+  if (grid > directions) needs.suggests("fewer points in --x and --y", grid);
+  if (options.repeats > 1) needs.holds(2 * directions + grid);
+
+  const Work on_plane{.kind = plane, .count = rank};
+  needs.runs(landscape, {value});
+  needs.runs(landscape, on_plane, task.test ? landscape.footprint(on_plane).held : 0);
+  // Where BatchNorm's statistics move, or the landscape has no plane of its own, each point is a vector.
+  const bool moves_statistics = task.estimate_state || (task.stores_statistics && (targets > 0 || is_file));
+  const double point = directions / static_cast<double>(rank);
+  if (moves_statistics || task.passes_per_point > 1 || task.is_formula || is_curved(task.manifold)) {
+    needs.task = point + landscape.footprint({value}).total();
+    needs.holds(directions + grid + point);
+  }
+  // A file may hold two directions, and its tensors are read in float64 at worst.
+  if (is_file) needs.holds(space.bytes(2) + wide.bytes());
+  if (targets > 0) needs.holds(directions + point + task.targets.bytes);
+  if (!task.checkpoints.names.empty()) {
+    // Beside a checkpoint there are its offset, and either the projector's origin and basis, or the
+    // last checkpoint and the offset that principal_axes() holds.
+    needs.holds(directions + task.checkpoints.bytes + wide.bytes(2) + std::max(directions, wide.bytes()));
+  }
+
+  EigenOptions ends = frame.eigen;
+  const auto searches = [&](Index top, Index bottom) {
+    ends.top = top;
+    ends.bottom = bottom;
+    const EigenMemory search = eigen_memory(landscape.space(), ends);
+    needs.solves(search.least, search.ample);
+    needs.runs(landscape, {curvature});
+  };
+  if (frame.kind == DirectionKind::eigen) {
+    const auto [lowest, highest] = std::ranges::minmax(frame.eigenvectors | std::views::take(rank));
+    searches(std::max<Index>(highest, 0), std::max<Index>(-lowest, 0));
+    needs.runs(landscape, {gradient});
+    needs.solves(eigenvector_bytes(landscape.space(), ends) + space.bytes());
+  }
+  if (options.maps_curvature) {
+    searches(1, 1);
+    const double warm_start = solver_space(space, ends.tolerance).bytes();
+    needs.holds(directions + grid + point + warm_start);
+  }
+  return needs;
 }
 
 }  // namespace lossland

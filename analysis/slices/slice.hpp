@@ -1,5 +1,6 @@
 #pragma once
 
+#include "analysis/needs.hpp"
 #include "analysis/slices/frame.hpp"
 #include "analysis/slices/trajectory.hpp"
 
@@ -53,5 +54,7 @@ Scores score_points(const SliceTask& task, Index count, const std::function<Plac
 
 // The loss on a line or plane through the task's point.
 Slice take_slice(const SliceTask& task, const SliceOptions& options, Runner& runner);
+
+Needs slice_needs(const SliceTask& task, const SliceOptions& options);
 
 }  // namespace lossland

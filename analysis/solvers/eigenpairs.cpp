@@ -474,4 +474,9 @@ Vec sum_of_vectors(const Eigenpairs& pairs) {
   return vectors.empty() ? Vec() : vectors.front();
 }
 
+double eigenvector_bytes(const Space& space, const EigenOptions& options) {
+  const Index pairs = std::min(options.top, space.size) + std::min(options.bottom, space.size);
+  return solver_space(space, options.tolerance).bytes(static_cast<double>(pairs));
+}
+
 }  // namespace lossland

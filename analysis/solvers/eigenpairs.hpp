@@ -77,6 +77,8 @@ struct EigenMemory {
   double ample = 0;
 };
 EigenMemory eigen_memory(const Space& space, const EigenOptions& options);
+// The bytes of the pairs that it returns.
+double eigenvector_bytes(const Space& space, const EigenOptions& options);
 
 // The pairs from the whole matrix, as dense_matrix(source) gives it, and its eigensystem.
 Eigenpairs extreme_eigenpairs(const SymmetricOperator& source, const DenseMatrix& matrix,

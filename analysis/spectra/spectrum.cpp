@@ -197,4 +197,53 @@ double rounding_error(Precision precision, double norm) {
   return (precision == Precision::float32 ? 1e-6 : 1e-14) * norm;
 }
 
+Needs spectrum_needs(const Landscape& landscape, const SpectrumOptions& options) {
+  const Space space = landscape.space();
+  const double found = eigenvector_bytes(space, options.eigen);
+  Needs needs{.result = found};
+  const auto searches = [&](const EigenOptions& eigen, double beside) {
+    const EigenMemory search = eigen_memory(space, eigen);
+    needs.solves(beside + search.least, beside + search.ample);
+  };
+  // A probe comes with its product, and with the vector before it or its projection.
+  constexpr double kPerProbe = 3;
+  // The blocks of probes take up to a quarter of the room, beside the sketch.
+  const auto traces = [&](Index products) {
+    const auto sketch = static_cast<double>(std::min(products / 3, space.size));
+    const double blocks = 2 * kMaxBlock;
+    needs.solves(found + space.bytes(kPerProbe),
+                 found + space.bytes(std::max(sketch + blocks + 1, 4 * blocks)));
+  };
+
+  const Work matrix{Work::Kind::curvature, options.matrix};
+  needs.runs(landscape, matrix);
+  needs.runs(landscape, {Work::Kind::gradient}, landscape.footprint(matrix).held);
+  searches(options.eigen, 0);
+  // The gradient and its product come last if products are limited.
+  needs.solves(space.bytes(2) + (options.max_products ? found : 0));
+  if (options.trace_products) traces(*options.trace_products);
+  if (const auto& density = options.density) {
+    needs.solves(found + space.bytes(kPerProbe), found + space.bytes(kPerProbe * kMaxBlock));
+    // One tridiagonal matrix's eigenvectors, and the nodes and weights of all probes.
+    const auto steps = static_cast<double>(density->steps);
+    needs.holds(steps * (2 * steps + 8 * static_cast<double>(density->probes)) * sizeof(double));
+  }
+  EigenOptions again = options.eigen;
+  const double warm_start = solver_space(space, again.tolerance).bytes();
+  if (options.is_subset) {
+    again.tolerance = std::max(again.tolerance, kHalfTolerance);
+    searches(again, found);
+    needs.holds(warm_start + shuffling_bytes(landscape));
+    needs.suggests("--no-sampling-error", found);
+  }
+  if (options.layer_products) {
+    // No layer is larger than the whole. Its part of the point is a vector too.
+    searches({.top = 1, .tolerance = options.eigen.tolerance, .solver = options.eigen.solver}, found);
+    traces(kLayerTraceProducts);
+    needs.holds(warm_start + space.bytes());
+  }
+  if (found > warm_start) needs.suggests("a lower --top and --bottom", found);
+  return needs;
+}
+
 }  // namespace lossland

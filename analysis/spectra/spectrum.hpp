@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/needs.hpp"
 #include "analysis/solvers/eigenpairs.hpp"
 #include "analysis/spectra/density.hpp"
 #include "analysis/spectra/layers.hpp"
@@ -62,5 +63,7 @@ std::optional<double> stable_step(const Eigenpairs& pairs, Precision precision);
 
 // How far rounding in the products may move an eigenvalue of a matrix of this norm.
 double rounding_error(Precision precision, double norm);
+
+Needs spectrum_needs(const Landscape& landscape, const SpectrumOptions& options);
 
 }  // namespace lossland

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "analysis/needs.hpp"
 #include "analysis/runner.hpp"
 #include "io/files.hpp"
 #include "io/reports/report.hpp"
@@ -88,6 +89,9 @@ struct Command {
   // Its own; the common ones are added. One with the name of a common option replaces it.
   Options options;
   std::function<Outcome(const Context&)> run;
+  // The memory that `run` takes beyond the problem. It is asked before there is a plan, so its context has
+  // only the plan's limit. Whatever it loads or compiles is measured.
+  std::function<Needs(const Context&)> needs = [](const Context&) { return Needs(); };
   // Optional. Before anything is loaded: refuses options that do not go together, and sets defaults that
   // depend on others.
   std::function<void(Settings&)> prepare;

@@ -73,6 +73,12 @@ Command with_series(Command command) {
   command.run = [run = command.run](const Context& context) {
     return context.settings.has("trajectory") ? run_series(run, context) : run(context);
   };
+  command.needs = [needs_of_one = command.needs](const Context& context) {
+    Needs needs;
+    needs.calls(needs_of_one(context),
+                context.settings.has("trajectory") ? checkpoint_bytes(context.problem()) : 0);
+    return needs;
+  };
   // A checkpoint's analysis runs its rounds on several threads.
   command.splits_samples = [splits = command.splits_samples](const Settings& settings) {
     return splits && !settings.has("trajectory") && splits(settings);

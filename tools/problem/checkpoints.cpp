@@ -127,6 +127,10 @@ Problem at_checkpoint(const Problem& problem, const std::string& name, const Hel
   return problem.at_model(with_checkpoint(*weights.model, name, held, weights.import), Path(name).filename());
 }
 
+double checkpoint_bytes(const Problem& problem) {
+  return problem.weights().tensor_bytes() + problem.weights().point_bytes();
+}
+
 void default_to_last_checkpoint(Settings& settings) {
   if (!settings.has("trajectory")) return;
   if (settings.has("function"))

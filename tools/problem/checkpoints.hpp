@@ -32,4 +32,7 @@ Problem at_checkpoint(const Problem& problem, const std::string& name, const Hel
 // With --trajectory, MODEL defaults to the last checkpoint, and an architecture takes its weights from it.
 void default_to_last_checkpoint(Settings& settings);
 
+// The memory that at_checkpoint() takes: the tensors as they are read, and the parameters as a point.
+double checkpoint_bytes(const Problem& problem);
+
 }  // namespace lossland

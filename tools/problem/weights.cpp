@@ -20,4 +20,16 @@ Model Weights::as_model(Precision least) const {
                          state);
 }
 
+double Weights::tensor_bytes() const {
+  double bytes = 0;
+  for (const ModelTensor& tensor : tensors()) bytes += static_cast<double>(tensor.values.bytes().size());
+  return bytes;
+}
+
+double Weights::point_bytes() const {
+  Index size = layout.size();
+  for (const Index place : only) size += layout.tensors()[place].size();
+  return parameters.space().resized(size).bytes();
+}
+
 }  // namespace lossland

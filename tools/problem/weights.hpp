@@ -33,6 +33,9 @@ struct Weights {
   // The model with the present parameters and statistics. They are rounded to the precision in which the
   // model was taken, unless `least` is wider.
   Model as_model(Precision least = Precision::float32) const;
+  // The bytes of the model's tensors, and those of the parameters with their selected part.
+  double tensor_bytes() const;
+  double point_bytes() const;
   // The model's tensors, for their names, shapes and kinds. A formula has none.
   std::vector<ModelTensor> tensors() const { return model ? model->tensors : std::vector<ModelTensor>(); }
 };

@@ -6,9 +6,9 @@
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/spare_memory.hpp"
+#include "landscapes/wrappers/manifold.hpp"
 #include "tools/options/text.hpp"
 #include "tools/ranks/ranks.hpp"
-#include "tools/run/memory_needs.hpp"
 #include "tools/run/process_memory.hpp"
 
 namespace lossland {
@@ -27,6 +27,37 @@ std::string option_value(Index bytes) {
   return fmt::format("{}G", ceil_div(mebibytes, 1024));
 }
 
+// The sum of several stays within an Index, however absurd the request.
+Index whole(double bytes) { return static_cast<Index>(std::min(bytes, 0x1p58)); }
+
+// The command's needs, with those that follow from the problem whatever the command is.
+Needs needs_of(const Command& command, const Settings& settings, const Problem& problem) {
+  Runner unused;
+  Needs needs = command.needs({.settings = settings,
+                               .loaded = &problem,
+                               .runner = unused,
+                               .plan = {.limit = memory_limit(settings)}});
+  if (!problem.landscape()) return needs;
+  const Landscape& landscape = *problem.landscape();
+  needs.runs(landscape, {Work::Kind::value});
+  // A variant of the problem draws its --samples from an order of all.
+  const Index available = problem.data().available();
+  if (landscape.samples() < available) needs.vectors += static_cast<double>(available) * sizeof(Index);
+  // A curved manifold keeps its centre and its basis on the host, with a point and a tangent as it moves.
+  if (is_curved(problem.manifold())) needs.vectors += landscape.space().in(Precision::float64).bytes(4);
+
+  if (!problem.is_network()) return needs;
+  const auto offer = [&](const char* remedy, double saving) {
+    if (saving > needs.least() / 8) needs.suggests(remedy, saving);
+  };
+  if (problem.objective().options.batch_norm != BatchNormMode::stored)
+    offer("a lower --batch-norm-size", needs.engine);
+  if (landscape.precision() == Precision::float64) offer("--precision float32", needs.least() / 2);
+  offer("fewer --samples", shuffling_bytes(landscape));
+  offer("--only, to vary fewer tensors", std::min(needs.vectors + needs.solver, landscape.space().bytes(8)));
+  return needs;
+}
+
 class Planner {
  public:
   Planner(const Command& command, const Settings& settings, const Problem& problem)
@@ -35,15 +66,18 @@ class Planner {
     const auto held = [&] { return resident_memory() - problem.data().releasable_bytes(); };
     const Index before = held();
     needs_ = needs_of(command, settings, problem);
+    least_ = whole(needs_.least());
+    solver_wish_ = whole(needs_.ample_solver - needs_.solver);
+    critical_test_ = whole(needs_.critical_test);
     loaded_ = problem.origin().cost.held + std::max<Index>(held() - before, 0);
-    need_ = loaded_ + kLaterBytes + kThreadBytes + needs_.least();
-    counted_ = needs_.solver_wish == 0 ? need_ : counted_bytes(problem) + needs_.least();
+    need_ = loaded_ + kLaterBytes + kThreadBytes + least_;
+    counted_ = solver_wish_ == 0 ? need_ : counted_bytes(problem) + least_;
   }
 
   MemoryPlan plan(Ranks* ranks) const {
     const Index memory = memory_limit(settings_);
-    Vector extra = {static_cast<double>(
-        std::clamp<Index>((memory - counted_ - needs_.critical_test) / 2, 0, needs_.solver_wish))};
+    Vector extra = {
+        static_cast<double>(std::clamp<Index>((memory - counted_ - critical_test_) / 2, 0, solver_wish_))};
     // Their shares of the samples differ, but all must take the same steps.
     if (ranks != nullptr) ranks->broadcast(extra);
     const auto solver_extra = static_cast<Index>(extra[0]);
@@ -51,11 +85,11 @@ class Planner {
     if (left < 0 || problem_.origin().cost.peak > memory) throw InputError(refusal());
 
     MemoryPlan plan{.limit = memory,
-                    .solver = needs_.solver + solver_extra,
-                    .limits_solver = solver_extra < needs_.solver_wish,
-                    .task = needs_.task};
-    if (left < needs_.critical_test) plan.no_critical_test = refusal();
-    if (left >= needs_.critical_test) left -= needs_.critical_test;
+                    .solver = whole(needs_.solver) + solver_extra,
+                    .limits_solver = solver_extra < solver_wish_,
+                    .task = whole(needs_.task)};
+    if (left < critical_test_) plan.no_critical_test = refusal();
+    if (left >= critical_test_) left -= critical_test_;
 
     plan.threads = static_cast<int>(std::min<Index>(thread_count(), 1 + left / kThreadBytes));
     left -= (plan.threads - 1) * kThreadBytes;
@@ -69,21 +103,21 @@ class Planner {
  private:
   // From here on, the solvers' half of the counted rest leaves room for what was measured but not counted.
   Index enough() const {
-    const Index uncounted = std::clamp<Index>(need_ - counted_, 0, needs_.solver_wish);
-    return std::max(need_ + needs_.critical_test + uncounted, problem_.origin().cost.peak);
+    const Index uncounted = std::clamp<Index>(need_ - counted_, 0, solver_wish_);
+    return std::max(need_ + critical_test_ + uncounted, problem_.origin().cost.peak);
   }
 
   std::string refusal() const {
     const Index loading = problem_.origin().cost.peak;
-    std::vector<std::string> parts = {format_bytes(need_ - needs_.least()) + " for the program" +
+    std::vector<std::string> parts = {format_bytes(need_ - least_) + " for the program" +
                                       (problem_.is_network() ? ", the model and the data" : "")};
     const auto add = [&](Index bytes, const char* what) {
       if (bytes >= kMiB) parts.push_back(format_bytes(bytes) + what);
     };
-    add(needs_.engine, " to compute the loss and its derivatives");
-    add(needs_.analysis + needs_.solver, " for vectors and results");
-    add(needs_.critical_test, " to test a point that is nearly critical");
-    add(enough() - need_ - needs_.critical_test, " in reserve");
+    add(whole(needs_.engine), " to compute the loss and its derivatives");
+    add(whole(needs_.vectors + needs_.solver), " for vectors and results");
+    add(critical_test_, " to test a point that is nearly critical");
+    add(enough() - need_ - critical_test_, " in reserve");
     if (loading == enough()) parts = {"reading the model and the data takes that much"};
 
     const std::vector<std::string> remedies =
@@ -99,6 +133,8 @@ class Planner {
   const Settings& settings_;
   const Problem& problem_;
   Needs needs_;
+  // Its figures in whole bytes. The solvers could use `solver_wish_` more than they need.
+  Index least_ = 0, solver_wish_ = 0, critical_test_ = 0;
   // The process as it is, without data that could stay in its file; with all that the command needs; and
   // the same by counting alone.
   Index loaded_ = 0, need_ = 0, counted_ = 0;
@@ -109,6 +145,14 @@ class Planner {
 MemoryPlan plan_memory(const Command& command, const Settings& settings, const Problem& problem,
                        Ranks* ranks) {
   return Planner(command, settings, problem).plan(ranks);
+}
+
+Index counted_bytes(const Problem& problem) {
+  // A network's tensors share the memory of its parameters.
+  const Weights& weights = problem.weights();
+  Index bytes = kProgramBytes + whole(std::max(weights.tensor_bytes(), weights.point_bytes()));
+  for (const ColumnPtr& column : problem.data().all().columns()) bytes += column->held().fixed;
+  return bytes;
 }
 
 void within(const MemoryPlan& plan, const std::function<void()>& body) {

@@ -12,6 +12,9 @@ namespace lossland {
 MemoryPlan plan_memory(const Command& command, const Settings& settings, const Problem& problem,
                        Ranks* ranks = nullptr);
 
+// The program and the loaded problem, by counting. It stands for Origin::cost where no measurement may enter.
+Index counted_bytes(const Problem& problem);
+
 // Runs `body` with the plan's threads and spare memory.
 void within(const MemoryPlan& plan, const std::function<void()>& body);
 

@@ -15,7 +15,7 @@ Index default_memory();
 Index memory_limit(const Settings& settings);
 
 // How one run of a command divides --memory. What is loaded is measured, and what the command needs is
-// counted by needs_of(). Of the rest, the solvers get up to half; all that is left is spare.
+// counted by Command::needs. Of the rest, the solvers get up to half; all that is left is spare.
 struct MemoryPlan {
   // All of --memory.
   Index limit = 0;

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <utility>
+
 #include "analysis/overview/overview.hpp"
 #include "io/figures/describe/describe.hpp"
 #include "io/figures/style.hpp"
@@ -13,7 +16,7 @@
 #include "tools/commands/spectra/spectrum.hpp"
 #include "tools/options/text.hpp"
 #include "tools/problem/introduction.hpp"
-#include "tools/run/memory_needs.hpp"
+#include "tools/run/memory_plan.hpp"
 
 namespace lossland {
 namespace {
@@ -26,7 +29,7 @@ OverviewOptions options_of(const Context& context) {
   const Settings& settings = context.settings;
   const Problem& problem = context.problem();
   const std::uint64_t seed = problem.origin().seed;
-  OverviewOptions options{.parts = affordable_parts(settings, problem),
+  OverviewOptions options{.parts = parts_of_analysis(problem, settings.flag("dimension")),
                           .seconds = settings.number("budget"),
                           .seconds_used = context.seconds_used,
                           .shared_out = context.among_ranks};
@@ -52,10 +55,25 @@ class Analysis : public OverviewListener {
   explicit Analysis(const Context& context) : context_(context), subset_(context.problem()) {}
 
   Outcome run() {
-    take_overview(task(), options_of(context_), *this, context_.runner);
+    OverviewOptions options = options_of(context_);
+    drop_unaffordable_efforts(options);
+    take_overview(task(), options, *this, context_.runner);
     Outcome outcome = so_far();
     outcome.summary = introduction_;
     return outcome;
+  }
+
+  Needs needs() {
+    // The page holds its script, and is made from the report as it is read again.
+    constexpr double kPageBytes = 20 << 20;
+    OverviewOptions options = options_of(context_);
+    const bool is_poorer = drop_unaffordable_efforts(options);
+    Needs needs = overview_needs(task(), options);
+    needs.holds(2 * needs.result - needs.solver);
+    needs.vectors += kPageBytes;
+    // With fewer eigenvalues than usual, the result depends on --memory as it does with a smaller basis.
+    if (is_poorer) needs.ample_solver = needs.solver + static_cast<double>(context_.plan.limit);
+    return needs;
   }
 
   void begin(const Part& part, Index samples) override {
@@ -113,14 +131,28 @@ class Analysis : public OverviewListener {
         .samples = problem.landscape()->samples(),
         .available_samples = problem.data().available(),
         .on_samples = [=, this](Index count) { return slice_task(on_samples(count), with_test_data); },
-        .for_dimension = [this](Index count) { return dimension_task(on_samples(count), false); },
-        // Each point then first estimates its own statistics.
-        .passes_per_point = problem.batch_norm_name() == "recompute" ? 3.0 : 1.0};
+        .for_dimension = [this](Index count) { return dimension_task(on_samples(count), false); }};
     if (needs_batch_statistics(problem))
       task.in_training = [this](Index count) {
         return on_samples(count).with_batch_norm(BatchNormMode::batch).landscape();
       };
     return task;
+  }
+
+  // Only the spectrum's efforts differ much in memory, by their eigenvectors. Returns whether any was
+  // dropped.
+  bool drop_unaffordable_efforts(OverviewOptions& options) {
+    if (!options.plan.empty()) return false;
+    std::vector<Effort>& efforts =
+        std::ranges::find(options.parts, Part::Kind::spectrum, &Part::kind)->efforts;
+    const auto least = [&] { return overview_needs(task(), options).least(); };
+    const std::vector<Effort> all = std::exchange(efforts, {efforts.back()});
+    // A third of the memory is left to the solvers and the engine, unless going without would save nothing.
+    const double most =
+        std::max(static_cast<double>(context_.plan.limit / 3 * 2 - counted_bytes(context_.problem())),
+                 least() + (1 << 20));
+    for (efforts = all; least() > most;) efforts.erase(efforts.begin());
+    return efforts.size() < all.size();
   }
 
   void introduce_model() {
@@ -227,6 +259,10 @@ Command analyze_command() {
            method_option(),
            solver_option()},
       .run = run_analyze,
+      .needs =
+          [](const Context& context) {
+            return context.settings.has("to") ? Needs() : Analysis(context).needs();
+          },
       .prepare = prepare_analyze,
       .after_writing = write_page,
       .composite = true,

@@ -60,17 +60,12 @@ std::vector<Step> planned_steps(const Settings& settings, const std::vector<Part
   return steps;
 }
 
-const Command& command_of(const Part& part) {
-  return command_named(part.kind == Part::Kind::eigen_slice ? "slice" : part.name);
-}
-
 Settings settings_of(const Part& part, const Step& step, const Settings& analyze) {
-  const Command& command = command_of(part);
+  const Command& command = command_named(part.kind == Part::Kind::eigen_slice ? "slice" : part.name);
   Settings settings(all_options(command));
   for (const Option& option : problem_options()) {
     if (analyze.given(option.name)) settings.set_all(option.name, analyze.texts(option.name));
   }
-  if (settings.declares("solver")) settings.set("solver", analyze.text("solver"));
   if (analyze.has("to")) settings.set_all("to", analyze.texts("to"));
   if (part.kind == Part::Kind::eigen_slice) settings.set("directions", "eigen");
   for (const auto& [name, value] : step.sizes) {

@@ -13,8 +13,7 @@ std::string to_string(const Step& step);
 // command would refuse.
 std::vector<Step> planned_steps(const Settings& settings, const std::vector<Part>& parts);
 
-// The command that does the same as a part, and its settings for a step of that part.
-const Command& command_of(const Part& part);
+// The settings with which the command that does the same as a part would take this step.
 Settings settings_of(const Part& part, const Step& step, const Settings& analyze);
 
 }  // namespace lossland

@@ -10,6 +10,7 @@
 #include "tools/commands/command.hpp"
 #include "tools/commands/critical_points/verdict.hpp"
 #include "tools/commands/spectra/curvature.hpp"
+#include "tools/problem/checkpoints.hpp"
 
 namespace lossland {
 namespace {
@@ -122,12 +123,16 @@ Report::List list_of(const std::vector<SurveyPoint>& points) {
   return list;
 }
 
+SurveyOptions survey_options(const Context& context) {
+  return {.starts = context.settings.integer("survey"),
+          .start = [&](Index number) { return survey_start(context, number); },
+          .refine = refine_options(context.settings),
+          .classify = classify_options(context)};
+}
+
 Outcome survey(const Context& context) {
   const Problem& problem = context.problem();
-  const SurveyOptions options{.starts = context.settings.integer("survey"),
-                              .start = [&](Index number) { return survey_start(context, number); },
-                              .refine = refine_options(context.settings),
-                              .classify = classify_options(context)};
+  const SurveyOptions options = survey_options(context);
   const Survey found =
       survey_critical_points(problem.landscape(), problem.manifold(), options, context.runner);
   // Some starts always go astray; the survey has failed only if none arrived, and more work might have
@@ -149,6 +154,18 @@ Outcome survey(const Context& context) {
 Outcome run(const Context& context) {
   if (context.settings.has("survey")) return survey(context);
   return context.settings.flag("refine") ? refine_and_classify(context) : classify_here(context);
+}
+
+Needs needs_of(const Context& context) {
+  const FreeProblem free(context.problem());
+  if (!context.settings.has("survey")) {
+    return context.settings.flag("refine") ? refine_needs(free.landscape(), classify_options(context))
+                                           : classify_needs(free.landscape(), classify_options(context));
+  }
+  // Fresh weights take as much to draw as a checkpoint does to read.
+  Needs needs;
+  needs.calls(survey_needs(free.landscape(), survey_options(context)), checkpoint_bytes(context.problem()));
+  return needs;
 }
 
 void prepare(Settings& settings) {
@@ -218,6 +235,7 @@ Command classify_command() {
             .help = "where a survey starts; without it, a network starts from fresh weights",
             .placeholder = "LOW:HIGH"}},
       .run = run,
+      .needs = needs_of,
       .prepare = prepare,
       .splits_samples = [](const Settings& settings) { return !settings.has("survey"); }};
 }

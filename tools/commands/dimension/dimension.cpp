@@ -115,6 +115,14 @@ DimensionOptions options_from(const Context& context) {
           .memory = context.plan.limit};
 }
 
+Needs needs_of(const Context& context) {
+  // A fresh start is drawn as a model first.
+  Needs needs;
+  needs.calls(dimension_needs(dimension_task(context.problem(), false), options_from(context)),
+              context.problem().weights().tensor_bytes());
+  return needs;
+}
+
 Outcome run_dimension(const Context& context) {
   const Settings& settings = context.settings;
   const Problem& problem = context.problem();
@@ -178,6 +186,7 @@ Command dimension_command() {
           "  lossland dimension --function group-sums\n",
       .options = own_options(),
       .run = run_dimension,
+      .needs = needs_of,
       .prepare = check_options};
 }
 

@@ -4,6 +4,19 @@
 #include "tools/problem/introduction.hpp"
 
 namespace lossland {
+namespace {
+
+Needs needs_of(const Context& context) {
+  const Problem& problem = context.problem();
+  const double gradient = problem.landscape()->space().bytes();
+  Needs needs{.vectors = gradient};
+  needs.runs(*problem.landscape(), {Work::Kind::gradient});
+  if (context.settings.has("test-data"))
+    needs.runs(*problem.on_test_data()->landscape(), {Work::Kind::value});
+  return needs;
+}
+
+}  // namespace
 
 Outcome evaluation_outcome(const Problem& problem, bool with_test_data) {
   if (!problem.is_network()) require_finite_loss(problem);
@@ -40,6 +53,7 @@ Command evaluate_command() {
               [](const Context& context) {
                 return evaluation_outcome(context.problem(), context.settings.has("test-data"));
               },
+          .needs = needs_of,
           .splits_samples = [](const Settings&) { return true; }};
 }
 

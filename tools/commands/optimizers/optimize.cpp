@@ -89,20 +89,36 @@ void note_truncation(const Context& context, const OptimizerSettings& optimizer)
                            optimizer.label, products));
 }
 
-Outcome run_optimize(const Context& context) {
+RaceOptions options_of(const Context& context) {
   const Settings& settings = context.settings;
   const Problem& problem = context.problem();
   const bool is_large = problem.is_network() && problem.layout().size() > kSmallNetwork;
-  const RaceOptions options{
-      .optimizers = optimizers_of(settings),
-      .manifold = problem.manifold(),
-      .steps = race_steps(settings, problem),
-      .tolerance = settings.number("tolerance"),
-      .gradient_noise = settings.number("gradient-noise"),
-      .seed = problem.origin().seed,
-      .max_products = settings.optional_integer("max-products")
-                          .value_or(is_large ? kLargeNetworkProducts : RaceOptions{}.max_products),
-      .memory = context.plan.solver};
+  return {.optimizers = optimizers_of(settings),
+          .manifold = problem.manifold(),
+          .steps = race_steps(settings, problem),
+          .tolerance = settings.number("tolerance"),
+          .gradient_noise = settings.number("gradient-noise"),
+          .seed = problem.origin().seed,
+          .max_products = settings.optional_integer("max-products")
+                              .value_or(is_large ? kLargeNetworkProducts : RaceOptions{}.max_products),
+          .memory = context.plan.solver};
+}
+
+Needs needs_of(const Context& context) {
+  const FreeProblem free(context.problem());
+  Needs needs = race_needs(free.landscape(), options_of(context));
+  const double paths = needs.result;
+  // The report holds the paths once more, as arrays.
+  needs.leaves(2 * paths);
+  if (const Index count = race_grid(context.settings, context.problem()); count > 1)
+    needs.then(surface_needs(free.landscape(), paths, count));
+  return needs;
+}
+
+Outcome run_optimize(const Context& context) {
+  const Settings& settings = context.settings;
+  const Problem& problem = context.problem();
+  const RaceOptions options = options_of(context);
   note_weight_decay(context, options.optimizers);
   for (const OptimizerSettings& optimizer : options.optimizers) {
     if (options.gradient_noise > 0 && !is_first_order(optimizer.method))
@@ -176,6 +192,7 @@ Command optimize_command() {
            .least = 32},
       }),
       .run = run_optimize,
+      .needs = needs_of,
       .prepare = [](Settings& settings) { optimizers_of(settings); }};
 }
 

@@ -99,21 +99,40 @@ Outcome outcome_of(const TrainingRun& run, const TrainingOptions& options, const
   return outcome;
 }
 
+// `batched` is the problem as training sees it.
+TrainingRunOptions options_of(const Context& context, const Problem& batched) {
+  const Settings& settings = context.settings;
+  TrainingRunOptions options{.training = {optimizers_of(settings).front(), settings.integer("epochs"),
+                                          settings.integer("batch-size"), batched.origin().seed},
+                             .track_every = settings.optional_integer("track").value_or(0),
+                             .track_memory = context.plan.solver};
+  if (options.track_every > 0)
+    options.watched = batched.with_samples(track_samples(settings, batched)).landscape();
+  return options;
+}
+
+Needs needs_of(const Context& context) {
+  const Problem& problem = context.problem();
+  const Problem batched = problem.with_batch_norm(BatchNormMode::batch);
+  Needs needs;
+  // A model that is saved may need a point of its own, which is rounded or has the fixed parameters too.
+  needs.calls(training_needs(*batched.landscape(), options_of(context, batched)),
+              problem.weights().point_bytes());
+  if (const auto test = problem.with_batch_norm(BatchNormMode::stored).on_test_data())
+    needs.runs(*test->landscape(), {Work::Kind::value});
+  return needs;
+}
+
 Outcome run_train(const Context& context) {
   const Settings& settings = context.settings;
   const Problem& problem = context.problem();
   const Problem batched = problem.with_batch_norm(BatchNormMode::batch);
-  TrainingRunOptions options{.training = {optimizers_of(settings).front(), settings.integer("epochs"),
-                                          settings.integer("batch-size"), problem.origin().seed},
-                             .track_every = settings.optional_integer("track").value_or(0),
-                             .track_memory = context.plan.solver};
+  TrainingRunOptions options = options_of(context, batched);
   note_weight_decay(context, {options.training.optimizer});
   // Loaded first, so that a fault in it costs no training.
   const bool has_test = problem.with_batch_norm(BatchNormMode::stored).on_test_data().has_value();
 
   const Index per_epoch = steps_per_epoch(problem.landscape()->samples(), options.training.batch_size);
-  if (options.track_every > 0)
-    options.watched = batched.with_samples(track_samples(settings, batched)).landscape();
   std::optional<CheckpointWriter> checkpoints;
   if (settings.has("checkpoints")) checkpoints.emplace(context, options.training.epochs * per_epoch);
   options.at_step = [&](const Trainer& trainer) {
@@ -197,6 +216,7 @@ Command train_command() {
            .least = 1},
       }),
       .run = run_train,
+      .needs = needs_of,
       .prepare = prepare_train};
 }
 

@@ -21,11 +21,14 @@ Step step_within_budget(const Context& context, const Clock& clock) {
     const Problem& problem = context.problem();
     const double budget = context.settings.number("budget");
     const bool has_test = context.settings.has("test-data");
-    const double passes = (problem.batch_norm_name() == "recompute" ? 3 : 1) + (has_test ? 1 : 0);
     Problem subset = problem;
-    const auto task_on = [&](Index count) { return slice_task(subset = on_samples(problem, count), false); };
+    const auto task_on = [&](Index count) {
+      SliceTask task = slice_task(subset = on_samples(problem, count), false);
+      task.passes_per_point += has_test ? 1 : 0;
+      return task;
+    };
     const Index available = problem.landscape()->samples();
-    const Speeds speeds = measure_speeds(task_on, available, passes, clock, kTimingShare * budget);
+    const Speeds speeds = measure_speeds(task_on, available, clock, kTimingShare * budget);
     const auto [samples, steps] =
         fit_connection(speeds, available, kOtherLines, kUsableShare * budget - clock());
     return Vector{static_cast<double>(samples), static_cast<double>(steps)};

@@ -29,17 +29,21 @@ void check_problem(const Problem& problem, const SharpnessOptions& options) {
   }
 }
 
-Outcome run_sharpness(const Context& context) {
+SharpnessOptions options_of(const Context& context) {
   const Settings& settings = context.settings;
+  return {.rho = settings.number("rho"),
+          .adaptive = settings.flag("adaptive"),
+          .restarts = settings.integer("restarts"),
+          .steps = settings.integer("steps"),
+          .batch_size = settings.optional_integer("batch-size").value_or(0),
+          .draws = settings.integer("draws"),
+          .noise = settings.optional_number("noise"),
+          .seed = context.problem().origin().seed};
+}
+
+Outcome run_sharpness(const Context& context) {
   const Problem& problem = context.problem();
-  const SharpnessOptions options{.rho = settings.number("rho"),
-                                 .adaptive = settings.flag("adaptive"),
-                                 .restarts = settings.integer("restarts"),
-                                 .steps = settings.integer("steps"),
-                                 .batch_size = settings.optional_integer("batch-size").value_or(0),
-                                 .draws = settings.integer("draws"),
-                                 .noise = settings.optional_number("noise"),
-                                 .seed = problem.origin().seed};
+  const SharpnessOptions options = options_of(context);
   check_problem(problem, options);
   const Chart chart = problem.chart(problem.landscape());
   const Sharpness result = sharpness(chart.landscape(), chart.origin(), options, context.runner);
@@ -114,6 +118,11 @@ Command sharpness_command() {
             .placeholder = "SIGMA",
             .positive = true}},
       .run = run_sharpness,
+      .needs =
+          [](const Context& context) {
+            const Problem& problem = context.problem();
+            return sharpness_needs(*problem.chart(problem.landscape()).landscape(), options_of(context));
+          },
       .prepare = prepare_sharpness};
 }
 

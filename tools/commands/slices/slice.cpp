@@ -64,9 +64,8 @@ SliceTask task_of(const Context& context, SliceInputs& inputs) {
     const Problem other = at_checkpoint(problem, name, settings.held);
     return OtherModel{other.landscape(), other.point()};
   };
-  task.targets = {settings.texts("to"), load};
-  if (settings.flag("align") || settings.flag("repair")) align_and_repair(context, task);
-  task.checkpoints = {inputs.checkpoints.files, load};
+  task.targets = {settings.texts("to"), load, checkpoint_bytes(problem)};
+  task.checkpoints = {inputs.checkpoints.files, load, checkpoint_bytes(problem)};
   task.directions_name = inputs.directions;
   task.read_directions = [&] {
     const std::string& name = inputs.directions;
@@ -81,15 +80,24 @@ SliceTask task_of(const Context& context, SliceInputs& inputs) {
   return task;
 }
 
-Outcome run_slice(const Context& context) {
+SliceInputs inputs_of(const Context& context) {
   const Settings& settings = context.settings;
   const Problem& problem = context.problem();
-  SliceInputs inputs{
-      .is_subset = settings.has("samples") || problem.landscape()->samples() < problem.data().available(),
-      .checkpoints = list_checkpoints(settings.texts("trajectory"), settings.held),
-      .directions = directions_of(settings),
-      .is_aligned = settings.flag("align"),
-      .is_repaired = settings.flag("repair")};
+  return {.is_subset = settings.has("samples") || problem.landscape()->samples() < problem.data().available(),
+          .checkpoints = list_checkpoints(settings.texts("trajectory"), settings.held),
+          .directions = directions_of(settings),
+          .is_aligned = settings.flag("align"),
+          .is_repaired = settings.flag("repair")};
+}
+
+Needs needs_of(const Context& context) {
+  SliceInputs inputs = inputs_of(context);
+  return slice_needs(task_of(context, inputs), options_of(context));
+}
+
+Outcome run_slice(const Context& context) {
+  const Problem& problem = context.problem();
+  SliceInputs inputs = inputs_of(context);
   SliceOptions options = options_of(context);
   options.after_round = [&](const Slice& so_far) {
     context.publish(slice_outcome(so_far, options, problem, inputs));
@@ -101,7 +109,9 @@ Outcome run_slice(const Context& context) {
     forecast.emplace(context, points ? "points" : "Hessians",
                      points && options.maps_curvature ? " --curvature then takes far longer." : "");
   };
-  Slice slice = take_slice(task_of(context, inputs), options, context.runner);
+  SliceTask task = task_of(context, inputs);
+  if (inputs.is_aligned || inputs.is_repaired) align_and_repair(context, task);
+  const Slice slice = take_slice(task, options, context.runner);
   Outcome outcome = slice_outcome(slice, options, problem, inputs);
   outcome.root = root_directions(slice.frame, problem);
   return outcome;
@@ -224,7 +234,8 @@ SliceTask slice_task(const Problem& problem, bool with_test_data) {
                  .point = problem.point(),
                  .loss = [&] { return problem.value().loss; },
                  .is_formula = !problem.is_network(),
-                 .stores_statistics = mode == "stored"};
+                 .stores_statistics = mode == "stored",
+                 .passes_per_point = mode == "recompute" ? 3.0 : 1.0};
   if (!with_test_data) return task;
   // Held-out samples must not shape the statistics that they are scored with.
   const Problem stored = problem.with_batch_norm(BatchNormMode::stored);
@@ -276,6 +287,7 @@ Command slice_command() {
       .on_manifolds = true,
       .options = slice_options(),
       .run = run_slice,
+      .needs = needs_of,
       .prepare = prepare_slice};
 }
 

@@ -100,10 +100,6 @@ std::string advice(const std::string& part, const Spectrum& spectrum, const Spec
 Outcome spectrum(const Context& context) {
   const Problem& problem = context.problem();
   const SpectrumOptions options = options_of(context);
-  if (options.matrix != Matrix::hessian && !problem.is_network()) {
-    refuse("--matrix {} needs a model and data; a formula has only its Hessian",
-           context.settings.text("matrix"));
-  }
   const FreeProblem free(problem);
   return spectrum_outcome(measure_spectrum(free.landscape(), free.point(), options, context.runner), options,
                           free);
@@ -111,6 +107,8 @@ Outcome spectrum(const Context& context) {
 
 // An option of a part asks for that part.
 void prepare(Settings& settings) {
+  if (settings.has("function") && settings.choice<Matrix>("matrix") != Matrix::hessian)
+    refuse("--matrix {} needs a model and data; a formula has only its Hessian", settings.text("matrix"));
   for (const auto& [option, part] : {std::pair{"density-steps", "density"},
                                      {"density-probes", "density"},
                                      {"margin", "density"},
@@ -198,6 +196,10 @@ Command spectrum_command() {
             .type = OptionType::flag,
             .help = "with --samples, skip the standard errors and the run on half the subset"}},
       .run = spectrum,
+      .needs =
+          [](const Context& context) {
+            return spectrum_needs(FreeProblem(context.problem()).landscape(), options_of(context));
+          },
       .prepare = prepare,
       .splits_samples = [](const Settings&) { return true; }};
 }
