@@ -1,4 +1,4 @@
-"""Landscapes that Python computes. callbacks.cpp calls these methods, with read-only vectors of either precision."""
+"""Landscapes that Python computes. callbacks.cpp calls them with read-only float32 or float64 vectors."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
