@@ -123,7 +123,7 @@ Alignment align(const Model& reference, const Model& other, const Probe& probe, 
   return result;
 }
 
-double alignment_bytes(const Model& model, AlignMethod method) {
+Needs alignment_needs(const Model& model, AlignMethod method) {
   double stored = 0, numbers = 0;
   std::vector<bool> is_frozen;
   for (const ModelTensor& tensor : model.tensors) {
@@ -135,7 +135,9 @@ double alignment_bytes(const Model& model, AlignMethod method) {
   const double matching = std::max(matching_bytes(symmetry.groups, symmetry.weights),
                                    method == AlignMethod::activations ? correlation_bytes(symmetry) : 0);
   // The check holds the weights in float64, as they are stored and as the layers read them.
-  return stored + std::max(matching, 2 * numbers * sizeof(double));
+  Needs needs{.vectors = stored + std::max(matching, 2 * numbers * sizeof(double)), .result = stored};
+  if (method == AlignMethod::activations) needs.suggests("--method weights", correlation_bytes(symmetry));
+  return needs;
 }
 
 }  // namespace lossland

@@ -4,6 +4,7 @@
 
 #include "analysis/alignment/orders.hpp"
 #include "analysis/alignment/probe.hpp"
+#include "analysis/needs.hpp"
 #include "analysis/runner.hpp"
 
 namespace lossland {
@@ -41,6 +42,6 @@ Orders match_weights(const Model& reference, const Model& other, const Symmetry&
                      const Backend& backend, Runner& runner);
 
 // What align() takes besides the two models.
-double alignment_bytes(const Model& model, AlignMethod method);
+Needs alignment_needs(const Model& model, AlignMethod method);
 
 }  // namespace lossland

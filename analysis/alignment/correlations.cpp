@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "landscapes/graph/ops.hpp"
 #include "landscapes/graph/strided.hpp"
@@ -117,16 +118,18 @@ MatchingProblem correlation_problem(const Model& reference, const Model& other, 
 }
 
 double correlation_bytes(const Symmetry& symmetry) {
-  // Each site has a running sum and a term to add to it, and each of its results an identity matrix.
-  constexpr double kMatricesPerSite = 4;
   std::vector<Block> blocks;
-  double numbers = 0;
-  std::map<Indices, Index> seen;
+  std::set<Indices> seen;
+  double of_sites = 0, of_results = 0;
   for (const Site& site : sites_of(symmetry)) {
-    numbers += kMatricesPerSite * static_cast<double>(site.rows) * static_cast<double>(site.rows);
-    if (seen[site.groups]++ == 0) blocks.push_back(square_block(symmetry, site.groups, 0));
+    const double matrix = static_cast<double>(site.rows) * static_cast<double>(site.rows) * sizeof(float);
+    of_sites += matrix;
+    if (!seen.insert(site.groups).second) continue;
+    of_results += matrix;
+    blocks.push_back(square_block(symmetry, site.groups, 0));
   }
-  return numbers * sizeof(float) + matching_bytes(symmetry.groups, blocks);
+  // Each result has its identity matrix. While they are made, each site has a running sum and a term to add.
+  return 2 * of_results + std::max(2 * of_sites, matching_bytes(symmetry.groups, blocks));
 }
 
 }  // namespace lossland

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 #include <span>
 
 // Each primitive has one rule, which says how the patterns of its operands and of its result must agree.
@@ -18,6 +19,27 @@ using Id = IndexPatterns::Id;
 struct Walk {
   Id pattern;
   Index extent, stride;
+};
+
+// A loop of an operation, with its stride in each operand and, last, in the result.
+struct Loop {
+  Index extent;
+  Indices strides;
+  Anchor anchor = Anchor::none;
+};
+
+// An operation that is traced as several: one for each of these ranges of one of its loops.
+struct Division {
+  std::size_t loop = 0;
+  Indices sizes;
+};
+using Divisions = std::map<NodeId, Division>;
+
+// A loop that moves through all tensors of its operation, with the patterns of all of that one's loops.
+struct CommonLoop {
+  NodeId node;
+  std::size_t place;
+  std::vector<Id> patterns;
 };
 
 Index span_of(std::span<const Walk> walks) {
@@ -37,8 +59,8 @@ bool is_uniform_along(const Array& values, const IndexPatterns::Box& box, std::s
 
 class Tracer {
  public:
-  Tracer(const Model& model, const std::vector<bool>& held)
-      : graph_(*model.graph), known_(graph_.size(), -1) {
+  Tracer(const Model& model, const std::vector<bool>& held, Divisions divisions)
+      : graph_(*model.graph), divisions_(std::move(divisions)), known_(graph_.size(), -1) {
     std::vector<NodeId> moving;
     for (std::size_t i = 0; i < model.tensors.size(); ++i) {
       if (held[i]) {
@@ -56,11 +78,31 @@ class Tracer {
       known_[id] = trace(id, operands);
     }
     p_.anchor(use(model.output), Anchor::output);
-    for (const auto& [pattern, values] : constants_) anchor_where_it_varies(pattern, *values);
     for (const ModelTensor& tensor : model.tensors) result_.tensors.push_back(known_[tensor.node]);
+    anchor_unused_parts(model);
+    for (const auto& [pattern, values] : constants_) anchor_where_it_varies(pattern, *values);
   }
 
   GraphPatterns take() { return std::move(result_); }
+
+  // The groups of a GroupNorm after a concatenation come from several layers. Traced as one operation, it
+  // would give all of its groups one order of channels. Traced part by part, each layer keeps its own.
+  Divisions divisions() {
+    constexpr Index kMostParts = 64;
+    Divisions found;
+    for (auto& [id, loop, patterns] : common_loops_) {
+      Indices sizes;
+      for (const Id part : p_.parts_of(patterns[loop])) {
+        const bool is_singles =
+            p_.is_opaque(part) && p_.reason(part) == Anchor::none && p_.size(part) <= kMostParts;
+        sizes.insert(sizes.end(), is_singles ? p_.size(part) : 1, is_singles ? 1 : p_.size(part));
+      }
+      patterns[loop] = p_.axis(1);
+      if (sizes.size() < 2 || std::ssize(sizes) > kMostParts || free_axes_of(patterns).empty()) continue;
+      if (!found.contains(id) || sizes.size() < found[id].sizes.size()) found[id] = {loop, std::move(sizes)};
+    }
+    return found;
+  }
 
  private:
   // A graph holds equal nodes once. One mask that is broadcast over the heads of every layer must not tie
@@ -106,17 +148,10 @@ class Tracer {
         return source(id);
       case Op::fill:
         return p_.axis(size);
-      case Op::view: {
-        const auto [whole, reached] = along_map(node.map, p_.size(x[0]), false);
-        p_.equate(x[0], reached);
-        return whole;
-      }
+      case Op::view:
       case Op::scatter:
-      case Op::scatter_max: {
-        const auto [whole, reached] = along_map(node.map, size, true);
-        p_.equate(x[0], whole);
-        return reached;
-      }
+      case Op::scatter_max:
+        return along_map(id, x[0]);
       case Op::contract:
         return contraction(id, x);
       case Op::take:
@@ -145,11 +180,9 @@ class Tracer {
 
   Id source(NodeId id) {
     const Node& node = graph_[id];
-    // A tensor's own axes count, so that the rows of a table that this input is too short for move as well.
-    Id pattern = p_.axis(moves_[id] ? 1 : element_count(node.shape));
-    if (moves_[id]) {
-      for (const Index extent : node.shape) pattern = p_.nest(pattern, p_.axis(extent));
-    } else if (node.op == Op::constant || held_.contains(id)) {
+    const Id pattern = p_.axis(element_count(node.shape));
+    if (moves_[id]) return pattern;
+    if (node.op == Op::constant || held_.contains(id)) {
       constants_.emplace_back(pattern, node.op == Op::constant ? &node.constant : held_[id]);
     } else {
       p_.anchor(pattern, Anchor::input);
@@ -157,25 +190,64 @@ class Tracer {
     return pattern;
   }
 
-  // The pattern of a map's indices, and that of the `size` positions among which it points.
-  std::pair<Id, Id> along_map(const graph::StridedMap& map, Index size, bool sums) {
-    Id whole = p_.axis(1);
-    std::vector<Walk> walks;
+  Id along_map(NodeId id, Id operand) {
+    const graph::StridedMap& map = graph_[id].map;
+    const bool reads = graph_[id].op == Op::view;
+    const Indices in_order = row_major_strides(map.shape);
+    std::vector<Loop> loops;
     Index offset = map.offset;
     for (std::size_t axis = 0; axis < map.shape.size(); ++axis) {
-      const Index extent = map.shape[axis], stride = map.strides[axis];
-      const Id pattern = stride < 0 ? p_.opaque(extent, Anchor::irregular) : p_.axis(extent);
-      whole = p_.nest(whole, pattern);
-      if (stride < 0) offset += (extent - 1) * stride;
-      if (stride != 0 && extent > 1) walks.push_back({pattern, extent, std::abs(stride)});
-      if (stride == 0 && sums) result_.summed.push_back(pattern);
+      const Index stride = std::abs(map.strides[axis]);
+      const bool is_reversed = map.strides[axis] < 0;
+      if (is_reversed) offset -= (map.shape[axis] - 1) * stride;
+      loops.push_back({map.shape[axis],
+                       reads ? Indices{stride, in_order[axis]} : Indices{in_order[axis], stride},
+                       is_reversed ? Anchor::irregular : Anchor::none});
     }
-    return {whole, walked(size, offset, std::move(walks))};
+    return over_loops(id, {operand}, std::move(loops), reads ? Indices{offset, 0} : Indices{0, offset});
   }
 
-  Id walked(Index size, Index offset, std::vector<Walk> walks) {
-    std::ranges::sort(walks, std::greater(), &Walk::stride);
-    return around(size, offset, walks);
+  // The pattern of the result of nested loops, which begin at `offsets` in the operands and the result.
+  Id over_loops(NodeId id, std::vector<Id> tensors, std::vector<Loop> loops, Indices offsets) {
+    tensors.push_back(p_.axis(element_count(graph_[id].shape)));
+    const auto division = divisions_.find(id);
+    if (division == divisions_.end()) {
+      tie(id, tensors, loops, offsets);
+      return tensors.back();
+    }
+    Loop& divided = loops[division->second.loop];
+    for (const Index size : division->second.sizes) {
+      divided.extent = size;
+      tie(id, tensors, loops, offsets);
+      for (std::size_t i = 0; i < tensors.size(); ++i) offsets[i] += size * divided.strides[i];
+    }
+    return tensors.back();
+  }
+
+  // Each loop gets one order, which all the tensors that it moves through must follow.
+  void tie(NodeId id, const std::vector<Id>& tensors, const std::vector<Loop>& loops,
+           const Indices& offsets) {
+    std::vector<std::vector<Walk>> walks(tensors.size());
+    std::vector<Id> patterns;
+    Id all = p_.axis(1);
+    for (const auto& [extent, strides, anchor] : loops) {
+      const Id pattern =
+          patterns.emplace_back(anchor == Anchor::none ? p_.axis(extent) : p_.opaque(extent, anchor));
+      if (extent == 1) continue;
+      if (anchor == Anchor::none) all = p_.nest(all, pattern);
+      if (strides.back() == 0) summed_.push_back(pattern);
+      for (std::size_t i = 0; i < tensors.size(); ++i)
+        if (strides[i] != 0) walks[i].push_back({pattern, extent, strides[i]});
+    }
+    for (std::size_t place = 0; place < loops.size() && moves_[id]; ++place) {
+      if (loops[place].extent > 1 && std::ranges::count(loops[place].strides, 0) == 0)
+        common_loops_.push_back({id, place, patterns});
+    }
+    if (moves_[id]) result_.computed.push_back(all);
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      std::ranges::sort(walks[i], std::greater(), &Walk::stride);
+      p_.equate(tensors[i], around(p_.size(tensors[i]), offsets[i], walks[i]));
+    }
   }
 
   // The pattern of `size` entries, of which the walks reach some from `offset`. Strides descend.
@@ -203,27 +275,47 @@ class Tracer {
 
   Id contraction(NodeId id, const std::vector<Id>& x) {
     const Node& node = graph_[id];
-    std::vector<bool> slides(node.contraction.axes.size());
+    std::vector<Loop> loops;
+    for (const auto& [extent, strides] : node.contraction.axes)
+      loops.push_back({extent, {strides.begin(), strides.end()}});
     for (const graph::Window& window : node.contraction.windows)
-      slides[window.position] = slides[window.tap] = slides[window.image] = true;
-    std::array<std::vector<Walk>, 3> walks;
-    Id loops = p_.axis(1);
-    for (std::size_t place = 0; place < slides.size(); ++place) {
-      const auto& [extent, strides] = node.contraction.axes[place];
-      if (extent == 1) continue;
-      const Id loop = slides[place] ? p_.opaque(extent, Anchor::window) : p_.axis(extent);
-      if (!slides[place]) loops = p_.nest(loops, loop);
-      if (strides[2] == 0) result_.summed.push_back(loop);
-      for (int tensor = 0; tensor < 3; ++tensor)
-        if (strides[tensor] != 0) walks[tensor].push_back({loop, extent, strides[tensor]});
-    }
+      loops[window.position].anchor = loops[window.tap].anchor = loops[window.image].anchor = Anchor::window;
     for (int side = 0; side < 2; ++side) {
-      p_.equate(x[side], walked(p_.size(x[side]), 0, walks[side]));
       const NodeId operand = node.operands[side];
       if (moves_[operand] && graph_[operand].per_sample) result_.activations.emplace_back(operand, x[side]);
     }
-    if (moves_[id]) result_.computed.push_back(loops);
-    return walked(element_count(node.shape), 0, walks[2]);
+    return over_loops(id, x, std::move(loops), {0, 0, 0});
+  }
+
+  std::set<Id> free_axes_of(std::span<const Id> patterns) {
+    std::set<Id> distinct, axes;
+    for (const Id pattern : patterns) distinct.insert(p_.resolve(pattern));
+    for (const Id pattern : distinct) {
+      for (const IndexPatterns::Box& box : p_.boxes(pattern)) {
+        for (const IndexPatterns::Axis& axis : box.axes)
+          if (p_.is_free(axis.id)) axes.insert(axis.id);
+      }
+    }
+    return axes;
+  }
+
+  // Hidden units are summed over sooner or later, so an axis that never is was sliced away. Such a part still
+  // moves along its tensor's other axes, as the rows of a table of positions do that this input is too short
+  // for.
+  void anchor_unused_parts(const Model& model) {
+    std::set<Id> summed = free_axes_of(summed_);
+    std::vector<Id> partly_used, by_shape;
+    for (const ModelTensor& tensor : model.tensors) {
+      const Id pattern = known_[tensor.node];
+      if (pattern < 0 || std::ranges::includes(summed, free_axes_of({&pattern, 1}))) continue;
+      partly_used.push_back(pattern);
+      Id& nested = by_shape.emplace_back(p_.axis(1));
+      for (const Index extent : tensor.values.shape()) nested = p_.nest(nested, p_.axis(extent));
+    }
+    for (std::size_t i = 0; i < partly_used.size(); ++i) p_.equate(partly_used[i], by_shape[i]);
+    summed = free_axes_of(summed_);
+    for (const Id axis : free_axes_of(partly_used))
+      if (!summed.contains(axis)) p_.anchor(axis, Anchor::unused);
   }
 
   void anchor_where_it_varies(Id pattern, const Array& values) {
@@ -236,6 +328,10 @@ class Tracer {
   }
 
   const graph::Graph& graph_;
+  const Divisions divisions_;
+  std::vector<CommonLoop> common_loops_;
+  // The loops that are summed over.
+  std::vector<Id> summed_;
   GraphPatterns result_;
   IndexPatterns& p_ = result_.patterns;
   std::vector<Id> known_;
@@ -248,7 +344,9 @@ class Tracer {
 }  // namespace
 
 GraphPatterns patterns_of(const Model& model, const std::vector<bool>& held) {
-  return Tracer(model, held).take();
+  Tracer whole(model, held, {});
+  Divisions divisions = whole.divisions();
+  return divisions.empty() ? whole.take() : Tracer(model, held, std::move(divisions)).take();
 }
 
 }  // namespace lossland

@@ -15,10 +15,8 @@ struct GraphPatterns {
   IndexPatterns patterns;
   // One for each of Model::tensors, or -1 for a tensor that is held or that the output does not need.
   std::vector<Id> tensors;
-  // Those of every tensor that the graph computes from them, and of every contraction's loops.
+  // Those of every tensor that the graph computes from them, and of every operation's loops.
   std::vector<Id> computed;
-  // The axes that are summed over somewhere.
-  std::vector<Id> summed;
   // The per-sample operands of contractions, which are the inputs of layers.
   std::vector<std::pair<graph::NodeId, Id>> activations;
 };

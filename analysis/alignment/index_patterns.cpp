@@ -171,7 +171,6 @@ void IndexPatterns::equate_nests(Term a, Term b) {
   }
 }
 
-// The patterns that are joined in this one, with opaque neighbours merged.
 std::vector<Id> IndexPatterns::parts_of(Id pattern) {
   std::vector<Id> parts;
   for (std::vector<Id> waiting{pattern}; !waiting.empty();) {

@@ -45,6 +45,8 @@ class IndexPatterns {
 
   // Divides a pattern into boxes. The ids in them stay valid until the next equate().
   std::vector<Box> boxes(Id pattern);
+  // The patterns that are joined in this one, with opaque neighbours merged.
+  std::vector<Id> parts_of(Id pattern);
   // The same id for all that equate() has identified.
   Id resolve(Id pattern);
 
@@ -73,7 +75,6 @@ class IndexPatterns {
   std::pair<Id, Id> cut(Id pattern, Index position);
   std::pair<Id, Id> cut_nest(Id outer, Id inner, Index position);
   void equate_nests(Term a, Term b);
-  std::vector<Id> parts_of(Id pattern);
 
   std::vector<Term> terms_;
   Index steps_ = 0;

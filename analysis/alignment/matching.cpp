@@ -171,12 +171,12 @@ class Matcher {
     parallel_for(std::ssize(blocks), [&](Index i) {
       const Block& block = blocks_[blocks[i]];
       double sum = 0;
-      for_each_entry(block, orders,
-                     [&sum, a = floats_of(reference_[block.tensor]), b = floats_of(other_[block.tensor])](
-                         Index to, Index from) {
-                       const double difference = static_cast<double>(a[to]) - b[from];
-                       sum += difference * difference;
-                     });
+      const float *a = floats_of(reference_[block.tensor]), *b = floats_of(other_[block.tensor]);
+      for_each_run(block, orders, [&sum, a, b](Index to, Index from, auto length) {
+        float of_run = 0;
+        for (Index k = 0; k < length; ++k) of_run += (a[to + k] - b[from + k]) * (a[to + k] - b[from + k]);
+        sum += of_run;
+      });
       sums[i] = sum;
     });
     return sums;
@@ -252,8 +252,8 @@ class Matcher {
     for (const Use& use : uses)
       starts.push_back(starts.back() + features.emplace_back(features_of(use)).columns);
     const Shape shape{groups_[group].copies, rows, starts.back()};
-    std::array<std::vector<float>, 2> sides;
-    for (std::vector<float>& side : sides) side.resize(element_count(shape));
+    const Index size = element_count(shape);
+    if (size > room_) sides_ = std::make_unique_for_overwrite<float[]>(2 * (room_ = size));
 
     parallel_for(2 * std::ssize(uses), [&](Index task) {
       const Use& use = uses[task / 2];
@@ -267,18 +267,23 @@ class Matcher {
       add_row_axis(use.axis);
       std::for_each(block.axes[use.axis].parents.rbegin(), block.axes[use.axis].parents.rend(), add_row_axis);
       const bool is_other = task % 2 == 1;
-      for_each_entry(
-          block, is_other ? orders_ : unchanged_, starts[task / 2], strides,
-          [out = sides[task % 2].data(), values = floats_of((is_other ? other_ : reference_)[block.tensor]),
-           scale = 1 / std::sqrt(static_cast<float>(features[task / 2].averaged))](Index to, Index from) {
-            out[to] += scale * values[from];
-          });
+      const Orders& orders = is_other ? orders_ : unchanged_;
+      const float* values = floats_of((is_other ? other_ : reference_)[block.tensor]);
+      float* out = sides_.get() + (is_other ? size : 0) + starts[task / 2];
+      const Features& own = features[task / 2];
+      if (own.averaged == 1) return for_each_run(block, orders, 0, strides, copying(values, out));
+      for (Index row = 0; row < shape[0] * rows; ++row) std::fill_n(out + row * shape[2], own.columns, 0);
+      const float scale = 1 / std::sqrt(static_cast<float>(own.averaged));
+      for_each_run(block, orders, 0, strides, [=](Index to, Index from, auto length) {
+        float* __restrict sums = out + to;
+        for (Index k = 0; k < length; ++k) sums[k] += scale * values[from + k];
+      });
     });
 
-    const Vec left = backend_.upload(Array(shape, std::move(sides[0])), Precision::float32);
-    const Vec right = backend_.upload(Array(shape, std::move(sides[1])), Precision::float32);
+    const Vec both = backend_.upload(
+        Array({2 * size}, std::span<const float>(sides_.get(), 2 * size), sides_), Precision::float32);
     Vec result = backend_.allocate(shape[0] * rows * rows, Precision::float32);
-    multiplication(shape).run({{left.view(), right.view()}, {result.edit()}});
+    multiplication(shape).run({{both.view().part(0, size), both.view().part(size, size)}, {result.edit()}});
     if (!all_finite(result))
       refuse("The models hold numbers too large for their units to be compared in float32.");
     return result.download();
@@ -308,6 +313,9 @@ class Matcher {
   std::vector<Array> reference_, other_;
   // The squared distance of each block, in the present orders.
   std::vector<double> distances_;
+  // The two operands of a product, each of up to `room_` numbers.
+  std::shared_ptr<float[]> sides_;
+  Index room_ = 0;
   std::map<Shape, std::unique_ptr<Session>> multiplications_;
 };
 
@@ -323,9 +331,9 @@ double matching_bytes(const std::vector<UnitGroup>& groups, const std::vector<Bl
     double numbers = 0;
     for (const auto& [child, uses] : own) {
       const auto rows = static_cast<double>(groups[group].units * (child < 0 ? 1 : groups[child].units));
-      numbers += 2 * static_cast<double>(groups[group].copies) * rows * rows;
-      // The product may copy one of its two operands.
-      for (const Use& use : uses) numbers += 3 * static_cast<double>(entries_of(blocks[use.block]));
+      numbers += static_cast<double>(groups[group].copies) * rows * rows;
+      // The product packs a part of its two operands.
+      for (const Use& use : uses) numbers += 2.5 * static_cast<double>(entries_of(blocks[use.block]));
     }
     most = std::max(most, numbers * sizeof(float));
     ++group;

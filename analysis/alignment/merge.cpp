@@ -46,4 +46,15 @@ std::vector<MergeStage> merge(std::vector<Model> models, const std::vector<std::
   return stages;
 }
 
+Needs merge_needs(const Model& model, Index samples, const MergeOptions& options) {
+  double stored = 0;
+  for (const ModelTensor& tensor : model.tensors) stored += static_cast<double>(tensor.values.bytes().size());
+  Needs needs;
+  if (options.aligns) needs.calls(alignment_needs(model, options.method), stored);
+  // Each stage has its own tensors, but the one that only changes the statistics.
+  needs.leaves(stored * (1 + (options.aligns ? 1 : 0) + (options.repairs ? 1 : 0)));
+  if (options.repairs) needs.holds(needs.result + Repair::bytes(model, samples));
+  return needs;
+}
+
 }  // namespace lossland

@@ -27,4 +27,7 @@ struct MergeStage {
 std::vector<MergeStage> merge(std::vector<Model> models, const std::vector<std::string>& names,
                               const Probe* probe, const MergeOptions& options, Runner& runner);
 
+// Besides the models that it is given. `samples` are those of the probe.
+Needs merge_needs(const Model& model, Index samples, const MergeOptions& options);
+
 }  // namespace lossland

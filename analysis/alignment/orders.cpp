@@ -35,8 +35,8 @@ Orders composed(const std::vector<UnitGroup>& groups, const Orders& first, const
   for (Index group = 0; group < std::ssize(groups); ++group) {
     Indices members = groups[group].parents;
     members.push_back(group);
-    for_each_entry(block_of_groups(groups, members), second,
-                   [&](Index to, Index from) { result[group][to] = first[group][from]; });
+    for_each_run(block_of_groups(groups, members), second,
+                 copying(first[group].data(), result[group].data()));
   }
   return result;
 }
@@ -50,7 +50,7 @@ Model reordered(Model model, const Symmetry& symmetry, const Orders& orders) {
     const auto reorder = [&](auto old) {
       std::vector moved(old.begin(), old.end());
       for (const Block* block : blocks[tensor])
-        for_each_entry(*block, orders, [&](Index to, Index from) { moved[to] = old[from]; });
+        for_each_run(*block, orders, copying(old.data(), moved.data()));
       return Array(values.shape(), std::move(moved));
     };
     values = std::visit(reorder, values.numbers());

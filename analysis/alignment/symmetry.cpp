@@ -29,7 +29,7 @@ std::string in_words(Anchor reason) {
     case Anchor::unused:
       return "the output does not depend on it";
     default:
-      return "it is reversed, or divided in ways that do not fit together";
+      return "it is reversed or cut up";
   }
 }
 
@@ -79,25 +79,11 @@ class GroupFinder {
   Symmetry take() { return std::move(symmetry_); }
 
  private:
-  template <class Visit>
-  void for_each_box(const std::vector<Id>& patterns, Visit visit) {
-    std::set<Id> distinct;
-    for (const Id pattern : patterns) distinct.insert(p_.resolve(pattern));
-    for (const Id pattern : distinct)
-      for (const Box& box : p_.boxes(pattern)) visit(box);
-  }
-
-  // Hidden units are summed over sooner or later. An axis that never is was sliced away.
   void find_stored_axes() {
-    std::set<Id> summed;
-    for_each_box(traced_.summed, [&](const Box& box) {
-      for (const auto& axis : box.axes) summed.insert(axis.id);
-    });
     for (std::size_t tensor = 0; tensor < tensor_boxes_.size(); ++tensor) {
       const ModelTensor& stored = model_.tensors[tensor];
       for (const Box& box : tensor_boxes_[tensor]) {
         for (const auto& axis : box.axes) {
-          if (!summed.contains(axis.id)) p_.anchor(axis.id, Anchor::unused);
           if (p_.is_opaque(axis.id) || names_.contains(axis.id)) continue;
           names_[axis.id] =
               fmt::format("{}, axis {}", stored.name, axis_with_stride(stored.values.shape(), axis.stride));
@@ -109,16 +95,21 @@ class GroupFinder {
 
   // An axis that never occurs without another can have a different order for each entry of that other.
   void find_companions() {
-    for_each_box(traced_.computed, [&](const Box& box) {
-      for (Index place = 0; place < std::ssize(box.axes); ++place) {
-        const Id id = box.axes[place].id;
-        if (!p_.is_free(id) || !names_.contains(id)) continue;
-        const auto [entry, is_new] = companions_.try_emplace(id);
-        for (const auto& other : box.axes)
-          if (is_new && other.id != id && names_.contains(other.id)) entry->second.insert(other.id);
-        std::erase_if(entry->second, [&](Id other) { return place_of_parent(box, place, other) < 0; });
-      }
-    });
+    std::set<Id> distinct;
+    for (const Id pattern : traced_.computed) distinct.insert(p_.resolve(pattern));
+    for (const Id pattern : distinct)
+      for (const Box& box : p_.boxes(pattern)) keep_companions_in(box);
+  }
+
+  void keep_companions_in(const Box& box) {
+    for (Index place = 0; place < std::ssize(box.axes); ++place) {
+      const Id id = box.axes[place].id;
+      if (!p_.is_free(id) || !names_.contains(id)) continue;
+      const auto [entry, is_new] = companions_.try_emplace(id);
+      for (const auto& other : box.axes)
+        if (is_new && other.id != id && names_.contains(other.id)) entry->second.insert(other.id);
+      std::erase_if(entry->second, [&](Id other) { return place_of_parent(box, place, other) < 0; });
+    }
   }
 
   void number_groups() {

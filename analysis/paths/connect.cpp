@@ -114,6 +114,19 @@ Connection connect(const SliceTask& task, const Vec& end, const ConnectOptions& 
   return found;
 }
 
+Needs connection_needs(const Landscape& landscape, const ConnectOptions& options) {
+  Needs needs =
+      curve_training_needs(landscape, options.bends.value_or(usual_bends(landscape)), options.training);
+  needs.then(path_needs(landscape));
+  if (options.for_pass) needs.then(pass_needs(*options.for_pass, options.pass));
+  // The plane has its origin, its two axes, and the offset of a point.
+  needs.holds(needs.result + landscape.space().in(Precision::float64).bytes(4));
+  needs.runs(landscape, {.kind = Work::Kind::plane, .count = 2});
+  const auto points = static_cast<double>(options.points.value_or(kPathPoints));
+  needs.vectors += 4 * points * kBytesPerGridPoint;
+  return needs;
+}
+
 // Half of the time is for training, and the other half for the paths and the plane.
 ConnectionSizes fit_connection(const Speeds& speeds, Index available, Index other_lines, double seconds) {
   const ConnectOptions usual;

@@ -55,6 +55,8 @@ struct Connection {
 // Finds a curve of low loss from the task's point to `end`. BatchNorm must not be in mode `stored`.
 Connection connect(const SliceTask& task, const Vec& end, const ConnectOptions& options, Runner& runner);
 
+Needs connection_needs(const Landscape& landscape, const ConnectOptions& options);
+
 // For an overview: the samples on which to score, and the training steps, that fit a given time.
 struct ConnectionSizes {
   Index samples = 0;

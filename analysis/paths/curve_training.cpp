@@ -172,9 +172,17 @@ TrainedCurve train_curve(const LandscapePtr& landscape, Curve curve, LossRange l
 
 // Each bend has its place on the line, its start, a gradient with its parts, and what the optimiser
 // remembers.
-double curve_training_vectors(const Landscape& landscape, Index bends) {
-  constexpr double kForAdam = 12, kForLbfgs = 50;
-  return static_cast<double>(bends) * (landscape.samples() > 0 ? kForAdam : kForLbfgs) + 2;
+Needs curve_training_needs(const Landscape& landscape, Index bends, const CurveTrainingOptions& options) {
+  constexpr double kForAdam = 14, kForLbfgs = 56;
+  const Index all = landscape.samples(),
+              batch = options.batch_size == 0 ? all : std::min(options.batch_size, all);
+  const Space space = all > 0 ? landscape.space() : landscape.space().in(Precision::float64);
+  const double of_bends = space.bytes(static_cast<double>(bends));
+  Needs needs{.vectors = (all > 0 ? kForAdam : kForLbfgs) * of_bends + space.bytes(2),
+              .result = 2 * of_bends};
+  needs.runs(landscape, {.kind = all > 0 ? Work::Kind::minibatch : Work::Kind::gradient, .count = batch});
+  if (bends > 1) needs.suggests("fewer --bends", needs.vectors);
+  return needs;
 }
 
 }  // namespace lossland

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "analysis/needs.hpp"
 #include "analysis/paths/curve.hpp"
 #include "analysis/runner.hpp"
 #include "landscapes/landscape.hpp"
@@ -37,7 +38,6 @@ TrainedCurve train_curve(const LandscapePtr& landscape, Curve curve, LossRange l
 // The landscape on at most `count` of its samples, drawn from the seed.
 LandscapePtr on_seeded_subset(const LandscapePtr& landscape, Index count, std::uint64_t seed);
 
-// How many vectors of the landscape's size that holds.
-double curve_training_vectors(const Landscape& landscape, Index bends);
+Needs curve_training_needs(const Landscape& landscape, Index bends, const CurveTrainingOptions& options);
 
 }  // namespace lossland

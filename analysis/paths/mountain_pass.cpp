@@ -132,7 +132,16 @@ MountainPass find_mountain_pass(const LandscapePtr& landscape, const Curve& curv
   return pass;
 }
 
-// Each image has its point, its gradient, its next point and a copy of that while they are spaced out.
-double string_vectors(const PassOptions& options) { return 4 * static_cast<double>(options.images + 2); }
+Needs pass_needs(const Landscape& landscape, const PassOptions& options) {
+  const double path = landscape.space().in(Precision::float64).bytes(static_cast<double>(options.images + 2));
+  // Each image has its point, its gradient, its next point, and one more of those while they are spaced out.
+  Needs needs{.vectors = 3 * path + landscape.space().bytes(static_cast<double>(options.images)),
+              .result = path};
+  needs.runs(landscape, {Work::Kind::gradient});
+  needs.task = needs.engine + landscape.space().bytes(3);
+  needs.suggests("no --saddle", needs.vectors);
+  needs.then(refine_needs(landscape, options.classify));
+  return needs;
+}
 
 }  // namespace lossland

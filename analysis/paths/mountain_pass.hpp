@@ -29,7 +29,6 @@ struct MountainPass {
 MountainPass find_mountain_pass(const LandscapePtr& landscape, const Curve& curve, const PassOptions& options,
                                 Runner& runner);
 
-// How many float64 vectors the string holds.
-double string_vectors(const PassOptions& options);
+Needs pass_needs(const Landscape& landscape, const PassOptions& options);
 
 }  // namespace lossland

@@ -30,4 +30,12 @@ PathScores score_line(const SliceTask& task, const OtherModel& end, Index points
                      end.landscape->state());
 }
 
+Needs path_needs(const Landscape& landscape, double repair_bytes) {
+  Needs needs{.vectors = landscape.space().bytes() + repair_bytes};
+  needs.runs(landscape, {Work::Kind::value});
+  needs.task = needs.least();
+  needs.vectors += shuffling_bytes(landscape);
+  return needs;
+}
+
 }  // namespace lossland

@@ -25,4 +25,7 @@ PathScores score_curve(const SliceTask& task, const Curve& curve, Index points, 
 PathScores score_line(const SliceTask& task, const OtherModel& end, Index points, std::string name,
                       Runner& runner);
 
+// Each point is a vector, and takes `repair_bytes` more if it is repaired.
+Needs path_needs(const Landscape& landscape, double repair_bytes = 0);
+
 }  // namespace lossland

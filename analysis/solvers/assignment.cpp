@@ -1,7 +1,7 @@
 #include "analysis/solvers/assignment.hpp"
 
+#include <Eigen/Core>
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <utility>
 
@@ -15,27 +15,19 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr Index kNobody = -1;
 
-// The least of value(0), ..., value(count - 1), and its first place. Separate running minima let the compiler
-// use vector instructions, and only the best chunk is searched for the place.
+// The least of the values and its first place. fill(first, end) computes them a chunk at a time, and only the
+// best chunk is searched for the place.
 template <class Fill>
 std::pair<double, Index> least_of(Index count, const double* values, Fill fill) {
-  constexpr Index kChunk = 64, kLanes = 8;
+  constexpr Index kChunk = 64;
   double least = kInfinity;
   Index best_chunk = 0;
   for (Index first = 0; first < count; first += kChunk) {
     const Index end = std::min(first + kChunk, count);
     fill(first, end);
-    std::array<double, kLanes> lanes;
-    lanes.fill(least);
-    Index j = first;
-    for (; j + kLanes <= end; j += kLanes) {
-#pragma GCC unroll 1
-      for (Index lane = 0; lane < kLanes; ++lane) lanes[lane] = std::min(lanes[lane], values[j + lane]);
-    }
-    for (; j < end; ++j) lanes[0] = std::min(lanes[0], values[j]);
-    const double lowest = *std::ranges::min_element(lanes);
-    if (lowest < least) best_chunk = first;
-    least = lowest;
+    const double lowest = Eigen::Map<const Eigen::ArrayXd>(values + first, end - first).minCoeff();
+    best_chunk = lowest < least ? first : best_chunk;
+    least = std::min(least, lowest);
   }
   return {least, std::find(values + best_chunk, values + count, least) - values};
 }
@@ -169,6 +161,10 @@ Indices best_assignment(const Gains& gains, std::vector<double>& prices) {
   constexpr Index kFewRows = 96;
   const bool is_cold = prices.empty();
   prices.resize(gains.size);
+  // A column that every row likes should cost more.
+  for (Index row = 0; is_cold && row < gains.size; ++row) {
+    for (Index j = 0; j < gains.size; ++j) prices[j] += gains.row(row)[j] / static_cast<double>(gains.size);
+  }
   Solver solver(gains, prices);
   if (solver.assign_greedily() > kFewRows && is_cold) {
     solver.auction();

@@ -21,7 +21,7 @@ Stream random_image_block(Twins& net, const Stream& in) {
   const Index group_count = std::ssize(groups);
   const auto widened = [&](const Indices& order) { return activated(net.convolution(in, order, 1)); };
   const layers::Sliding pooling{{2, 2}, {}, {1, 1}, {1, 1}, net.channels_last};
-  switch (net.between(0, 10)) {
+  switch (net.between(0, 13)) {
     case 0:
       return activated(net.batch_norm(net.convolution(in, plain, 3)));
     case 1:
@@ -69,6 +69,25 @@ Stream random_image_block(Twins& net, const Stream& in) {
       const Index half = std::ssize(plain);
       return {slice(both, net.channel_axis(), 0, half) * sigmoid(slice(both, net.channel_axis(), half, half)),
               plain};
+    }
+    case 10:
+    case 11: {
+      const Indices more = net.shuffled(net.between(1, 3));
+      const Stream left = widened(net.shuffled_within(groups, 3)),
+                   right = widened(net.shuffled_within(more, 3));
+      const Stream both{graph::concatenate({left.x, right.x}, net.channel_axis()),
+                        Twins::concatenated({left.order, right.order})};
+      const Indices all = Twins::concatenated({groups, more});
+      if (net.between(0, 1) == 0) return net.group_norm(both, std::ssize(all));
+      return activated(net.convolution(both, net.shuffled_within(all, 2), 3, std::ssize(all)));
+    }
+    case 12: {
+      // The second of three groups takes two channels from each side.
+      const Stream left = widened(Twins::concatenated({net.shuffled(4), net.shuffled(2)}));
+      const Stream right = widened(Twins::concatenated({net.shuffled(2), net.shuffled(4)}));
+      return net.group_norm({graph::concatenate({left.x, right.x}, net.channel_axis()),
+                             Twins::concatenated({left.order, right.order})},
+                            3);
     }
     default: {
       const Stream wide = widened(plain);

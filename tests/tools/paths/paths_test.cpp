@@ -3,8 +3,10 @@
 #include <cmath>
 #include <map>
 
+#include "analysis/alignment/orders.hpp"
 #include "io/figures/describe/describe.hpp"
 #include "io/models/load_model.hpp"
+#include "io/models/model_file.hpp"
 #include "tests/tools/run.hpp"
 
 namespace lossland {
@@ -164,6 +166,27 @@ TEST_CASE("a pass is found off the straight line in several dimensions, and none
   CHECK(found.group("saddle").number("height") == Approx(1));
   CHECK_FALSE(result_of({"connect", "--function", "x1^2+x2^2", "--at", "0,0", "--to", "1,1", "--saddle"})
                   .has("saddle"));
+}
+
+TEST_CASE("the pass between two minima of a smooth network is a critical point below the curve") {
+  const testing::Scratch scratch;
+  const Words problem = kData + Words{"--samples", "64", "--weight-decay", "0.001", "--precision", "float64"};
+  const std::string a = scratch / "a.h5", b = scratch / "b.h5";
+  REQUIRE(testing::run(Words{"train", "mlp:2-2-2", "--activation", "tanh", "--optimizer", "lbfgs",
+                             "--batch-size", "0", "--epochs", "400", "-o", a} +
+                       problem)
+              .status == kDone);
+  // Exchanging the two hidden units gives another minimum.
+  const Model first = load_model(a);
+  hdf5::write_file(b, [&](const hdf5::Group& root) {
+    write_model(root, reordered(first, symmetry_of(first), {{1, 0}}));
+  });
+  const Report found = result_of(Words{"connect", a, "--to", b, "--saddle"} + problem);
+  const Report& saddle = found.group("saddle");
+  CHECK(saddle.text("verdict") == "saddle");
+  CHECK(saddle.integer("negative") == 1);
+  CHECK(saddle.number("height") > 0);
+  CHECK(saddle.number("height") < 1.01 * found.number("barrier"));
 }
 
 TEST_CASE("analyze --to shows all four paths, and its plan repeats them") {

@@ -1,6 +1,7 @@
 """Weight matching of two trained networks, against NumPy with SciPy's assignment solver."""
 
 import itertools
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,8 @@ import h5py
 import numpy as np
 from race_lossland import Lossland, Run
 from race_timing import Way
+from scipy.optimize import linear_sum_assignment
+from threadpoolctl import threadpool_limits
 
 # The architecture, and how it is trained on Fashion-MNIST.
 NETWORKS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -46,8 +49,6 @@ def groups_of(network: str) -> Groups:
 
 def matched_distance(groups: Groups, a: dict[str, Any], b: dict[str, Any]) -> float:
     """Algorithm 1 of Ainsworth, Hayase and Srinivasa 2023."""
-    from scipy.optimize import linear_sum_assignment
-
     uses: dict[str, list[tuple[str, int]]] = {}
     for name, axes in groups.items():
         for axis, group in enumerate(axes):
@@ -108,6 +109,14 @@ def matching_ways(network: str) -> Callable[[str, Path], list[Way]]:
                 raise RuntimeError(f"lossland left a distance of {ours}, but SciPy only {distance}")
             return distance
 
-        return [Way("", [1], lambda _size, _count: lambda: matched_distance(groups, *models), judged)]
+        def on_threads(name: str, threads: int) -> Way:
+            def prepare(_size: int, _count: int) -> Callable[[], float]:
+                threadpool_limits(threads)
+                return lambda: matched_distance(groups, *models)
+
+            return Way(name, [1], prepare, judged)
+
+        # Such small products may be faster without BLAS's threads.
+        return [on_threads("one thread", 1), on_threads("all threads", len(os.sched_getaffinity(0)))]
 
     return ways

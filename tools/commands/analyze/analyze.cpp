@@ -64,13 +64,9 @@ class Analysis : public OverviewListener {
   }
 
   Needs needs() {
-    // The page holds its script, and is made from the report as it is read again.
-    constexpr double kPageBytes = 20 << 20;
     OverviewOptions options = options_of(context_);
     const bool is_poorer = drop_unaffordable_efforts(options);
     Needs needs = overview_needs(task(), options);
-    needs.holds(2 * needs.result - needs.solver);
-    needs.vectors += kPageBytes;
     // With fewer eigenvalues than usual, the result depends on --memory as it does with a smaller basis.
     if (is_poorer) needs.ample_solver = needs.solver + static_cast<double>(context_.plan.limit);
     return needs;
@@ -188,6 +184,15 @@ class Analysis : public OverviewListener {
   Report::Texts left_out_;
 };
 
+Needs needs_of(const Context& context) {
+  // The page holds its script, and is made from the report as it is read again.
+  constexpr double kPageBytes = 20 << 20;
+  Needs needs = context.settings.has("to") ? basins_needs(context) : Analysis(context).needs();
+  needs.holds(2 * needs.result - needs.solver);
+  needs.vectors += kPageBytes;
+  return needs;
+}
+
 // Either story leaves the model's introduction as its summary, of which the first line stays.
 Outcome run_analyze(const Context& context) {
   if (!context.output.empty()) context.claim(page_of(context.output));
@@ -259,10 +264,7 @@ Command analyze_command() {
            method_option(),
            solver_option()},
       .run = run_analyze,
-      .needs =
-          [](const Context& context) {
-            return context.settings.has("to") ? Needs() : Analysis(context).needs();
-          },
+      .needs = needs_of,
       .prepare = prepare_analyze,
       .after_writing = write_page,
       .composite = true,

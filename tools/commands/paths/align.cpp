@@ -28,6 +28,12 @@ Outcome run_align(const Context& context) {
   return outcome;
 }
 
+Needs needs_of(const Context& context) {
+  Needs needs = partners_needs(context, true);
+  if (const LandscapePtr& landscape = context.problem().landscape()) needs.then(path_needs(*landscape));
+  return needs;
+}
+
 void prepare_align(Settings& settings) {
   if (settings.has("function"))
     refuse("align reorders the units of a network. Give a MODEL instead of --function");
@@ -53,6 +59,7 @@ Command align_command() {
           {{.name = "to", .type = OptionType::inputs, .help = "the model to reorder", .placeholder = "MODEL"},
            method_option()},
       .run = run_align,
+      .needs = needs_of,
       .prepare = prepare_align};
 }
 

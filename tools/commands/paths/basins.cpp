@@ -47,21 +47,20 @@ Outcome compare_basins(const Context& context) {
   const Clock clock = clock_from(context.seconds_used);
   const std::vector<Part> parts{{.name = "connect", .efforts = {{.sizes = {{"steps", 0}}}}}};
   const std::vector<Step> planned = planned_steps(settings, parts);
-  const std::string name = settings.texts("to").front();
-  const Problem other = partner_of(context, name);
+  const Problem other = partner_of(context, settings.texts("to").front());
+  const Step step = planned.empty() ? step_within_budget(context, clock) : planned.front();
+  const Problem problem = on_samples(all, step.size("samples").value_or(all.landscape()->samples()));
+  require_finite_loss(problem);
 
   Outcome outcome;
   Problem end = other;
-  const bool has_units = all.is_network() && all.model().graph;
+  const bool has_units = has_graph(all);
   if (has_units) {
-    const Alignment alignment = align_to_model(context, other, probe_of(all));
+    const Alignment alignment = align_to_model(context, other, probe_of(problem));
     outcome.report.set("align", report_of(alignment).set("method", settings.text("method")));
     end = other.at_model(alignment.model);
   }
 
-  const Step step = planned.empty() ? step_within_budget(context, clock) : planned.front();
-  const Problem problem = on_samples(all, step.size("samples").value_or(all.landscape()->samples()));
-  require_finite_loss(problem);
   const Introduction introduction = introduce(problem);
   outcome.root.set("model", introduction.report);
   outcome.summary = introduction.text;
@@ -91,6 +90,13 @@ Outcome compare_basins(const Context& context) {
   outcome.report.set("analyze", Report().set("plan", plan).set("left_out", left_out));
   outcome.chosen_settings.set("plan", plan);
   return outcome;
+}
+
+Needs basins_needs(const Context& context) {
+  Needs needs = partners_needs(context, true);
+  needs.then(connection_needs(*context.problem().landscape(), {}));
+  needs.then(repaired_path_needs(context.problem()));
+  return needs;
 }
 
 }  // namespace lossland

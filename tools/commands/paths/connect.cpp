@@ -37,11 +37,22 @@ Outcome pass_outcome(MountainPass pass, const Problem& problem) {
   return outcome;
 }
 
+ConnectOptions options_of(const Context& context) {
+  ConnectOptions options = connect_options(context.settings, context.problem());
+  if (context.settings.flag("saddle")) options.for_pass = differentiable(context.problem()).landscape();
+  options.pass.classify.memory = context.plan.solver;
+  return options;
+}
+
+Needs needs_of(const Context& context) {
+  Needs needs = partners_needs(context, context.settings.flag("align"));
+  needs.then(connection_needs(*context.problem().landscape(), options_of(context)));
+  return needs;
+}
+
 Outcome run_connect(const Context& context) {
   const Problem& problem = context.problem();
-  ConnectOptions options = connect_options(context.settings, problem);
-  if (context.settings.flag("saddle")) options.for_pass = differentiable(problem).landscape();
-  options.pass.classify.memory = context.plan.solver;
+  const ConnectOptions options = options_of(context);
   const Vec end = partners_of(context).front().point();
   const SliceTask task = slice_task(problem, context.settings.has("test-data"));
   Outcome outcome = connection_outcome(connect(task, end, options, context.runner), problem);
@@ -142,6 +153,7 @@ Command connect_command() {
           "  lossland connect --function himmelblau --at 3,2 --to 3.584,-1.848 --saddle",
       .options = options_of_connect(),
       .run = run_connect,
+      .needs = needs_of,
       .prepare = prepare_connect};
 }
 

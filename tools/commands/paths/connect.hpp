@@ -11,5 +11,6 @@ Outcome connection_outcome(Connection found, const Problem& problem);
 
 // `analyze --to`: the straight, aligned, repaired and curved paths, at sizes that fit the budget.
 Outcome compare_basins(const Context& context);
+Needs basins_needs(const Context& context);
 
 }  // namespace lossland

@@ -61,6 +61,18 @@ Outcome run_merge(const Context& context) {
   return outcome;
 }
 
+Needs needs_of(const Context& context) {
+  const Problem& problem = context.problem();
+  const LandscapePtr& landscape = problem.landscape();
+  MergeOptions options = options_of(context);
+  // Without a graph, the run refuses these two.
+  if (!has_graph(problem)) options.aligns = options.repairs = false;
+  Needs needs = partners_needs(context, false);
+  needs.then(merge_needs(problem.model(), landscape ? landscape->samples() : 0, options));
+  if (landscape) needs.then(path_needs(*problem.with_batch_norm(BatchNormMode::recompute).landscape()));
+  return needs;
+}
+
 void prepare_merge(Settings& settings) {
   if (settings.has("function")) refuse("merge averages networks. Give a MODEL instead of --function");
   if (!settings.has("to")) refuse("merge needs the other models. Give each with --to");
@@ -90,6 +102,7 @@ Command merge_command() {
                   method_option(),
                   repair_option()},
       .run = run_merge,
+      .needs = needs_of,
       .prepare = prepare_merge};
 }
 

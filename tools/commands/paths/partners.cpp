@@ -141,6 +141,22 @@ std::vector<Problem> partners_of(const Context& context) {
   return partners;
 }
 
+Needs partners_needs(const Context& context, bool aligns) {
+  const Problem& problem = context.problem();
+  Needs needs;
+  needs.leaves(static_cast<double>(context.settings.texts("to").size()) * checkpoint_bytes(problem));
+  if (aligns && has_graph(problem))
+    needs.then(alignment_needs(problem.model(), context.settings.choice<AlignMethod>("method")));
+  return needs;
+}
+
+Needs repaired_path_needs(const Problem& problem) {
+  const Landscape& landscape = *problem.landscape();
+  return path_needs(landscape, has_graph(problem) ? Repair::bytes(problem.model(), landscape.samples()) +
+                                                        landscape.space().bytes()
+                                                  : 0);
+}
+
 void repair_between(SliceTask& task, const Problem& problem, const std::vector<Problem>& others,
                     const Probe& probe) {
   if (task.stores_statistics)

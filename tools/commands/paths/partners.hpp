@@ -22,12 +22,21 @@ void recompute_by_default(Settings& settings);
 
 // The problem at what a --to names: a model, or for a formula a point.
 Problem partner_of(const Context& context, const std::string& name);
+// Aligning and repairing need one. Formulas lack it, and so do models that PyTorch computes.
+inline bool has_graph(const Problem& problem) {
+  return problem.is_network() && problem.weights().model->graph;
+}
 // The problem's architecture on its samples, or on random inputs if it has no data.
 Probe probe_of(const Problem& problem);
 // `other` is the model of the --to at this place.
 Alignment align_to_model(const Context& context, const Problem& other, const Probe& probe, Index place = 0);
 // What each --to names, aligned if --align is given.
 std::vector<Problem> partners_of(const Context& context);
+
+// Of reading the models of --to and, if it `aligns`, of aligning them. They stay as its result.
+Needs partners_needs(const Context& context, bool aligns);
+// Of scoring repaired points.
+Needs repaired_path_needs(const Problem& problem);
 
 // Makes the task repair each point between the problem's model and the others. The problem must outlive it.
 void repair_between(SliceTask& task, const Problem& problem, const std::vector<Problem>& others,

@@ -92,7 +92,12 @@ SliceInputs inputs_of(const Context& context) {
 
 Needs needs_of(const Context& context) {
   SliceInputs inputs = inputs_of(context);
-  return slice_needs(task_of(context, inputs), options_of(context));
+  const Needs slice = slice_needs(task_of(context, inputs), options_of(context));
+  if (!inputs.is_aligned && !inputs.is_repaired) return slice;
+  Needs needs = partners_needs(context, inputs.is_aligned);
+  needs.then(slice);
+  if (inputs.is_repaired) needs.then(repaired_path_needs(context.problem()));
+  return needs;
 }
 
 Outcome run_slice(const Context& context) {
