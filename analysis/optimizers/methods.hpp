@@ -20,6 +20,17 @@ OptimizerMemory second_order_memory(const OptimizerSettings& settings, const Lan
 OptimizerMemory perturbed_descent_memory(const Landscape& landscape, const Space& space);
 OptimizerMemory lbfgs_memory(const OptimizerSettings& settings, const Space& space);
 
+// On a quadratic, a first-order method is stable while the top eigenvalue of P^-1 H stays below `limit`.
+// The diagonal of P is sqrt(second moment) root_scale + offset.
+struct StabilityRule {
+  double limit = 0;
+  double root_scale = 0;
+  double offset = 1;
+};
+
+// An adaptive method must have taken at least one step.
+StabilityRule stability_rule(const OptimizerSettings& settings, double rate, Index steps);
+
 // The most matrix products in a step of a method that solves for it, unless its settings say otherwise.
 Index default_iterations(Method method, Index size);
 

@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "analysis/optimizers/optimizer.hpp"
-#include "analysis/solvers/eigenpairs.hpp"
 #include "landscapes/backends/entrywise.hpp"
 #include "landscapes/core/random.hpp"
 
@@ -26,26 +25,38 @@ std::unique_ptr<SymmetricOperator> preconditioned(const SymmetricOperator& hessi
       hessian.error());
 }
 
-// `vector` is the start, and becomes the eigenvector.
-Eigenpair top_pair(const SymmetricOperator& matrix, Vec& vector, std::uint64_t seed, Index memory,
-                   Runner& runner) {
+}  // namespace
+
+void FollowedTop::update(const SymmetricOperator& hessian, const Vec& diagonal, EigenOptions options,
+                         Runner& runner) {
+  if (!diagonal.empty()) return update(*preconditioned(hessian, diagonal), {}, options, runner);
+  options.max_products = 200;
+  options.start = vector;
   try {
-    Eigenpairs pairs = extreme_eigenpairs(matrix,
-                                          {.top = 1,
-                                           .tolerance = kTrackTolerance,
-                                           .max_products = 200,
-                                           .memory = memory,
-                                           .seed = seed,
-                                           .start = vector},
-                                          runner);
-    vector = std::move(pairs.top.front().vector);
-    return pairs.top.front();
+    Eigenpairs pairs = extreme_eigenpairs(hessian, options, runner);
+    Eigenpair& top = pairs.top.front();
+    *this = {top.value, top.residual, pairs.converged, pairs.products, std::move(top.vector)};
   } catch (const NotFinite&) {
-    return {kNaN, kNaN};
+    *this = {.value = kNaN, .residual = kNaN, .vector = vector};
   }
 }
 
-}  // namespace
+double gradient_variance(const Landscape& landscape, const Vec& point, Index batch_size, std::uint64_t seed,
+                         Index step) {
+  constexpr int kBatches = 8;
+  Random random(seed, "gradient variance", step);
+  Vec gradient, mean = landscape.space().zeros();
+  double squares = 0;
+  for (int seen = 1; seen <= kBatches; ++seen) {
+    const Indices order = random.permutation(landscape.samples());
+    landscape.minibatch_gradient(point, {std::span(order).first(batch_size), random.bits()}, gradient);
+    // Welford's recurrence.
+    add_scaled(gradient, -1, mean);
+    add_scaled(mean, 1.0 / seen, gradient);
+    squares += dot(gradient, gradient) * (seen - 1) / seen;
+  }
+  return squares / (kBatches - 1);
+}
 
 Tracker::Tracker(LandscapePtr training, LandscapePtr watched, const TrainingOptions& options, Index memory,
                  Runner& runner)
@@ -55,46 +66,30 @@ Tracker::Tracker(LandscapePtr training, LandscapePtr watched, const TrainingOpti
       memory_(memory),
       runner_(runner) {}
 
-double Tracker::gradient_variance(const Trainer& trainer) const {
-  constexpr int kBatches = 8;
-  if (trainer.steps_per_epoch() == 1) return 0;
-  Random random(options_.seed, "gradient variance", trainer.steps());
-  Vec gradient, mean = training_->space().zeros();
-  double squares = 0;
-  for (int seen = 1; seen <= kBatches; ++seen) {
-    const Indices order = random.permutation(training_->samples());
-    training_->minibatch_gradient(trainer.point(),
-                                  {std::span(order).first(options_.batch_size), random.bits()}, gradient);
-    // Welford's recurrence.
-    add_scaled(gradient, -1, mean);
-    add_scaled(mean, 1.0 / seen, gradient);
-    squares += dot(gradient, gradient) * (seen - 1) / seen;
-  }
-  return squares / (kBatches - 1);
-}
-
 TrackRow Tracker::measure(const Trainer& trainer) {
   Vec gradient;
   const Value value = watched_->gradient(trainer.point(), gradient);
   const auto hessian = watched_->curvature(trainer.point(), Matrix::hessian);
-  const Eigenpair top = top_pair(*hessian, top_vector_, options_.seed, memory_, runner_);
+  const EigenOptions search{.tolerance = kTrackTolerance, .memory = memory_, .seed = options_.seed};
+  top_.update(*hessian, {}, search, runner_);
 
-  std::optional<Stability> stability = trainer.optimizer().stability(trainer.rate());
-  double preconditioned_top = kNaN;
-  if (stability && !stability->preconditioner.empty()) {
-    const auto matrix = preconditioned(*hessian, stability->preconditioner);
-    preconditioned_top = top_pair(*matrix, preconditioned_vector_, options_.seed, memory_, runner_).value;
-  }
+  const std::optional<Stability> stability = trainer.optimizer().stability(trainer.rate());
+  const bool is_preconditioned = stability && !stability->preconditioner.empty();
+  if (is_preconditioned) preconditioned_top_.update(*hessian, stability->preconditioner, search, runner_);
+  const double variance = trainer.steps_per_epoch() == 1
+                              ? 0
+                              : gradient_variance(*training_, trainer.point(), options_.batch_size,
+                                                  options_.seed, trainer.steps());
   return {static_cast<double>(trainer.steps()),
           trainer.rate(),
           value.loss,
           value.accuracy.value_or(kNaN),
           dot(gradient, gradient),
           dot(gradient, *hessian * gradient),
-          gradient_variance(trainer),
-          top.value,
-          top.residual,
-          preconditioned_top,
+          variance,
+          top_.value,
+          top_.residual,
+          is_preconditioned ? preconditioned_top_.value : kNaN,
           stability ? stability->limit : kNaN};
 }
 

@@ -6,6 +6,7 @@
 #include "analysis/needs.hpp"
 #include "analysis/optimizers/training.hpp"
 #include "analysis/runner.hpp"
+#include "analysis/solvers/eigenpairs.hpp"
 
 namespace lossland {
 
@@ -31,6 +32,24 @@ using TrackRow = std::array<double, kTrackColumns.size()>;
 
 inline constexpr double kTrackTolerance = 1e-3;
 
+// A top eigenvalue that is followed through a run. Each search starts from the eigenvector of the one before.
+struct FollowedTop {
+  // Both are NaN where the products were not finite.
+  double value = 0;
+  double residual = 0;
+  bool converged = false;
+  Index products = 0;
+  Vec vector;
+
+  // Finds that of P^-1 H, where P has this diagonal. An empty one is the identity, and an entry of 0 leaves
+  // its parameter out. Of the options, only the tolerance, the memory and the seed count.
+  void update(const SymmetricOperator& hessian, const Vec& diagonal, EigenOptions options, Runner& runner);
+};
+
+// The mean of |g_batch - g|^2 over the minibatches that training could draw at this step.
+double gradient_variance(const Landscape& landscape, const Vec& point, Index batch_size, std::uint64_t seed,
+                         Index step);
+
 class Tracker {
  public:
   // Minibatches come from `training`; all else is measured on `watched`, which may have fewer samples.
@@ -38,19 +57,16 @@ class Tracker {
   Tracker(LandscapePtr training, LandscapePtr watched, const TrainingOptions& options, Index memory,
           Runner& runner);
 
-  // Each eigenvector starts from that of the call before.
   TrackRow measure(const Trainer& trainer);
 
  private:
-  double gradient_variance(const Trainer& trainer) const;
-
   LandscapePtr training_;
   LandscapePtr watched_;
   const TrainingOptions& options_;
   Index memory_;
   Runner& runner_;
-  Vec top_vector_;
-  Vec preconditioned_vector_;
+  FollowedTop top_;
+  FollowedTop preconditioned_top_;
 };
 
 // For a Tracker that measures on `watched`.

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "analysis/spectra/spread.hpp"
+
 namespace lossland {
 namespace {
 
@@ -40,6 +42,7 @@ class Measurement {
       if (options_.trace_products) trace(*matrix);
       if (options_.density) density(*matrix);
       if (options_.max_products) gradient_curvature(*matrix);
+      if (!result_.condition_number) spread(*matrix);
     }
     // These build matrices of their own, so the first has given back its memory.
     if (options_.is_subset && landscape_.samples() >= 2) subset();
@@ -110,6 +113,15 @@ class Measurement {
     if (!all_finite(gradient) || normalize(gradient) == 0) return;
     result_.gradient_curvature = dot(gradient, matrix * gradient);
     ++result_.products;
+  }
+
+  void spread(const SymmetricOperator& matrix) {
+    const Eigenpairs& pairs = result_.eigenpairs;
+    const Index products = pairs.all.empty() ? kSpreadProducts : 0;
+    const bool is_wanted = !pairs.all.empty() || !pairs.bottom.empty() || result_.density;
+    if (!is_wanted || !pairs.converged || pairs.norm == 0 || left() < products) return;
+    result_.spread = estimate_spread(matrix, pairs, options_.eigen.seed, runner_);
+    result_.products += products;
   }
 
   void trace(const SymmetricOperator& matrix) {

@@ -45,6 +45,8 @@ struct Spectrum {
   std::optional<double> gradient_curvature;
   // Where both ends are known and have one sign beyond their errors.
   std::optional<double> condition_number;
+  // Stands in for it where the lower end or the density was measured. See estimate_spread().
+  std::optional<Estimate> spread;
   std::optional<Estimate> trace;
   std::optional<Density> density;
   std::optional<SubsetCheck> subset;

@@ -34,5 +34,6 @@ std::shared_ptr<const nb::object> share(nb::object object);
 void bind_subject(nb::module_& module);
 void bind_findings(nb::module_& module);
 void bind_loss_choice(nb::module_& module);
+void bind_monitor(nb::module_& module);
 
 }  // namespace lossland::python

@@ -197,6 +197,9 @@ void bind_findings(nb::module_& module) {
       .def("set_origin", &set_origin, nb::arg(), nb::arg().none(), nb::arg().none())
       .def("json",
            [](const Finding& finding) {
+             // A monitor's report comes from no command.
+             if (finding.report.run.command == "monitor")
+               return to_json(finding.report.content.group("monitor"));
              return json_of(command_named(finding.report.run.command), finding.report.content);
            })
       .def("figures",

@@ -188,6 +188,7 @@ NB_MODULE(_core, module) {
   bind_findings(module);
   bind_loss_choice(module);
   bind_problem(module);
+  bind_monitor(module);
 
   module.def("problem_options", [] { return describe(problem_options()); });
   module.def("commands", [] {

@@ -186,25 +186,28 @@ bool has_numbers(const Vector& values) {
   return std::any_of(values.begin(), values.end(), [](double value) { return std::isfinite(value); });
 }
 
-void add_track(Story& story, const Report& track) {
+Axis step_axis() { return {.label = "step", .whole = true}; }
+
+Series curve(const Report& track, std::string name, std::string_view key, int colour) {
+  return {.name = std::move(name), .x = track.vector("step"), .y = track.vector(key), .colour = colour};
+}
+
+// Adds the finding on stability, and returns its figure.
+Figure add_stability(Story& story, const Report& track) {
   const Vector steps = track.vector("step");
-  if (steps.empty()) return;
-  add_track_table(story, track);
-  const Axis step_axis{.label = "step", .whole = true};
-  const auto curve = [&](std::string name, std::string_view key, int colour) {
-    return Series{.name = std::move(name), .x = steps, .y = track.vector(key), .colour = colour};
-  };
   const bool adaptive = has_numbers(column(track, "preconditioned_top"));
   const std::string watched = adaptive ? "preconditioned λmax" : "λmax";
   const Vector top = track.vector(adaptive ? "preconditioned_top" : "top");
   Panel stability{
-      .x = step_axis, .y = {"curvature", Spacing::automatic}, .series = {curve("λmax", "top", 0)}};
-  if (adaptive) stability.series.push_back(curve(watched, "preconditioned_top", 2));
+      .x = step_axis(), .y = {"curvature", Spacing::automatic}, .series = {curve(track, "λmax", "top", 0)}};
+  if (adaptive) stability.series.push_back(curve(track, watched, "preconditioned_top", 2));
   story.find("Over the run, λmax went from {} to {}.", number(track.vector("top").at(0)),
              number(track.vector("top").back()));
   if (const Vector limit = column(track, "stability_limit"); has_numbers(limit)) {
     stability.series.push_back(
         {.name = "stability limit", .x = steps, .y = limit, .colour = 1, .dashed = true});
+    // A rate of 0 has no limit.
+    std::ranges::replace(stability.series.back().y, HUGE_VAL, std::nan(""));
     std::size_t above = 0;
     std::size_t measured = 0;
     double highest = 0;
@@ -219,24 +222,70 @@ void add_track(Story& story, const Report& track) {
                 counted(measured, "measurement"));
   }
   story.numbers.emplace_back("last λmax", number(track.vector("top").back(), 4));
+  return {"stability",
+          "Curvature during training",
+          fmt::format("Steps are stable while the {} stays below the limit.", watched),
+          {},
+          {std::move(stability)}};
+}
+
+Figure noise_figure(const Report& track) {
+  return {"noise",
+          "Gradient noise during training",
+          "Where the variance exceeds g'g, a minibatch gradient is mostly noise.",
+          {},
+          {{.x = step_axis(),
+            .y = {"squared length", Spacing::automatic},
+            .series = {curve(track, "g'g", "gradient_squared", 3),
+                       curve(track, "gradient variance", "gradient_variance", 4)}}}};
+}
+
+void add_track(Story& story, const Report& track) {
+  if (track.vector("step").empty()) return;
+  add_track_table(story, track);
+  const Figure stability = add_stability(story, track), noise = noise_figure(track);
   story.figures.push_back(
       {"track",
        "Curvature and noise during training",
-       fmt::format(
-           "Steps are stable while the {} stays below the limit. Where the variance exceeds g'g, a minibatch "
-           "gradient is mostly noise. g'Hg is the curvature that the gradient meets.",
-           watched),
+       fmt::format("{} {} g'Hg is the curvature that the gradient meets.", stability.caption, noise.caption),
        {},
-       {std::move(stability),
-        {.x = step_axis,
-         .y = {"squared length", Spacing::automatic},
-         .series = {curve("g'g", "gradient_squared", 3), curve("gradient variance", "gradient_variance", 4)}},
-        {.x = step_axis,
+       {stability.panels[0],
+        noise.panels[0],
+        {.x = step_axis(),
          .y = {"g'Hg", Spacing::automatic},
-         .series = {curve("g'Hg", "gradient_curvature", 6)}}}});
+         .series = {curve(track, "g'Hg", "gradient_curvature", 6)}}}});
 }
 
 }  // namespace
+
+Story tell_monitor(const Report& group, const Report& /*model*/) {
+  Story story;
+  if (column(group, "step").empty()) {
+    story.find("Nothing has been measured yet.");
+    return story;
+  }
+  add_track_table(story, group);
+  story.figures.push_back(add_stability(story, group));
+  story.tabulate("last loss", Report().set("loss", group.vector("loss").back()), "loss");
+  for (const auto& [key, label] : {std::pair<std::string, std::string>{"loss", "loss"},
+                                   {"trace", "trace of the Hessian"},
+                                   {"llc", "local learning coefficient"}}) {
+    if (!has_numbers(column(group, key))) continue;
+    story.figures.push_back(
+        {key,
+         fmt::format("The {} during training", label),
+         "",
+         {},
+         {{.x = step_axis(),
+           .y = {label, Spacing::automatic},
+           .series = {with_errors(curve(group, label, key, 0), column(group, key + "_error"))}}}});
+    Series& series = story.figures.back().panels[0].series[0];
+    if (!series.low.empty()) series.mark = Mark::joined_points;
+  }
+  if (group.has("gradient_variance")) story.figures.push_back(noise_figure(group));
+  for (const std::string& note : texts(group, "notes")) story.find("{}", note);
+  return story;
+}
 
 Story tell_optimize(const Report& group, const Report& /*model*/) {
   if (!group.has("runs") || group.list("runs").empty()) return {};

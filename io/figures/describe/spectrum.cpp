@@ -229,8 +229,14 @@ Story tell_spectrum(const Report& group, const Report& model) {
   if (group.has("gradient_curvature"))
     story.detail("Curvature along the gradient: {}", shown(group, "gradient_curvature"));
   if (group.has("condition_number")) story.detail("Condition number: {}", shown(group, "condition_number"));
+  if (group.has("spread")) {
+    story.detail("Spread (the largest eigenvalue in size over their root mean square): {}",
+                 with_error(group.number("spread"), number_or_nan(group, "spread_error")));
+  }
   add_extremes(story, group, model);
   add_bulk(story, group, model);
+  story.tabulate("condition number", group, "condition_number");
+  story.tabulate("spread", group, "spread");
   if (group.has("density")) story.figures.push_back(density_figure(group, model));
   draw_eigenvalues(story, group);
   if (group.has("layers")) add_layers(story, group.group("layers"));

@@ -54,6 +54,7 @@ Story tell_spectrum(const Report& group, const Report& model);
 Story tell_classify(const Report& group, const Report& model);
 Story tell_optimize(const Report& group, const Report& model);
 Story tell_train(const Report& group, const Report& model);
+Story tell_monitor(const Report& group, const Report& model);
 Story tell_dimension(const Report& group, const Report& model);
 Story tell_align(const Report& group, const Report& model);
 Story tell_merge(const Report& group, const Report& model);

@@ -74,6 +74,8 @@ void add_parts(Report& report, const Spectrum& spectrum) {
   report.set("products", spectrum.products).set("converged", spectrum.unfinished.empty());
   report.set("stable_step", spectrum.stable_step).set("gradient_curvature", spectrum.gradient_curvature);
   report.set("condition_number", spectrum.condition_number).set("bottom_bound", spectrum.bottom_bound);
+  if (const auto& spread = spectrum.spread)
+    report.set("spread", spread->value).set("spread_error", spread->error);
   if (const auto& trace = spectrum.trace) {
     report.set("trace", trace->value).set("trace_error", trace->error);
     report.set("trace_interval", Vector{trace->low, trace->high});

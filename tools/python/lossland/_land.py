@@ -50,6 +50,8 @@ class Source:
     as_state_dict: Callable[[Weights], dict[str, Any]] | None = None
     # For a module whose export lacks what it does in training mode: the torch engine at the given weights.
     for_training: Callable[[Weights], "Land"] | None = None
+    # For a closure: the source of each of its named terms.
+    terms: Callable[[], dict[str, "Source"]] = dict
     # For functions: the source at another point.
     moved: Callable[[Any], "Source"] | None = None
     # Holds the model's file for as long as it is needed.
@@ -106,6 +108,11 @@ class Land:
     def point(self) -> Array:
         """The parameters as a flat vector."""
         return self._with_problem(lambda problem: problem.point(), self._first)
+
+    @property
+    def terms(self) -> dict[str, "Land"]:
+        """The landscape of each term that the closure names. This landscape is their sum."""
+        return {name: Land(source, self._weights) for name, source in self._source.terms().items()}
 
     def by_name(self, vector: Any) -> dict[str, Array]:
         """A flat vector as one array per parameter."""

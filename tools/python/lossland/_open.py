@@ -113,6 +113,7 @@ def from_torch(
     *,
     loss: str | Callable[[Any, Any], Any] | None = None,
     closure: Callable[..., Any] | None = None,
+    residuals: Callable[..., Any] | None = None,
     engine: Literal["native", "torch"] | None = None,
     test_data: Any = None,
     batch_size: int = 256,
@@ -124,7 +125,9 @@ def from_torch(
         of batches. It is read once.
     loss: "cross-entropy", "mse", "binary-cross-entropy", or loss(output, target), which is a mean over its
         batch. By default the model's own, else by the targets.
-    closure: in place of data and loss, a function of the model, or of nothing, that returns the loss.
+    closure: in place of data and loss, a function of the model, or of nothing, that returns the loss. It
+        may return a dict of named terms instead, whose sum is the loss.
+    residuals: like a closure, but it returns residuals, whose mean square is the loss or the term.
     engine: by default "native" for a CPU model that exports and then agrees with PyTorch, else "torch".
     batch_size: the samples that PyTorch sees at once, where the data does not come in batches.
     options: the common options, such as weight_decay, batch_norm, only, samples, precision and seed.
@@ -132,4 +135,4 @@ def from_torch(
     from ._torch import source_of
 
     values = values_of(options, OPENING, "from_torch")
-    return Land(source_of(model, data, test_data, loss, closure, engine, batch_size, values))
+    return Land(source_of(model, data, test_data, loss, closure, engine, batch_size, values, residuals))

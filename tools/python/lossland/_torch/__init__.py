@@ -1,8 +1,9 @@
 """Opens a PyTorch module on one of the two engines."""
 
-import inspect
-from collections.abc import Callable
-from functools import partial
+import copy
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from .._options import Values
 from .._threads import Dispatcher
 from .batches import Samples, read_samples, sample_count
 from .choice import choose_loss
+from .closures import Closure
 from .engine import Network
 from .export import NotNative, native_source
-from .losses import Closure, Loss, Named
+from .losses import Loss, Named
 from .module import Module
 from .settings import explained
 from .state_dicts import as_state_dict, matched
@@ -38,7 +40,12 @@ def source_of(
     engine: str | None,
     batch_size: int,
     values: Values,
+    residuals: Callable[..., Any] | None = None,
+    frozen_norms: Collection[torch.nn.Module] = (),
 ) -> Source:
+    if closure and residuals:
+        raise InputError("give from_torch() either closure or residuals, not both")
+    closure = closure or residuals
     if engine not in (None, "native", "torch"):
         raise InputError(f'engine is "native" or "torch", not {engine!r}')
     if (data is None) == (closure is None) or (closure and (loss is not None or test_data is not None)):
@@ -51,7 +58,7 @@ def source_of(
                 f"from_torch() passes the data on as it is. Apply `{option}` to the data instead"
             )
 
-    module = Module(model)
+    module = Module(model, frozen_norms)
     given = {"data": data, "test-data": test_data}
     sets = {
         _DATA_NAMES[option]: read_samples(items, module, batch_size)
@@ -60,7 +67,8 @@ def source_of(
     }
     objective: Loss
     if closure:
-        objective = Closure(closure, takes_model=_needs_argument(closure))
+        objective = Closure(closure, of_residuals=residuals is not None)
+        module.run(module.copies(), partial(objective.refuse_residuals_as_losses, module.model))
         sets[_DATA_NAMES["data"]] = Samples([], 1)
     else:
         objective = choose_loss(module, sets, loss)
@@ -85,7 +93,24 @@ def source_of(
                     f'the native engine cannot run this: {reason}. Use engine="torch"'
                 ) from reason
             note = str(reason)
-    return _torch_source(network, values, note)
+    source = _torch_source(network, values, note)
+    if closure:
+        source.terms = cache(partial(_term_sources, network, values, note))
+    return source
+
+
+@torch.inference_mode(False)
+def _term_sources(network: Network, values: Values, note: str) -> dict[str, Source]:
+    module, closure = network.module, network.loss
+    assert isinstance(closure, Closure)
+    # Weight decay is a term of the sum alone.
+    values = {option: texts for option, texts in values.items() if option != "weight-decay"}
+    sources = {}
+    for name in module.run(module.copies(), partial(closure.term_names, module.model)):
+        one = copy.copy(network)
+        one.loss, one.verdicts = replace(closure, term=name), {}
+        sources[name] = _torch_source(one, values, note)
+    return sources
 
 
 @torch.inference_mode(False)
@@ -111,11 +136,3 @@ def _torch_source(network: Network, values: Values, note: str) -> Source:
         column = None if targets is None else host_array(targets, copy=False)
         use(_core.Dataset(name, [("", np.arange(len(samples)))], column))
     return source
-
-
-def _needs_argument(function: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(function).bind()
-    except TypeError:
-        return True
-    return False

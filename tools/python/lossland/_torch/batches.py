@@ -119,7 +119,7 @@ def _taken(block: Any, rows: Tensor, precision: str) -> Any:
     return on_tensors(lambda tensor: cast(tensor.clone() if whole else tensor[rows], precision), block)
 
 
-def _is_one_batch(data: Any) -> bool:
+def is_one_batch(data: Any) -> bool:
     return (
         isinstance(data, Mapping)
         or is_array(data)
@@ -141,7 +141,7 @@ def read_samples(data: Any, module: Module, batch_size: int) -> Samples:
         raise InputError(
             f"data is (inputs, targets), a dict, a Dataset or a DataLoader, not {type(data).__name__}"
         )
-    single = _is_one_batch(data)
+    single = is_one_batch(data)
     blocks = [mapped(kept, batch) for batch in ([data] if single else data)]
     blocks = [block for block in blocks if sample_count(block) != 0]
     if not blocks:

@@ -49,6 +49,7 @@ def middle_of(terms: Terms, matrix: str) -> Sequence[Tensor]:
     if not middle:
         raise InputError(
             f"the {matrix} matrix needs the loss's parts, which this loss hides. Name a usual loss"
+            + (", or give residuals=... in place of a closure" if matrix == "gauss-newton" else "")
         )
     return middle
 

@@ -147,17 +147,6 @@ class UsersLoss(Loss):
 
 
 @dataclass(frozen=True)
-class Closure(UsersLoss):
-    function: Callable[..., Any]
-    takes_model: bool
-    name = "a closure's loss"
-
-    def _call(self, model: nn.Module, batch: Any, watcher: Watcher) -> tuple[Any, Any]:
-        with watcher:
-            return self.function(model) if self.takes_model else self.function(), None
-
-
-@dataclass(frozen=True)
 class Own(UsersLoss):
     name = "the model's own loss"
 

@@ -3,7 +3,7 @@
 import itertools
 import pickle
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -34,12 +34,12 @@ class Shell(nn.Module):
         return self.function(*inputs)
 
 
-def _unwrapped(model: Any) -> nn.Module:
+def unwrapped(model: Any) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise InputError(f"from_torch() takes a torch.nn.Module, not {type(model).__name__}")
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _unwrapped(model.module)
-    return _unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
+        return unwrapped(model.module)
+    return unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
 
 
 def _kind_of(layer: nn.Module) -> str:
@@ -47,7 +47,7 @@ def _kind_of(layer: nn.Module) -> str:
     return str(getattr(layer, "original_name", type(layer).__name__))
 
 
-def _is_batch_norm(layer: nn.Module) -> bool:
+def is_batch_norm(layer: nn.Module) -> bool:
     # A traced layer has no momentum, and its mode is fixed.
     is_scripted = isinstance(layer, torch.jit.ScriptModule) and bool(getattr(layer, "momentum", None))
     return isinstance(layer, _BatchNorm) or (is_scripted and _kind_of(layer).startswith("BatchNorm"))
@@ -64,9 +64,13 @@ def _copied_attributes(layer: nn.Module) -> dict[str, Any]:
 
 
 class Module:
-    def __init__(self, model: Any) -> None:
-        self.model = model = _unwrapped(model)
-        self.batch_norms = [layer for layer in model.modules() if _is_batch_norm(layer)]
+    def __init__(self, model: Any, frozen_norms: Collection[nn.Module] = ()) -> None:
+        """`frozen_norms` are BatchNorm layers that keep their stored statistics in every mode."""
+        self._frozen_norms = set(frozen_norms)
+        self.model = model = unwrapped(model)
+        self.batch_norms = [
+            layer for layer in model.modules() if is_batch_norm(layer) and layer not in self._frozen_norms
+        ]
         statistics = {id(t) for layer in self.batch_norms for t in (layer.running_mean, layer.running_var)}
         self.tensors: Tensors = {}
         self.kinds: dict[str, int] = {}
@@ -154,7 +158,8 @@ class Module:
     def set_mode(self, mode: Mode) -> None:
         """Only for a borrowed model. It avoids eval(), which some layers override to change their weights."""
         for layer in self.model.modules():
-            layer.training = mode in ("train", "batch-norm" if _is_batch_norm(layer) else "dropout")
+            trains = mode in ("train", "batch-norm" if is_batch_norm(layer) else "dropout")
+            layer.training = trains and layer not in self._frozen_norms
 
     def borrow(self, function: Callable[[], T], mode: Mode = "eval", seed: int = 0) -> T:
         """Calls `function` while each layer works on a copy of its attributes, so that whatever is assigned
