@@ -28,12 +28,12 @@ class Experiment:
     def file(self, name: str) -> Path:
         return self.folder / f"{name}.h5"
 
-    def run(self, name: str, *parts: str | Path) -> Any:
+    def run(self, name: str, *parts: str | Path, statuses: Sequence[int] = (0,)) -> Any:
         """Writes file(name) and returns the JSON. A string is split into words; a path is not."""
         words = [word for part in parts for word in (part.split() if isinstance(part, str) else [str(part)])]
         command = [self.program, *words, *self.common, "-o", str(self.file(name))]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
+        if done.returncode not in statuses:
             raise SystemExit(f"{' '.join(command)}\n{done.stdout}{done.stderr}exit status {done.returncode}")
         return json.loads(done.stdout)
 

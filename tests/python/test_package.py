@@ -49,6 +49,7 @@ def quadratic(matrix, point, **options):
         ),
         ("spectrum", {"top": 2, "trace": True, "samples": 50}, "--top 2 --trace --samples 50"),
         ("sharpness", {"rho": 0.1}, "--rho 0.1"),
+        ("llc", {"draws": 50, "warmup": 50, "nbeta": [3, 10]}, "--draws 50 --warmup 50 --nbeta 3,10"),
         ("train", {"epochs": 2, "lr": 1e-2}, "--epochs 2 --lr 0.01"),
         ("dimension", {"dims": [2, 8], "seeds": 1, "epochs": 2}, "--dims 2,8 --seeds 1 --epochs 2"),
     ],

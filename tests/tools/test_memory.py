@@ -49,6 +49,8 @@ JOBS = [
     f"spectrum {CONVOLUTIONAL} --top 1 --bottom 0 --max-products 4 --batch-norm batch --batch-norm-size 16",
     f"spectrum {CONVOLUTIONAL} --samples 2 --no-sampling-error --top 1 --bottom 0 --layer-products 8",
     f"sharpness {WIDE} --steps 4 --draws 2 --batch-size 16",
+    f"llc {WIDE} --draws 8 --warmup 8 --batch-size 16 --per-layer",
+    f"llc {WIDE} --draws 8 --warmup 0 --sampler hmc --chains 2",
     f"classify {WIDE} --max-products 32",
     f"classify {WIDE} --refine --refine-steps 2 --refine-products 12 --max-products 32",
     "classify --function pairs:200000 --at 0",

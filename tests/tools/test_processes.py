@@ -26,7 +26,9 @@ SLICE = ["slice", MODEL, *DATA, "--x=-1:1:9", "--y=-1:1:7"]
 LONG_SLICE = ["slice", "mlp:2-64-64-2", "--data", "spirals", "--x=-1:1:51", "--y=-1:1:41"]
 DIMENSION = ["dimension", "mlp:36-8-3", *DATA, *"--dims 2,8 --seeds 3 --epochs 3 --patience 0".split()]
 SMALL_MLP = ["mlp:2-32-32-2", "--data", "spirals"]
+LLC = "llc mlp:2-4-2 --data spirals --batch-size 32 --localization 1000 --nbeta 1,3 --draws 256".split()
 LONG_RUNS = {
+    "llc": [*LLC, "--per-layer"],
     "slice": LONG_SLICE,
     "train": ["train", *SMALL_MLP, "--epochs", "200"],
     "dimension": ["dimension", *SMALL_MLP, *"--dims 5,50 --seeds 12 --epochs 8 --patience 0".split()],
@@ -209,7 +211,7 @@ def test_h5py_replaces_weights() -> None:
 
 
 @needs_mpi
-@pytest.mark.parametrize("arguments", [SLICE, DIMENSION], ids=["slice", "dimension"])
+@pytest.mark.parametrize("arguments", [SLICE, DIMENSION, LLC], ids=["slice", "dimension", "llc"])
 def test_ranks_that_share_units_give_the_same_bits(arguments: list[str]) -> None:
     alone = result([*arguments, "-o", "alone.h5"])
     for ranks in (1, 2, 3):

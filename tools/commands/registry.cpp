@@ -25,6 +25,7 @@ const std::vector<Command>& commands() {
       with_series(COMMAND(sharpness)),
       COMMAND(optimize),
       COMMAND(classify),
+      COMMAND(llc),
       COMMAND(dimension),
       COMMAND(convert),
       COMMAND(plot),

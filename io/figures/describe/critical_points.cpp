@@ -130,7 +130,8 @@ void add_descent(Story& story, const std::string& verdict, const Report& group) 
       story.go_on("The decrease along the bottom eigenvector is too small to measure.");
     if (verdict == "inconclusive")
       story.go_on(
-          "No descent was found along the directions that were probed, which does not prove a minimum.");
+          "No descent was found along the directions that were probed, which does not prove a minimum. "
+          "If it is one, `lossland llc` measures how degenerate it is.");
     return;
   }
   const Report& descent = group.group("descent");

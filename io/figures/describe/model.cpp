@@ -31,7 +31,8 @@ constexpr Quantity kQuantities[] = {{"loss", "loss", "", Spacing::automatic},
                                     {"bottom", "bottom eigenvalue", "bottom_error", Spacing::linear},
                                     {"trace", "trace", "trace_error", Spacing::automatic},
                                     {"worst", "worst rise in loss", "worst_error", Spacing::automatic},
-                                    {"average", "average rise in loss", "average_error", Spacing::automatic}};
+                                    {"average", "average rise in loss", "average_error", Spacing::automatic},
+                                    {"llc", "local learning coefficient", "llc_error", Spacing::linear}};
 
 std::string shape_of(const Report& group, std::string_view key) {
   Shape shape;
@@ -166,7 +167,9 @@ Story tell_series(const Report& group) {
   std::string changes;
   for (const Quantity& quantity : kQuantities) {
     const Vector values = series_column(group, quantity.key);
-    if (values.empty() || (std::isnan(values.front()) && std::isnan(values.back()))) continue;
+    Vector known = values;
+    std::erase_if(known, [](double value) { return std::isnan(value); });
+    if (known.empty()) continue;
     Panel panel{.x = {.label = "step", .whole = true}, .y = {quantity.label, quantity.spacing}};
     const Vector test = series_column(group, std::string("test_") + quantity.key);
     columns.insert(columns.end(), {{quantity.key, cells(values, 6)},
@@ -187,12 +190,13 @@ Story tell_series(const Report& group) {
     if (!test.empty()) panel.series.push_back(curve("test data", test, 2));
     figure.panels.push_back(std::move(panel));
     changes += fmt::format("{} the {} {}from {} to {}", changes.empty() ? "" : ",", quantity.label,
-                           changes.empty() ? "goes " : "", number(values.front()), number(values.back()));
+                           changes.empty() ? "goes " : "", number(known.front()), number(known.back()));
     story.numbers.emplace_back(fmt::format("last {}", quantity.label), number(values.back(), 4));
   }
   story.table(columns);
   if (figure.panels.empty()) return story;
   story.find("Over {}{}.", counted(steps.size(), "checkpoint"), changes);
+  if (group.has("localization")) tell_llc_series(story, group);
   story.figures.push_back(std::move(figure));
   return story;
 }

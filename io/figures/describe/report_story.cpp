@@ -22,11 +22,12 @@ struct Teller {
 };
 
 constexpr Teller kTellers[] = {
-    {"info", tell_info},         {"evaluate", tell_evaluate},   {"train", tell_train},
-    {"monitor", tell_monitor},   {"slice", tell_slice},         {"eigen_slice", tell_slice, "eigen-"},
-    {"spectrum", tell_spectrum}, {"classify", tell_classify},   {"sharpness", tell_sharpness},
-    {"optimize", tell_optimize}, {"dimension", tell_dimension}, {"basins", tell_basins},
-    {"align", tell_align},       {"merge", tell_merge},         {"connect", tell_connect}};
+    {"info", tell_info},         {"evaluate", tell_evaluate}, {"train", tell_train},
+    {"monitor", tell_monitor},   {"slice", tell_slice},       {"eigen_slice", tell_slice, "eigen-"},
+    {"spectrum", tell_spectrum}, {"classify", tell_classify}, {"sharpness", tell_sharpness},
+    {"llc", tell_llc},           {"optimize", tell_optimize}, {"dimension", tell_dimension},
+    {"basins", tell_basins},     {"align", tell_align},       {"merge", tell_merge},
+    {"connect", tell_connect}};
 
 // Each is looked up in the group, then in "model", then in the settings.
 constexpr std::pair<const char*, const char*> kConditions[] = {{"data", "data"},

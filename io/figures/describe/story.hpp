@@ -60,12 +60,16 @@ Story tell_align(const Report& group, const Report& model);
 Story tell_merge(const Report& group, const Report& model);
 Story tell_connect(const Report& group, const Report& model);
 Story tell_basins(const Report& group, const Report& model);
+Story tell_llc(const Report& group, const Report& model);
 // Any command's group after --trajectory.
 Story tell_series(const Report& group);
 
 // The extreme eigenvalues in a group of `spectrum` or `classify`, as a figure and as a table.
 void draw_eigenvalues(Story& story, const Report& group);
 void tabulate_eigenvalues(Story& story, const Report& group);
+
+// Adds what only a series of `llc` has to tell.
+void tell_llc_series(Story& story, const Report& group);
 
 // Empty, or NaN, if the key is missing or null.
 Vector column(const Report& group, std::string_view key);

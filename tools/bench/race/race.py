@@ -20,6 +20,7 @@ from typing import Any
 from race_chores import CHORES, write_inputs
 from race_course import Course
 from race_files import file_ways
+from race_llc import BATCH, devinterp_lap, run_llc, write_minimum
 from race_lossland import Lossland, Run, as_slice, grid, grown, run_job
 from race_models import MODELS
 from race_rows import CONDITIONS, GROUPS, JOBS, PEERS, Row, rows_of
@@ -143,6 +144,8 @@ class Race:
         print(f"| {' | '.join(cells)} |", flush=True)
 
     def network(self, row: Row) -> None:
+        if row.job == "llc":
+            return self.llc(row)
         theirs = row.of_peers
         cores = {min(self.cores)} if "one-thread" in row.conditions else self.cores
         course = Course(row.model, self.folder / row.model, "float64" in theirs.conditions)
@@ -172,6 +175,24 @@ class Race:
             other = replace(ours, build=self.options.baseline)
             baseline = run_job(other, course, row.job, run.passes, eigenvectors="baseline.h5")
         self.report(row.model, row.title, ours, run, samples, laps, baseline)
+
+    def llc(self, row: Row) -> None:
+        course = Course(row.model, self.folder / f"{row.model}-llc")
+        if not (course.folder / "data.h5").exists():
+            in_own_process(self.cores, 600, write_minimum, course)
+        cores = {min(self.cores)} if "one-thread" in row.conditions else self.cores
+        ours = Lossland(self.options.build, cores)
+        laps = self.peer_laps(row.key, ["devinterp"], cores, partial(devinterp_lap, course))
+        run = run_llc(ours, course)
+        value, error = run.result["llc"], run.result["llc_error"]
+        for lap in laps.values():
+            both = (
+                f"lossland computed {value:.4g} ± {error:.2g}, devinterp {lap.figure:.4g} ± {lap.error:.2g}"
+            )
+            print(f"({row.key}: {both})", file=sys.stderr)
+            if abs(value - lap.figure) > 2 * math.hypot(error, lap.error):
+                raise RuntimeError(both)
+        self.report(row.model, row.title, ours, run, BATCH, laps)
 
     def file(self, line: str) -> None:
         model, data, *flags = shlex.split(line)

@@ -15,6 +15,7 @@ JOBS = {
     "trace": "trace",
     "curvature": "curvature map",
     "refine": "`--refine`",
+    "llc": "Langevin step",
 }
 CONDITIONS = {"float64": "float64", "one-thread": "one thread", "python": "from Python"}
 PEERS = ["pytorch", "onnxruntime", "jax", "compiled"]
@@ -23,6 +24,7 @@ MAIN_MODELS = "mlp,lenet,resnet20,vit"
 GROUPS = {
     "main": [MAIN_MODELS],
     "solvers": ["mlp,lenet:density,trace,curvature,refine"],
+    "llc": ["mlp,lenet:llc"],
     "python": ["mlp:python", "lenet:slice,hessian:python"],
     "shapes": ["odd-channels,depthwise,conv1d,lstm"],
     "float64": [f"{MAIN_MODELS}:slice:float64", "mlp,lenet:hessian:float64"],

@@ -43,6 +43,12 @@ class Lap:
     figure: float | None
     megabytes: float
     size: int = 0
+    # The standard error of a figure that is an estimate.
+    error: float = 0
+
+
+def peak_megabytes() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def measure(way: Way, size: int, count: int, is_final: bool) -> Lap:
@@ -53,7 +59,7 @@ def measure(way: Way, size: int, count: int, is_final: bool) -> Lap:
     start = time.perf_counter()
     result = work()
     first = time.perf_counter() - start
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    megabytes = peak_megabytes()
     figure = way.figure(result) if is_final else None
     # Warming up makes no difference to work that takes seconds.
     times = [first] if first > 3 and not way.compiles else []
@@ -62,7 +68,7 @@ def measure(way: Way, size: int, count: int, is_final: bool) -> Lap:
         work()
         times.append(time.perf_counter() - start)
     name = ", ".join(filter(None, (way.name, f"batch {size}" if len(way.sizes) > 1 else "")))
-    return Lap(name, min(times) / count, figure, int(peak[0]) / 1024, size)
+    return Lap(name, min(times) / count, figure, megabytes, size)
 
 
 def best_lap(ways: Sequence[Way], samples: int, to_beat: float) -> Lap | None:

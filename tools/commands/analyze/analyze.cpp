@@ -11,6 +11,7 @@
 #include "tools/commands/models/evaluate.hpp"
 #include "tools/commands/paths/connect.hpp"
 #include "tools/commands/paths/partners.hpp"
+#include "tools/commands/sampling/llc.hpp"
 #include "tools/commands/slices/slice.hpp"
 #include "tools/commands/slices/slice_report.hpp"
 #include "tools/commands/spectra/spectrum.hpp"
@@ -58,6 +59,7 @@ class Analysis : public OverviewListener {
     OverviewOptions options = options_of(context_);
     drop_unaffordable_efforts(options);
     take_overview(task(), options, *this, context_.runner);
+    if (context_.settings.flag("llc")) add_llc();
     Outcome outcome = so_far();
     outcome.summary = introduction_;
     return outcome;
@@ -67,6 +69,7 @@ class Analysis : public OverviewListener {
     OverviewOptions options = options_of(context_);
     const bool is_poorer = drop_unaffordable_efforts(options);
     Needs needs = overview_needs(task(), options);
+    if (context_.settings.flag("llc")) needs.then(usual_llc_needs(context_.problem()));
     // With fewer eigenvalues than usual, the result depends on --memory as it does with a smaller basis.
     if (is_poorer) needs.ample_solver = needs.solver + static_cast<double>(context_.plan.limit);
     return needs;
@@ -159,6 +162,16 @@ class Analysis : public OverviewListener {
     if (!introduction.warning.empty()) context_.note(introduction.warning);
   }
 
+  // Fewer samples or shorter chains would measure something else, so this part is not fitted to the budget.
+  void add_llc() {
+    const Problem& problem = context_.problem();
+    context_.note("Computing the local learning coefficient.");
+    Outcome llc = usual_llc_outcome(problem, context_.runner);
+    done_.report.set("llc", llc.report.set("batch_norm", problem.batch_norm_name())
+                                .set("samples", problem.landscape()->samples()));
+    done_.converged = done_.converged && llc.converged;
+  }
+
   void publish(Outcome part) {
     latest_ = std::move(part);
     Outcome outcome = so_far();
@@ -205,6 +218,8 @@ Outcome run_analyze(const Context& context) {
 }
 
 void prepare_analyze(Settings& settings) {
+  if (settings.flag("llc") && (settings.has("to") || settings.has("manifold")))
+    refuse("--llc samples a flat space around one model. Leave out --to and --manifold");
   settle_alignment_options(settings);
   if (settings.has("to")) {
     require_one_partner(settings, "analyze");
@@ -252,6 +267,9 @@ Command analyze_command() {
             .help = "how long the whole command may take",
             .positive = true},
            {.name = "dimension", .type = OptionType::flag, .help = "also measure the intrinsic dimension"},
+           {.name = "llc",
+            .type = OptionType::flag,
+            .help = "also measure the local learning coefficient, which takes its time on top of the budget"},
            {.name = "plan",
             .type = OptionType::texts,
             .help = "run a part at these sizes and ignore the budget, as the page's command does; repeatable",
