@@ -8,7 +8,11 @@
 namespace lossland {
 namespace {
 
-constexpr Index kPlaneSide = 21;
+// A run that can afford only a few samples gets a coarse plane too.
+Index plane_side(Index samples, const ConnectOptions& options) {
+  constexpr Index kForFormula = 63, kFine = 21, kCoarse = 11;
+  return samples == 0 ? kForFormula : samples >= options.plane_samples ? kFine : kCoarse;
+}
 
 LossRange range_of(const std::vector<Value>& values) {
   double low = INFINITY, high = -INFINITY;
@@ -66,7 +70,7 @@ std::optional<CurvePlane> plane_of(const SliceTask& task, const Connection& foun
   const LandscapePtr landscape =
       on_seeded_subset(task.landscape, options.plane_samples, options.training.seed);
   plane.samples = landscape->samples();
-  const Index side = plane.samples > 0 ? kPlaneSide : 3 * kPlaneSide;
+  const Index side = plane_side(plane.samples, options);
   const auto coordinates = [&](Vector Track::*axis) {
     // A curve that hardly bends still gets a plane of some height.
     const double middle = (plane.curve.*axis).front();
@@ -136,7 +140,8 @@ ConnectionSizes fit_connection(const Speeds& speeds, Index available, Index othe
   };
   const auto scoring = [&](Index samples) {
     return static_cast<double>((2 + other_lines) * kPathPoints) * cost(speeds.point, samples) +
-           kPlaneSide * kPlaneSide * cost(speeds.point, std::min(samples, usual.plane_samples));
+           std::pow(plane_side(samples, usual), 2) *
+               cost(speeds.point, std::min(samples, usual.plane_samples));
   };
   constexpr Index kFewestSamples = 16;
   Index samples = available;

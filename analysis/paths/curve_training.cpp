@@ -146,7 +146,7 @@ LandscapePtr on_seeded_subset(const LandscapePtr& landscape, Index count, std::u
 
 TrainedCurve train_curve(const LandscapePtr& landscape, Curve curve, LossRange line,
                          const CurveTrainingOptions& options, Runner& runner) {
-  constexpr Index kPlaces = 59, kJudgedPlaces = 3, kJudgedSamples = 2048;
+  constexpr Index kPlaces = 59, kJudgedPlaces = 3;
   const auto loss = std::make_shared<CurveLoss>(landscape, curve, line, kPlaces, options.batch_size);
   const double entry_distance = loss->length() / std::sqrt(static_cast<double>(landscape->size()));
   // By symmetry, the gradient across a straight line may be exactly zero all along it.
@@ -163,7 +163,9 @@ TrainedCurve train_curve(const LandscapePtr& landscape, Curve curve, LossRange l
     return {loss->curve_of(
         runner.run({"bending the curve", 1, descend, 1}).front().vector(0, landscape->backend()))};
   }
-  const CurveLoss judge(on_seeded_subset(landscape, kJudgedSamples, options.seed), std::move(curve), line,
+  // Judging a trial must not take longer than the trial.
+  const Index judged = std::clamp<Index>(options.steps, 32, 2048);
+  const CurveLoss judge(on_seeded_subset(landscape, judged, options.seed), std::move(curve), line,
                         kJudgedPlaces, 0);
   const double rate = best_rate(loss, judge, start, entry_distance, options, runner);
   return {loss->curve_of(train(loss, start, {adam_for(rate, options.steps, options.seed)}, runner).point),
