@@ -146,7 +146,9 @@ Tensor pad(Tensor x, const Indices& before, const Indices& after, double value) 
   }
   const Tensor padded = embed(x, shape, corner);
   if (value == 0 || shape == x.shape()) return padded;
-  return select(embed(x.graph->fill(x.shape(), 1), shape, corner), padded, scalar_like(x, value));
+  // A sum, rather than a choice, takes one pass less over the samples and none in the derivatives.
+  const Tensor inside = embed(x.graph->fill(x.shape(), 1), shape, corner);
+  return padded + select(inside, scalar_like(x, 0), scalar_like(x, value));
 }
 
 Tensor concatenate(const std::vector<Tensor>& parts, Index axis) {

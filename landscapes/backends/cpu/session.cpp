@@ -81,22 +81,27 @@ class TypedSession : public Session {
         numbers_of(input));
   }
 
-  // The steps write to the caller's vector, unless it has another precision or is an input too.
+  // The steps write to the caller's vector, unless it has another precision or holds an input that they still
+  // need.
   void bind_output(const DirectOutput& direct, const Call& call, Frame& frame) const {
     const View output = call.outputs[direct.output];
     const auto overlaps = [&](View input) {
       return input.storage == output.storage && input.offset < output.offset + output.size &&
              output.offset < input.offset + input.size;
     };
-    const bool is_input =
-        std::ranges::any_of(call.inputs, overlaps) ||
+    bool is_input =
         std::ranges::any_of(fixed_values_, overlaps, [](const auto& fixed) { return fixed.view(); });
+    for (Index i = 0; i < std::ssize(call.inputs); ++i) {
+      const bool replaces =
+          call.inputs[i].offset == output.offset && std::ranges::binary_search(direct.replaces, i);
+      is_input = is_input || (overlaps(call.inputs[i]) && !replaces);
+    }
     const Reals numbers = reals_of(output);
     const auto* const own = std::get_if<std::span<T>>(&numbers);
     T*& region = frame.memory.regions[schedule_.buffers[direct.buffer].region];
     region = own != nullptr && !is_input ? own->data() : frame.own(Block::of<T>(output.size));
     // No tile will start the sum.
-    if (sizes_.tiles() == 0) std::fill_n(region, output.size, T{0});
+    if (sizes_.tiles() == 0 && direct.former_region != kCall) std::fill_n(region, output.size, T{0});
   }
 
   void run_fixed_part() {

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "landscapes/backends/cpu/plans/contraction_plan.hpp"
+#include "landscapes/backends/entrywise.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/graph/derivatives.hpp"
 #include "landscapes/graph/ops.hpp"
@@ -194,4 +195,25 @@ TEST_CASE(
   with_threads(3, [&] { session->run({{shared}, {wide.edit(), shared, ys.edit()}}); });
   CHECK(norm(moved(wide, -1, first)) == 0);
   CHECK(norm(moved(both, -1, second)) == 0);
+}
+
+TEST_CASE("an output overwrites an input only once nothing needs that input") {
+  const Space space{&host_backend(), 20000, Precision::float64};
+  const Entrywise formula(space, 3, 0, [](const auto& x, const auto& /*scalars*/) {
+    return Tensors{x[0] + x[1], x[0] * x[1], x[2], x[2] - 1.0};
+  });
+  std::vector<Vec> vectors;
+  std::vector<Vector> before;
+  std::vector<View> views;
+  for (std::uint64_t i = 0; i < 4; ++i) {
+    before.push_back(vectors.emplace_back(space.random({i, "entries"})).to_doubles());
+    views.push_back(vectors.back().edit());
+  }
+  formula.run(std::span(views).first(3), {}, std::vector{views[0], views[1], views[3], views[2]});
+  for (const Index i : {0, 16383, 19999}) {
+    CHECK(vectors[0].to_doubles()[i] == before[0][i] + before[1][i]);
+    CHECK(vectors[1].to_doubles()[i] == before[0][i] * before[1][i]);
+    CHECK(vectors[2].to_doubles()[i] == before[2][i] - 1);
+    CHECK(vectors[3].to_doubles()[i] == before[2][i]);
+  }
 }

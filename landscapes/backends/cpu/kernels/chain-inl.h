@@ -73,9 +73,10 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
   // clang-format off
   static const void* const kCodes[] = {
       LOSSLAND_BOTH(load), LOSSLAND_BOTH(add), LOSSLAND_BOTH(subtract), LOSSLAND_BOTH(subtract_from),
-      LOSSLAND_BOTH(multiply), LOSSLAND_BOTH(divide), LOSSLAND_BOTH(max), LOSSLAND_BOTH(less), LOSSLAND_BOTH(greater),
-      LOSSLAND_BOTH(equal), LOSSLAND_BOTH(gate), LOSSLAND_BOTH(admit), LOSSLAND_BOTH(add_product), LOSSLAND_BOTH(choose),
-      &&square, &&square, &&negate, &&negate, &&relu, &&relu, &&store, &&store, LOSSLAND_BOTH(add_to), LOSSLAND_BOTH(max_to)};
+      LOSSLAND_BOTH(multiply), LOSSLAND_BOTH(divide), LOSSLAND_BOTH(max), LOSSLAND_BOTH(min), LOSSLAND_BOTH(less),
+      LOSSLAND_BOTH(greater), LOSSLAND_BOTH(equal), LOSSLAND_BOTH(gate), LOSSLAND_BOTH(admit),
+      LOSSLAND_BOTH(add_product), LOSSLAND_BOTH(choose), &&square, &&square, &&root, &&root, &&negate, &&negate,
+      &&relu, &&relu, &&store, &&store, LOSSLAND_BOTH(add_to), LOSSLAND_BOTH(max_to)};
   // clang-format on
   static_assert(std::size(kCodes) == opcode(Action::max_to, true) + 1);
   Bound<T> program[2 * kMostLinks + 1];
@@ -121,6 +122,7 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
   LOSSLAND_BINARY(subtract_from, 1, hn::Sub(x, a))
   LOSSLAND_BINARY(multiply, 1, hn::Mul(a, x))
   LOSSLAND_BINARY(max, 1, math::max(a, x))
+  LOSSLAND_BINARY(min, 1, math::min(a, x))
   LOSSLAND_BINARY(gate, 1, math::gate(x, a))
   LOSSLAND_BINARY(admit, 1, math::gate(a, x))
   LOSSLAND_BINARY(divide, 1, hn::Div(a, x))
@@ -133,6 +135,7 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
 #undef LOSSLAND_Y
   LOSSLAND_UPDATE(negate, 1, a, hn::Neg(a))
   LOSSLAND_UPDATE(square, 1, a, hn::Mul(a, a))
+  LOSSLAND_UPDATE(root, 1, a, hn::Sqrt(a))
   LOSSLAND_UPDATE(relu, 1, a, math::relu(a))
   LOSSLAND_ACTION(store, 1, LOSSLAND_EACH(i, kGroup) hn::StoreU(held[i], d, at + i * step))
   LOSSLAND_COMBINE(add_to)

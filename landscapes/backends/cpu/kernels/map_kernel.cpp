@@ -58,8 +58,6 @@ void call(const MapPass& pass, const Cursor<T>* cursors, Index count) {
     LOSSLAND_RUN(1, math::by_lane(x, y, [](T a, [[maybe_unused]] T b) { return call; }))
   switch (pass.op) {
     LOSSLAND_CHEAP(abs, hn::Abs(x));
-    LOSSLAND_CHEAP(sqrt, hn::Sqrt(x));
-    LOSSLAND_CHEAP(min, math::min(x, y));
     LOSSLAND_CHEAP(less_equal, math::indicator(x, hn::Le(x, y)));
     LOSSLAND_COSTLY(sign, 1);
     LOSSLAND_COSTLY(exp, sizeof(T) == 4 ? 4 : 2);

@@ -53,16 +53,14 @@ void orient(Box& box) {
 
 // As measured: copying an operand costs about as much as using it twenty times.
 bool repays_panels(const Box& box, const Simd& simd) {
-  constexpr Index kLeastUses = 20, kWide = 128, kCachedNumbers = Index{1} << 20;
+  constexpr Index kLeastUses = 20, kWide = 128;
   const Index rows = size_of(box.rows), columns = size_of(box.columns), depth = size_of(box.depth);
   if (simd.lanes < 4 || box.is_compact || depth < kLongDepth ||
       rows * columns < kLeastUses * (rows + columns))
     return false;
-  // The other methods are as fast where they can read both operands from the cache, as they lie.
-  const bool b_is_matrix = box.columns.size() == 1 && box.depth.size() == 1;
-  return std::min(rows, columns) >= kWide ||
-         depth * std::max(rows, b_is_matrix ? columns : 0) >= kCachedNumbers ||
-         box.columns.back().strides[kB] != 1 || box.columns.back().extent < simd.lanes;
+  // A thin product is faster where it lies, if b has whole vectors there.
+  const Loop& finest = box.columns.back();
+  return std::min(rows, columns) >= kWide || finest.strides[kB] != 1 || finest.extent < simd.lanes;
 }
 
 Method cheapest_method(const Box& box, const Simd& simd) {

@@ -20,6 +20,10 @@ std::optional<Action> action_for(Op op, bool second_held = false) {
       return second_held ? std::nullopt : std::optional(Action::divide);
     case Op::max:
       return Action::max;
+    case Op::min:
+      return Action::min;
+    case Op::sqrt:
+      return Action::root;
     case Op::less:
       return second_held ? Action::greater : Action::less;
     case Op::equal:

@@ -19,6 +19,7 @@ enum class Action : std::uint8_t {
   multiply,       // a = a * x
   divide,         // a = a / x
   max,            // a = max(a, x)
+  min,            // a = min(a, x)
   less,           // a = a < x
   greater,        // a = a > x
   equal,          // a = a == x
@@ -27,6 +28,7 @@ enum class Action : std::uint8_t {
   add_product,    // a = a + x * y
   choose,         // a = a != 0 ? x : y
   square,         // a = a * a
+  root,           // a = sqrt(a)
   negate,         // a = -a
   relu,           // a = max(a, 0)
   store,          // x = a

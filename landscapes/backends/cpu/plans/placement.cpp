@@ -2,11 +2,40 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+
+#include "landscapes/graph/strided.hpp"
 
 namespace lossland::cpu {
 namespace {
 
-constexpr Index kLargeBuffer = Index{1} << 15;
+constexpr Index kLargeBuffer = Index{1} << 15, kLargeOutput = Index{1} << 12;
+
+// In a schedule without samples, the inputs that are no longer needed once this output is written.
+Indices replaceable_inputs(const Schedule& schedule, BufferId output) {
+  const std::vector<Step>& steps = schedule[{true, 0}].steps;
+  const auto writer = std::ranges::find(steps, output, buffer_written);
+  const auto has_steps = [](const StageSteps& stage) {
+    return stage.stage.phase > 0 && !stage.steps.empty();
+  };
+  if (writer == steps.end() || std::ranges::any_of(schedule.stages, has_steps)) return {};
+  const auto* const map = std::get_if<MapStep>(&*writer);
+  if (map == nullptr || map->combine != Combine::store) return {};
+  const auto is_whole = [&](const Operand& operand) {
+    return graph::simplified(operand.map) == graph::identity_map({schedule.buffers[output].size});
+  };
+  if (!is_whole(map->out)) return {};
+  std::set<BufferId> needed(schedule.outputs.begin(), schedule.outputs.end());
+  for (const Instruction& load : map->code) {
+    if (load.op == Op::view && !is_whole(load.source)) needed.insert(load.source.buffer);
+  }
+  for (const Step& later : std::span(writer + 1, steps.end())) {
+    for (const BufferId id : buffers_read(later)) needed.insert(id);
+  }
+  Indices places = index_range(std::ssize(schedule.varying));
+  std::erase_if(places, [&](Index place) { return needed.contains(schedule.varying[place]); });
+  return places;
+}
 
 }  // namespace
 
@@ -60,15 +89,17 @@ std::vector<DirectOutput> separate_outputs(Schedule& schedule) {
   for (Index output = 0; output < std::ssize(schedule.outputs); ++output) {
     const BufferId id = schedule.outputs[output];
     Buffer& buffer = schedule.buffers[id];
+    // An output that is listed twice has its region already.
+    if (buffer.region >= std::ssize(region_sizes)) continue;
     const auto is_its_sums = [&](const StageSteps& stage) {
       return stage.stage.varying && stage.sums == buffer.region;
     };
-    const bool is_of_call = buffer.region == kCall || std::ranges::any_of(schedule.stages, is_its_sums);
-    if (!is_of_call || schedule.output_is_per_sample[output] || buffer.size < kLargeBuffer ||
-        region_sizes[buffer.region] <= kLargeSums) {
+    const bool is_large_sum =
+        region_sizes[buffer.region] > kLargeSums && std::ranges::any_of(schedule.stages, is_its_sums);
+    if (schedule.output_is_per_sample[output] || buffer.size < kLargeOutput ||
+        (buffer.region != kCall && !is_large_sum))
       continue;
-    }
-    direct.push_back({output, id, buffer.region});
+    direct.push_back({output, id, buffer.region, replaceable_inputs(schedule, id)});
     buffer.region = schedule.regions++;
   }
   return direct;

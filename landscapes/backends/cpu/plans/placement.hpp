@@ -2,7 +2,7 @@
 
 #include "landscapes/backends/schedule/schedule.hpp"
 
-// Changes to a schedule that spare a large model copies of its weights.
+// Changes to a schedule that spare copies of large weights.
 namespace lossland::cpu {
 
 using namespace scheduling;
@@ -20,9 +20,11 @@ struct DirectOutput {
   BufferId buffer;
   // The region of sums that it was part of, or kCall.
   int former_region;
+  // The varying inputs that it may overwrite entry by entry, as their places in the signature.
+  Indices replaces;
 };
 
-// Gives regions of their own to the large outputs of a large model.
+// Gives regions of their own to the large outputs that a call computes, or that are part of large sums.
 std::vector<DirectOutput> separate_outputs(Schedule& schedule);
 
 }  // namespace lossland::cpu

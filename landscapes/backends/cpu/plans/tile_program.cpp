@@ -40,17 +40,21 @@ std::vector<Stream::Range> ranges_of(const ColdBuffers& cold, const Memory<T>& m
   return ranges;
 }
 
+Index count_weights(const std::vector<BufferId>& inputs, const Schedule& schedule) {
+  Index count = 0;
+  for (const BufferId id : inputs) count += id < 0 ? 0 : schedule.buffers[id].size;
+  return count;
+}
+
 // Enough samples to fill a register tile and to repay reading the weights, yet few enough that a layer's
 // input and output stay in the second-level cache.
 Index preferred_tile(const Schedule& schedule, Precision precision, const Simd& simd, Index samples) {
   constexpr Index kTensorBytes = 256 << 10, kHugeTensorBytes = 64 << 20, kCachedWeights = 1 << 20;
   constexpr double kUsesPerWeight = 256;
-  Index largest = 1, weights = 0;
+  const Index weights = count_weights(schedule.fixed, schedule) + count_weights(schedule.varying, schedule);
+  Index largest = 1;
   for (const Buffer& buffer : schedule.buffers) {
     if (buffer.per_sample) largest = std::max(largest, buffer.size);
-  }
-  for (const auto* inputs : {&schedule.fixed, &schedule.varying}) {
-    for (const BufferId id : *inputs) weights += id < 0 ? 0 : schedule.buffers[id].size;
   }
   largest *= bytes_per_number(precision);
   // Fewer than four samples fill no vector, so one is better: its tensors are then in their own order.
@@ -190,6 +194,8 @@ Index CpuProgram::tile_size(Index samples) const {
   const Index preferred = preferred_tile(schedule_, precision_, simd_, samples);
   if (preferred == kNarrowTile && preferred < simd_.lanes && samples < preferred)
     return std::min<Index>(samples, 1);
+  // Large sums take the tiles in turn, so a second tile would only read the weights again.
+  if (count_weights(schedule_.varying, schedule_) > kLargeSums) return std::min(samples, preferred);
   // At least two tiles, where each can still fill a register tile.
   const Index half = round_up(ceil_div(samples, 2), simd_.tile_columns());
   return std::min({samples, preferred, half});
