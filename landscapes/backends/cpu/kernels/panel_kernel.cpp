@@ -1,9 +1,6 @@
 // Large products. A block of a waits in the second-level cache as panels, and b passes through the first, a
 // tile's width at a time.
-#include <bit>
-
 #include "landscapes/backends/cpu/block.hpp"
-#include "landscapes/backends/cpu/kernels/lookahead.hpp"
 #include "landscapes/backends/cpu/kernels/targets.hpp"
 #include "landscapes/backends/cpu/plans/contraction_plan.hpp"
 
@@ -12,103 +9,10 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "landscapes/backends/cpu/kernels/pack-inl.h"
-#include "landscapes/backends/cpu/kernels/pairs-inl.h"
-#include "landscapes/backends/cpu/kernels/product-inl.h"
+#include "landscapes/backends/cpu/kernels/panel_pack-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lossland::cpu::HWY_NAMESPACE {
-
-// Each round takes the even and the odd lanes apart, and log2(lanes) rounds transpose the square.
-template <class V, int kSize>
-HWY_INLINE void transpose([[maybe_unused]] V (&square)[kSize]) {
-#if HWY_TARGET != HWY_SCALAR
-  const hn::DFromV<V> d;
-  constexpr int kRounds = std::countr_zero(unsigned{kSize});
-  LOSSLAND_EACH(round, kRounds) {
-    V before[kSize];
-    LOSSLAND_EACH(i, kSize) before[i] = square[i];
-    LOSSLAND_EACH(i, kSize / 2) {
-      square[i] = hn::ConcatEven(d, before[2 * i + 1], before[2 * i]);
-      square[kSize / 2 + i] = hn::ConcatOdd(d, before[2 * i + 1], before[2 * i]);
-    }
-  }
-#endif
-}
-
-// One batch of a or b, and one block of its terms.
-template <class T>
-struct Factor {
-  const Packing& packing;
-  const T* start;
-  std::span<const Index> terms;
-  Index block;
-
-  std::span<const Index> square_offsets() const {
-    const Index first = packing.block_starts[block];
-    return std::span(packing.square_offsets).subspan(first, packing.block_starts[block + 1] - first);
-  }
-
-  // The memory of panels [first, end).
-  void fetch(Index first, Index end, Lookahead<T>& lookahead) const {
-    if (packing.transposes()) {
-      lookahead.add(start, square_offsets(),
-                    std::span(packing.lanes).subspan(first * kLanes<T>, (end - first) * kLanes<T>));
-    } else if (const auto heads = packing.runs.heads_of(first, end); std::ssize(heads) <= 2 * (end - first)) {
-      lookahead.add(start, heads, terms);
-    }
-  }
-};
-
-// Makes each line from up to kRuns masked loads, on targets where those touch no other memory.
-template <int kRuns, class T>
-HWY_NOINLINE HWY_FLATTEN void merge_runs(const T* start, std::span<const Run> runs,
-                                         std::span<const Index> terms, Panel<T>& panel) {
-  const hn::ScalableTag<T> d;
-  hn::Mask<decltype(d)> masks[kRuns];
-  Index offsets[kRuns];
-  LOSSLAND_EACH(i, kRuns) {
-    const Run run = runs[std::min<std::size_t>(i, runs.size() - 1)];
-    masks[i] = hn::AndNot(hn::FirstN(d, run.lane), hn::FirstN(d, run.lane + run.length));
-    offsets[i] = run.offset - run.lane;
-  }
-  for (std::size_t k = 0; k < terms.size(); ++k) {
-    auto line = hn::MaskedLoad(masks[0], d, start + (terms[k] + offsets[0]));
-    LOSSLAND_EACH(i, kRuns - 1)
-    line = hn::Or(line, hn::MaskedLoad(masks[i + 1], d, start + (terms[k] + offsets[i + 1])));
-    hn::Store(line, d, panel.lines[k]);
-  }
-}
-
-template <class T>
-HWY_NOINLINE HWY_FLATTEN void pack_panel(const Factor<T>& from, Index number, Panel<T>& panel) {
-  const hn::ScalableTag<T> d;
-  const Packing& packing = from.packing;
-  const Index depth = std::ssize(from.terms);
-  if (packing.transposes()) {
-    const Index* const lanes = &packing.lanes[number * kLanes<T>];
-    const Square* square = &packing.squares[packing.block_starts[from.block]];
-    for (const Index offset : from.square_offsets()) {
-      const T* const start = from.start + offset;
-      hn::Vec<decltype(d)> vectors[kLanes<T>];
-      LOSSLAND_EACH(i, kLanes<T>) vectors[i] = hn::LoadU(d, start + lanes[i]);
-      transpose(vectors);
-      LOSSLAND_EACH(i, kLanes<T>) hn::Store(vectors[i], d, panel.lines[square->lines[i]]);
-      ++square;
-    }
-  } else if (const Index* const vector = whole_vectors<T>(packing.runs, number)) {
-    pack_vectors<1>(from.start, vector, from.terms.data(), depth, panel.lines[0]);
-  } else if (!HWY_MEM_OPS_MIGHT_FAULT && packing.runs.of(number).size() <= 5) {
-    const std::span<const Run> runs = packing.runs.of(number);
-    (runs.size() <= 2 ? merge_runs<2, T> : merge_runs<5, T>)(from.start, runs, from.terms, panel);
-  } else {
-    const std::span<const Run> runs = packing.runs.of(number);
-    if (runs.back().lane + runs.back().length < kLanes<T>)
-      std::fill_n(panel.lines[0], depth * kLanes<T>, T{0});
-    pack<kLanes<T>>(from.start, runs, from.terms.data(), depth, panel.lines[0]);
-  }
-  for (Index k = depth; k % 6 != 0; ++k) hn::Store(hn::Zero(d), d, panel.lines[k]);
-}
 
 // At most so many lines of the stream, or one line that is in cache.
 template <class T>
@@ -163,6 +67,8 @@ struct Strip {
   // The columns of c, and their offsets if they are whole vectors.
   std::span<const Run> runs;
   const Index* vectors;
+  // Otherwise their offsets in fours, if they lie so.
+  const Index* fours = nullptr;
 };
 
 // A tile that lacks some rows, or whose columns are not whole vectors in memory.
@@ -171,6 +77,23 @@ HWY_NOINLINE HWY_FLATTEN void store_ragged(const Product<T>& p, const Strip<T>& 
                                            const T* tile) {
   const hn::ScalableTag<T> d;
   const Index height = std::min<Index>(kPanelRows<T>, strip.rows - row);
+  if (kLanes < T >> 4 && strip.fours != nullptr) {
+    const hn::CappedTag<T, 4> four;
+    constexpr int kFours = kVectors * kLanes<T> / 4;
+    // The next tile's results, which would otherwise keep its stores waiting.
+    for (Index i = row + kPanelRows<T>; i < std::min(row + 2 * kPanelRows<T>, strip.rows); i += 4)
+      LOSSLAND_EACH(j, kFours) __builtin_prefetch(p.c.row(0, i) + strip.fours[j], 1);
+    const bool accumulate = p.accumulate;
+    for (Index i = 0; i < height; ++i, tile += 4 * kFours) {
+      T* const line = p.c.row(0, row + i);
+      LOSSLAND_EACH(j, kFours) {
+        const auto sums = hn::Load(four, tile + 4 * j);
+        hn::StoreU(accumulate ? hn::Add(sums, hn::LoadU(four, line + strip.fours[j])) : sums, four,
+                   line + strip.fours[j]);
+      }
+    }
+    return;
+  }
   if (strip.vectors == nullptr) {
     return unpack<kVectors * kLanes<T>>(tile, strip.runs, p.c.rows + row, height, p.accumulate,
                                         p.c.start + p.c.batches[0]);
@@ -306,8 +229,10 @@ void multiply_block(const PanelBlock<T>& block, const PanelBlock<T>* next, Panel
     } else if (next != nullptr) {
       next->fetch_strip(next->task.first_column, soon);
     }
-    const Strip<T> strip{
+    Strip<T> strip{
         a, b, block.rows, piece.pairs, piece.c_runs.of(tile), whole_vectors<T>(piece.c_runs, tile)};
+    std::array<Index, (kWidth + 3) / 4> fours;
+    if (strip.vectors == nullptr && find_fours(strip.runs, fours)) strip.fours = fours.data();
     kStrips[vectors - 1](block.p, strip, soon, later);
   }
 }

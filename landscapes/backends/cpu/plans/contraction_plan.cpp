@@ -101,7 +101,7 @@ void plan_panels(const Box& box, const Simd& simd, Piece& piece) {
   piece.columns.size = size_of(box.columns);
   piece.block_rows =
       round_up(ceil_div(piece.rows.size, even_parts(piece.rows.size, kPanelBlockRows)), simd.lanes);
-  piece.block_depth = round_up(even_share(piece.depth.size, kPanelDepth), 6);
+  piece.block_depth = round_up(even_share(piece.depth.size, kPanelDepth), 12);
   piece.a_packing = {piece.rows.in[kA], piece.depth.in[kA], piece.block_depth, simd.lanes};
   piece.b_packing = {offsets_of(box.columns, kB), piece.depth.in[kB], piece.block_depth, simd.lanes};
   piece.c_runs = Runs(offsets_of(box.columns, kC), simd.panel_columns(), simd.lanes);
