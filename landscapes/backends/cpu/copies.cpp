@@ -13,8 +13,12 @@ namespace {
 constexpr Index kTaskNumbers = Index{1} << 14;
 
 template <class From, class To>
-LOSSLAND_WIDE void copy_converting(const From* from, Index count, To* to) {
-  std::copy_n(from, count, to);
+LOSSLAND_WIDE void copy_converting(const From* from, const From* addend, Index count, To* to) {
+  if (addend == nullptr) {
+    std::copy_n(from, count, to);
+  } else {
+    for (Index i = 0; i < count; ++i) to[i] = static_cast<To>(from[i] + addend[i]);
+  }
 }
 
 using Four [[gnu::vector_size(16)]] = float;
@@ -58,14 +62,14 @@ LOSSLAND_WIDE void transpose(const From* from, Index rows, Index columns, To* to
 
 }  // namespace
 
-void Copies::add(const Numbers& from, const Reals& to) {
+void Copies::add(const Numbers& from, const Reals& to, const void* addend) {
   for (Index done = 0, count = 0; done < length_of(to); done += count, filled_ += count) {
     if (starts_.empty() || filled_ == kTaskNumbers) {
       starts_.push_back(std::ssize(pieces_));
       filled_ = 0;
     }
     count = std::min(length_of(to) - done, kTaskNumbers - filled_);
-    pieces_.push_back({piece_of(from, done, count), piece_of(to, done, count)});
+    pieces_.push_back({piece_of(from, done, count), piece_of(to, done, count), addend, done});
   }
 }
 
@@ -73,8 +77,13 @@ void Copies::run() const {
   parallel_for(std::ssize(starts_), [&](Index task) {
     const Index end = task + 1 < std::ssize(starts_) ? starts_[task + 1] : std::ssize(pieces_);
     for (Index i = starts_[task]; i < end; ++i) {
-      std::visit([](auto from, auto to) { copy_converting(from.data(), std::ssize(to), to.data()); },
-                 pieces_[i].from, pieces_[i].to);
+      const Piece& piece = pieces_[i];
+      const auto copy = [&]<class From>(std::span<const From> from, auto to) {
+        const auto* const addend = static_cast<const From*>(piece.addend);
+        copy_converting(from.data(), addend == nullptr ? nullptr : addend + piece.first, std::ssize(to),
+                        to.data());
+      };
+      std::visit(copy, piece.from, piece.to);
     }
   });
 }

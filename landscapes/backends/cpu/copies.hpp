@@ -11,14 +11,17 @@ namespace lossland::cpu {
 // Gathers copies, so that the threads share them evenly whatever their sizes.
 class Copies {
  public:
-  // Of equal length.
-  void add(const Numbers& from, const Reals& to);
+  // Of equal length. `addend`, if given, is as long as `from` and of its type, and is added to it.
+  void add(const Numbers& from, const Reals& to, const void* addend = nullptr);
   void run() const;
 
  private:
   struct Piece {
     Numbers from;
     Reals to;
+    // The start of the addend, and this piece's place in it.
+    const void* addend;
+    Index first;
   };
   std::vector<Piece> pieces_;
   // Where each task's pieces begin, and how many numbers the last task has.

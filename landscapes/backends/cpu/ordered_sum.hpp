@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <mutex>
 
@@ -41,6 +42,9 @@ class OrderedSum {
     });
     return std::move(total_);
   }
+
+  // Instead of take(): the two parts whose sum it would give. The second may be empty.
+  std::array<Block, 2> take_halves() { return {std::move(total_), std::move(other_half_)}; }
 
  private:
   static constexpr Index kGrain = Index{1} << 14;

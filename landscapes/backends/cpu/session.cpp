@@ -56,6 +56,8 @@ class TypedSession : public Session {
   struct Frame {
     Memory<T> memory;
     std::vector<Block> blocks;
+    // What is still to be added to the sums of the last pass, if anything.
+    const T* other_half = nullptr;
 
     T* own(Block block) { return blocks.emplace_back(std::move(block)).template as<T>(); }
   };
@@ -123,7 +125,7 @@ class TypedSession : public Session {
           sizes_.program_of(tile).run(stage, worker.view(fixed_.memory, kept, schedule_[stage].sums, sums),
                                       {worker.parallel});
         };
-        regions[schedule_[stage].sums] = fixed_.own(pass(stage, visit));
+        regions[schedule_[stage].sums] = fixed_.own(std::move(pass(stage, visit)[0]));
       }
     }
   }
@@ -172,9 +174,10 @@ class TypedSession : public Session {
     return kept;
   }
 
-  // Visits every tile and returns `copies` of the stage's sums over them.
-  template <class Visit>
-  Block pass(Stage stage, Visit visit, Index copies = 1) const {
+  // Visits every tile and returns `copies` of the stage's sums over them. With `in_halves`, a second
+  // block may be returned, which is still to be added to the first.
+  template <class Body>
+  std::array<Block, 2> pass(Stage stage, Body visit, Index copies = 1, bool in_halves = false) const {
     const Index blocks = sizes_.count_blocks(stage), length = sizes_.sums_size(stage) * copies;
     const Index scratch_size = sizes_.tile_region_size(kScratch), threads = thread_count();
     const Index wanted = sizes_.wanted_workers(stage);
@@ -202,7 +205,7 @@ class TypedSession : public Session {
         if (length > 0) total.add(block, std::move(sums));
       }
     });
-    return total.take();
+    return in_halves ? total.take_halves() : std::array{total.take(), Block()};
   }
 
   // Those that the stage has made, and with the first pass those that are fixed.
@@ -220,20 +223,28 @@ class TypedSession : public Session {
   }
 
   // A shared tensor that stands for a per-sample one is repeated.
-  void write_shared_outputs(const Call& call, const Memory<T>& memory) const {
+  void write_shared_outputs(const Call& call, const Frame& frame) const {
+    const int last_sums = schedule_[{true, schedule_.phases() - 2}].sums;
     Copies copies;
     for (std::size_t output = 0; output < schedule_.outputs.size(); ++output) {
       const BufferId id = schedule_.outputs[output];
       const Buffer& buffer = schedule_.buffers[id];
       if (buffer.per_sample) continue;
-      const std::span<const T> from(memory[program_->shared().layout().address(id)], buffer.size);
+      const Address address = program_->shared().layout().address(id);
+      const std::span<const T> from(frame.memory[address], buffer.size);
+      const T* const addend = address.region == last_sums && frame.other_half != nullptr
+                                  ? frame.other_half + address.offset
+                                  : nullptr;
       const auto repeat = [&](auto to) {
-        if (from.size() == 1) return std::fill(to.begin(), to.end(), from[0]);
-        for (auto at = to.begin(); at != to.end(); at += buffer.size) std::copy(from.begin(), from.end(), at);
+        for (Index i = 0; i < std::min(buffer.size, std::ssize(to)); ++i)
+          to[i] = addend == nullptr ? from[i] : from[i] + addend[i];
+        if (buffer.size == 1 && !to.empty()) return std::fill(to.begin(), to.end(), to[0]);
+        for (Index at = buffer.size; at < std::ssize(to); at += buffer.size)
+          std::copy_n(to.begin(), buffer.size, to.begin() + at);
       };
       const Reals to = reals_of(call.outputs[output]);
       if (const auto* same = std::get_if<std::span<T>>(&to); same && same->data() == from.data()) continue;
-      length_of(to) == buffer.size ? copies.add(from, to) : std::visit(repeat, to);
+      length_of(to) == buffer.size ? copies.add(from, to, addend) : std::visit(repeat, to);
     }
     copies.run();
   }
@@ -258,7 +269,8 @@ class TypedSession : public Session {
   }
 
   // Returns each call's sums, one after the other.
-  Block run_pass(Stage stage, std::span<const Call> calls, const std::vector<Frame>& frames) const {
+  std::array<Block, 2> run_pass(Stage stage, std::span<const Call> calls,
+                                const std::vector<Frame>& frames) const {
     const auto visit = [&](Worker& worker, Index tile, T* sums) {
       T* const kept = prepare_tile(worker, tile, nullptr);
       for (Index i = 0; i < std::ssize(calls); ++i) {
@@ -275,25 +287,31 @@ class TypedSession : public Session {
         write_tile_outputs(calls[i], stage, tile, memory);
       }
     };
-    return pass(stage, visit, std::ssize(calls));
+    // Sums that no step reads get their last addition on the way to the outputs.
+    const Stage next{true, stage.phase + 1};
+    const bool are_outputs = next.phase + 1 == schedule_.phases() && schedule_[next].steps.empty();
+    return pass(stage, visit, std::ssize(calls), are_outputs);
   }
 
   void run_together(std::span<const Call> calls) const {
     const Index count = std::ssize(calls);
     std::vector<Frame> frames(count);
-    std::vector<Block> sums;
+    std::vector<std::array<Block, 2>> sums;
     for (Stage stage{true}; stage.phase < schedule_.phases(); ++stage.phase) {
       if (stage.over_samples()) {
         if (sizes_.tiles() == 0 && sizes_.sums_size(stage) == 0) continue;
-        T* const all = sums.emplace_back(run_pass(stage, calls, frames)).template as<T>();
-        for (Index i = 0; i < count; ++i)
-          frames[i].memory.regions[schedule_[stage].sums] = all + i * sizes_.sums_size(stage);
+        const auto& [all, other_half] = sums.emplace_back(run_pass(stage, calls, frames));
+        for (Index i = 0; i < count; ++i) {
+          const Index offset = i * sizes_.sums_size(stage);
+          frames[i].memory.regions[schedule_[stage].sums] = all.template as<T>() + offset;
+          if (other_half) frames[i].other_half = other_half.template as<T>() + offset;
+        }
         continue;
       }
       parallel_for(count, [&](Index i) {
         if (stage.phase == 0) frames[i] = begin_call(calls[i]);
         program_->shared().run(stage, frames[i].memory, {});
-        if (stage.phase + 1 == schedule_.phases()) write_shared_outputs(calls[i], frames[i].memory);
+        if (stage.phase + 1 == schedule_.phases()) write_shared_outputs(calls[i], frames[i]);
       });
     }
   }

@@ -45,21 +45,19 @@ Vector product_of(const Vector& a, const Vector& b, Precision precision, bool ex
   return result.to_doubles();
 }
 
-// The squared errors of each row, then of each column, in units of the row's and the column's size.
-Vector errors_by_line(const Vector& a, const Vector& b, const Vector& actual, const Vector& expected) {
-  const auto size = [](const Vector& x, Index lane) {
-    return norm(ConstSpan(x).subspan(lane * kDepth, kDepth));
-  };
-  Vector errors(kRows + kColumns), column_sizes;
-  for (Index j = 0; j < kColumns; ++j) column_sizes.push_back(size(b, j));
-  for (Index i = 0; i < kRows; ++i) {
-    const double row_size = size(a, i);
-    for (Index j = 0; j < kColumns; ++j) {
-      const double error = actual[i * kColumns + j] - expected[i * kColumns + j];
-      const double square = error == 0 ? 0 : std::pow(error / row_size / column_sizes[j], 2);
-      errors[i] += square;
-      errors[kRows + j] += square;
-    }
+// The squared errors of each row, then of each column. Each entry counts in units of the length of its terms,
+// so that small entries weigh as much as large ones.
+Vector errors_by_line(Vector a, Vector b, const Vector& actual, const Vector& expected) {
+  for (Vector* factor : {&a, &b}) {
+    for (double& entry : *factor) entry *= entry;
+  }
+  const Vector squared_lengths = product_of(a, b, Precision::float64, true);
+  Vector errors(kRows + kColumns);
+  for (Index i = 0; i < kRows * kColumns; ++i) {
+    const double error = actual[i] - expected[i],
+                 square = error == 0 ? 0 : error * error / squared_lengths[i];
+    errors[i / kColumns] += square;
+    errors[kRows + i % kColumns] += square;
   }
   return errors;
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <span>
-#include <utility>
 
 #include "landscapes/core/shape.hpp"
 
@@ -41,24 +40,13 @@ class Stream {
     rest_ = {};
   }
 
+  bool has_more() const { return !rest_.empty() || following_ != limit_; }
   // The next bytes, at most so many.
   Range take(Index bytes) {
     if (rest_.empty() && following_ != limit_) rest_ = *following_++;
     const Range taken = rest_.first(std::min(bytes, std::ssize(rest_)));
     rest_ = rest_.subspan(taken.size());
     return taken;
-  }
-
-  // Fetches one line in each turn of a loop, since the processor drops most of a burst.
-  struct Cursor {
-    const std::byte* next = nullptr;
-    Index step = 0;
-
-    [[gnu::always_inline]] void fetch_one() { __builtin_prefetch(std::exchange(next, next + step), 0, 2); }
-  };
-  [[gnu::always_inline]] Cursor take_lines(Index count) {
-    if (rest_.empty() && following_ == limit_) return {reinterpret_cast<const std::byte*>(this), 0};
-    return {take(count * kLine).data(), kLine};
   }
 
  private:

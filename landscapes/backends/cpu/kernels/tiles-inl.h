@@ -36,11 +36,10 @@ class Distances {
 
 template <Method kMethod, bool kEven, int kRows, int kColumns, class T, class V>
 HWY_INLINE void add_terms(const T* const (&a)[kRows], const T* const (&b)[kColumns], Distances<kEven> in_a,
-                          Distances<kEven> in_b, Index depth, Stream::Cursor ahead,
+                          Distances<kEven> in_b, Index depth, const std::byte* ahead,
                           V (&sums)[kRows][kColumns]) {
   const hn::DFromV<V> d;
   const auto add_term = [&](Index k, V(&into)[kRows][kColumns]) HWY_ATTR {
-    if constexpr (kRows * kColumns >= kStreamingSums) ahead.fetch_one();
     V right[kColumns];
     LOSSLAND_EACH(j, kColumns) right[j] = hn::LoadU(d, b[j] + in_b[k]);
     LOSSLAND_EACH(i, kRows) {
@@ -63,7 +62,14 @@ HWY_INLINE void add_terms(const T* const (&a)[kRows], const T* const (&b)[kColum
       LOSSLAND_EACH(j, kColumns) sums[i][j] = hn::Add(sums[i][j], hn::Add(more[0][i][j], more[1][i][j]));
     }
   }
-  for (; k != depth; ++k) add_term(k, sums);
+  if (kRows * kColumns >= kStreamingSums && ahead != nullptr) {
+    for (; k != depth; ++k) {
+      __builtin_prefetch(ahead + k * Stream::kLine, 0, 2);
+      add_term(k, sums);
+    }
+  } else {
+    for (; k != depth; ++k) add_term(k, sums);
+  }
 }
 
 // Stores the sum of each kSpread neighbouring lanes. Each round adds neighbours and halves the number of
@@ -123,8 +129,10 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product<T>& p, const Part& pa
         if (kMethod == Method::broadcast && kRows > 1 && depth >= 32) {
           LOSSLAND_EACH(i, kRows) __builtin_prefetch(c + c_rows[row + i] + columns[0], 1);
         }
-        const Stream::Cursor ahead =
-            kRows * kColumns >= kStreamingSums ? stream.take_lines(depth) : Stream::Cursor();
+        // The loop fetches a line with each term, since the processor would drop most of a burst.
+        const std::byte* const ahead = kRows * kColumns >= kStreamingSums && stream.has_more()
+                                           ? stream.take(depth * Stream::kLine).data()
+                                           : nullptr;
         add_terms<kMethod>(left, right, in_a, in_b, depth, ahead, sums);
         T* rows[kRows];
         LOSSLAND_EACH(i, kRows) rows[i] = c + c_rows[row + i];

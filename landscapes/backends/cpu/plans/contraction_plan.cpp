@@ -53,14 +53,15 @@ void orient(Box& box) {
 
 // As measured: copying an operand costs about as much as using it twenty times.
 bool repays_panels(const Box& box, const Simd& simd) {
-  constexpr Index kLeastUses = 20, kWide = 128;
+  constexpr Index kLeastUses = 20, kWide = 128, kCachedNumbers = Index{1} << 17;
   const Index rows = size_of(box.rows), columns = size_of(box.columns), depth = size_of(box.depth);
   if (simd.lanes < 4 || box.is_compact || depth < kLongDepth ||
       rows * columns < kLeastUses * (rows + columns))
     return false;
-  // A thin product is faster where it lies, if b has whole vectors there.
   const Loop& finest = box.columns.back();
-  return std::min(rows, columns) >= kWide || finest.strides[kB] != 1 || finest.extent < simd.lanes;
+  if (finest.strides[kB] != 1 || finest.extent < simd.lanes) return true;
+  // With whole vectors in b, a product that is thin, or small and plain, is faster where it lies.
+  return std::min(rows, columns) >= kWide && (simd.pairs || rows * depth >= kCachedNumbers);
 }
 
 Method cheapest_method(const Box& box, const Simd& simd) {
