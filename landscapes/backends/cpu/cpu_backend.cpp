@@ -7,8 +7,8 @@
 #include "landscapes/backends/cpu/copies.hpp"
 #include "landscapes/backends/cpu/kernels/peak.hpp"
 #include "landscapes/backends/cpu/kernels/vector_kernels.hpp"
-#include "landscapes/backends/cpu/plans/padding.hpp"
 #include "landscapes/backends/cpu/plans/tile_program.hpp"
+#include "landscapes/backends/cpu/rewrites/padding.hpp"
 
 namespace lossland::cpu {
 namespace {

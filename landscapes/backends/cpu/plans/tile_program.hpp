@@ -7,8 +7,8 @@
 #include "landscapes/backends/cpu/kernels/lookup.hpp"
 #include "landscapes/backends/cpu/plans/cold_buffers.hpp"
 #include "landscapes/backends/cpu/plans/contraction_plan.hpp"
-#include "landscapes/backends/cpu/plans/placement.hpp"
 #include "landscapes/backends/cpu/plans/winograd_plan.hpp"
+#include "landscapes/backends/cpu/rewrites/placement.hpp"
 
 namespace lossland::cpu {
 

@@ -10,9 +10,9 @@
 
 #include <bit>
 
-#include "landscapes/backends/cpu/kernels/lookahead.hpp"
 #include "landscapes/backends/cpu/kernels/pack-inl.h"
-#include "landscapes/backends/cpu/kernels/pairs-inl.h"
+#include "landscapes/backends/cpu/kernels/panels/lookahead.hpp"
+#include "landscapes/backends/cpu/kernels/panels/pairs-inl.h"
 #include "landscapes/backends/cpu/kernels/product-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,4 +1,4 @@
-#include "landscapes/backends/cpu/plans/padding.hpp"
+#include "landscapes/backends/cpu/rewrites/padding.hpp"
 
 #include <algorithm>
 #include <cstdlib>

@@ -5,11 +5,11 @@
 #include "landscapes/backends/cpu/plans/contraction_plan.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "landscapes/backends/cpu/kernels/panel_kernel.cpp"
+#define HWY_TARGET_INCLUDE "landscapes/backends/cpu/kernels/panels/panel_kernel.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "landscapes/backends/cpu/kernels/panel_pack-inl.h"
+#include "landscapes/backends/cpu/kernels/panels/panel_pack-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lossland::cpu::HWY_NAMESPACE {

@@ -1,4 +1,4 @@
-#include "landscapes/backends/cpu/plans/placement.hpp"
+#include "landscapes/backends/cpu/rewrites/placement.hpp"
 
 #include <algorithm>
 #include <map>
