@@ -4,5 +4,6 @@ target_link_libraries(lossland_landscapes
   PUBLIC fmt::fmt
   PRIVATE Boost::headers Eigen3::Eigen hwy::hwy PkgConfig::xxhash TBB::tbb)
 # Plain loops over whole parameter vectors, which the compiler vectorises only at this level.
-set_source_files_properties(backends/cpu/kernels/vector_kernels.cpp backends/cpu/copies.cpp backends/cpu/session.cpp
+set_source_files_properties(backends/cpu/kernels/vector_kernels.cpp backends/cpu/normals.cpp
+  core/random.cpp backends/cpu/copies.cpp backends/cpu/session.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

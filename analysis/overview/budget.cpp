@@ -55,21 +55,24 @@ double seconds_of(const Clock& clock, const std::function<void()>& call) {
 }
 
 struct Timing {
-  double point, gradient, product;
+  double point = 0, gradient = 0, product = 0;
 };
 
-Timing time_calls(const SliceTask& task, const Clock& clock) {
+// Each call's memory is given back before the next.
+Timing time_calls(const SliceTask& task, const Clock& clock, bool with_products) {
   const Landscape& landscape = *task.landscape;
   const Vec& point = task.point;
-  Vec gradient;
+  Timing timing{.gradient = seconds_of(clock, [&] {
+                  Vec gradient;
+                  landscape.gradient(point, gradient);
+                })};
   const Vec direction = random_unit_vector(landscape.space(), {0, "timing"});
-  const auto plane = landscape.plane(point, std::array{direction, direction});
-  const auto hessian = landscape.curvature(point, Matrix::hessian);
   const Vector corners{0, 0, 0, 1, 1, 0, 1, 1};
-  return {task.passes_per_point * seconds_of(clock, [&] { plane->values(corners); }) / 4,
-          seconds_of(clock, [&] { landscape.gradient(point, gradient); }), seconds_of(clock, [&] {
-            hessian->multiply({&direction, 1});
-          })};
+  if (const auto plane = landscape.plane(point, std::array{direction, direction}))
+    timing.point = task.passes_per_point * seconds_of(clock, [&] { plane->values(corners); }) / 4;
+  if (const auto hessian = with_products ? landscape.curvature(point, Matrix::hessian) : nullptr)
+    timing.product = seconds_of(clock, [&] { hessian->multiply({&direction, 1}); });
+  return timing;
 }
 
 }  // namespace
@@ -81,15 +84,15 @@ Clock clock_from(double seconds_used) {
 }
 
 Speeds measure_speeds(const std::function<SliceTask(Index samples)>& on_samples, Index available,
-                      const Clock& clock, double seconds) {
+                      const Clock& clock, double seconds, bool with_products) {
   const double end = clock() + seconds;
   Index samples = std::min<Index>(available, 2);
-  const Timing few = time_calls(on_samples(samples), clock);
+  const Timing few = time_calls(on_samples(samples), clock, with_products);
   Timing many = few;
   // The next subset is four times as large, and is timed by twice four points, a gradient and a product.
   while (samples < available && clock() + 4 * 2 * (4 * many.point + many.gradient + many.product) < end) {
     samples = std::min(available, 4 * samples);
-    many = time_calls(on_samples(samples), clock);
+    many = time_calls(on_samples(samples), clock, with_products);
   }
   const Vec point = on_samples(samples).point;
   Vec scratch = point;

@@ -15,7 +15,7 @@ Clock clock_from(double seconds_used);
 
 // Times growing subsets of the `available` samples, for about `seconds` or one call of each kind.
 Speeds measure_speeds(const std::function<SliceTask(Index samples)>& on_samples, Index available,
-                      const Clock& clock, double seconds);
+                      const Clock& clock, double seconds, bool with_products = true);
 
 // Runs a step through the given runner.
 using Attempt = std::function<void(const Step& step, Runner& runner)>;

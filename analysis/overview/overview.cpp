@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
+#include "analysis/solvers/eigenvalues.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/spare_memory.hpp"
 
@@ -51,13 +53,13 @@ SliceOptions slice_options(SliceOptions options, const Step& step, bool along_ei
   return options;
 }
 
-SpectrumOptions spectrum_options(SpectrumOptions options, const Step& step, bool is_subset) {
+SpectrumOptions spectrum_options(const OverviewOptions& overview, const Step& step, bool is_subset) {
+  SpectrumOptions options = overview.spectrum;
   step.set("top", options.eigen.top);
   step.set("bottom", options.eigen.bottom);
   step.set("max-products", options.eigen.max_products);
   options.max_products = step.size("max-products");
   options.follows_negative_end = !step.size("bottom");
-  options.is_subset = is_subset;
   options.trace_products = step.size("trace-products");
   options.layer_products = step.size("layer-products");
   if (step.size("density-steps") || step.size("density-probes")) {
@@ -65,6 +67,8 @@ SpectrumOptions spectrum_options(SpectrumOptions options, const Step& step, bool
     step.set("density-steps", options.density->steps);
     step.set("density-probes", options.density->probes);
   }
+  options.eigen.needs_vectors = overview.keeps_vectors || options.layer_products;
+  options.is_subset = is_subset && !recurrence_suffices(options.eigen);
   return options;
 }
 
@@ -87,7 +91,8 @@ class Overview {
   void fit_budget(Runner& runner) {
     const Clock clock = clock_from(options_.seconds_used);
     const Speeds speeds =
-        measure_speeds(task_.on_samples, task_.samples, clock, kTimingShare * options_.seconds);
+        measure_speeds(task_.on_samples, task_.samples, clock, kTimingShare * options_.seconds,
+                       std::ranges::any_of(options_.parts, &Part::uses_hessian));
     Budget budget((1 - kWritingShare) * options_.seconds, !options_.shared_out, speeds, task_.samples, clock,
                   runner);
     for (std::span parts(options_.parts); !parts.empty(); parts = parts.subspan(1)) {
@@ -148,8 +153,7 @@ class Overview {
   }
 
   void measure(const Step& step, Runner& runner) {
-    const SpectrumOptions options =
-        spectrum_options(options_.spectrum, step, samples_ < task_.available_samples);
+    const SpectrumOptions options = spectrum_options(options_, step, samples_ < task_.available_samples);
     // This goes first, while no eigenvectors are held.
     const std::optional<Eigenpairs> in_training =
         task_.in_training ? top_in_training(options.eigen, runner) : std::nullopt;
@@ -161,15 +165,19 @@ class Overview {
       listener_.leave_out(std::string("the largest stable step") +
                           (in_training ? kNoTime : ", for lack of memory (raise --memory)"));
     }
-    if (!spectrum.trace) listener_.leave_out(std::string("the trace") + kNoTime);
-    if (!spectrum.density) listener_.leave_out(std::string("the density") + kNoTime);
+    const char* const lack =
+        options_.keeps_vectors ? kNoTime : ", for lack of time or memory (raise --budget or --memory)";
+    if (!spectrum.trace) listener_.leave_out(std::string("the trace") + lack);
+    if (!spectrum.density) listener_.leave_out(std::string("the density") + lack);
     if (const SliceTask task = task_.on_samples(samples_);
         spectrum.layers.empty() && !task.is_formula && !task.manifold)
-      listener_.leave_out(std::string("curvature by layer") + kNoTime);
+      listener_.leave_out(std::string("curvature by layer") + lack);
 
     const bool converged =
         spectrum.unfinished.empty() || are_within(spectrum.eigenpairs, options.eigen.tolerance);
-    remember(spectrum.eigenpairs, converged);
+    if (!recurrence_suffices(options.eigen)) remember(spectrum.eigenpairs, converged);
+    if (samples_ < task_.available_samples && !options.is_subset)
+      listener_.leave_out(std::string("the eigenvalues' sampling errors") + lack);
     listener_.take(std::move(spectrum), options, converged);
   }
 
@@ -237,8 +245,7 @@ Needs needs_of_step(const OverviewTask& task, const OverviewOptions& options, co
     // A budget may give the part a subset.
     const Index samples =
         options.plan.empty() ? 0 : std::min(task.samples, step.size("samples").value_or(task.samples));
-    return spectrum_needs(landscape,
-                          spectrum_options(options.spectrum, step, samples < task.available_samples));
+    return spectrum_needs(landscape, spectrum_options(options, step, samples < task.available_samples));
   }
   if (part.kind == verdict) return classify_needs(landscape, options.classify);
   if (part.kind == dimension) return dimension_needs(task.for_dimension(task.samples), options.dimension);
@@ -251,17 +258,54 @@ Needs overview_needs(const OverviewTask& task, const OverviewOptions& options) {
   const LandscapePtr landscape = task.on_samples(task.samples).landscape;
   // The outer eigenpairs are handed from part to part, and each part may draw a subset.
   const double handed_on = solver_space(landscape->space(), options.spectrum.eigen.tolerance).bytes(2);
-  Needs needs{.result = handed_on + shuffling_bytes(*landscape)};
+  std::vector<Needs> steps;
   for (const Part& part : options.parts) {
     const auto planned = std::ranges::find(options.plan, part.name, &Step::part);
     if (planned != options.plan.end()) {
-      needs.then(needs_of_step(task, options, part, *planned));
+      steps.push_back(needs_of_step(task, options, part, *planned));
     } else if (options.plan.empty() || part.kind == Part::Kind::evaluation) {
-      needs.then(needs_of_step(task, options, part, step_of(part, {})));
+      steps.push_back(needs_of_step(task, options, part, step_of(part, {})));
     }
+  }
+  Needs needs{.result = (options.keeps_vectors ? handed_on : 0) + shuffling_bytes(*landscape)};
+  if (options.keeps_vectors) {
+    for (const Needs& step : steps) needs.then(step);
+  } else {
+    for (const Needs& step : steps) needs.calls(step);
+    // No vector outlives its step but those handed on, and a slice's directions take the room of the solvers.
+    double peak = 0, held = needs.result;
+    for (const Needs& step : steps) {
+      peak = std::max(peak, held + step.engine + step.vectors + (step.solver > 0 ? needs.solver : 0));
+      if (step.solver > 0 && step.result > 0) held = needs.result + handed_on;
+    }
+    needs.vectors = std::max(peak - needs.engine - needs.solver, 0.0);
+    // The test of a nearly critical point is left out, and said to be, unless it fits beside all this.
+    needs.critical_test += needs.critical_test > 0 ? handed_on : 0;
   }
   needs.remedies = {"one command at a time"};
   return needs;
+}
+
+std::vector<Part> fit_to_memory(const OverviewTask& task, OverviewOptions& options, double room,
+                                double reserve) {
+  using enum Part::Kind;
+  std::vector<Part> dropped;
+  if (!options.plan.empty()) return dropped;
+  const auto least = [&] { return overview_needs(task, options).least(); };
+  const auto find = [&](Part::Kind kind) { return std::ranges::find(options.parts, kind, &Part::kind); };
+  // Only the spectrum's efforts differ much in memory, by their eigenvectors.
+  const std::vector<Effort> all = std::exchange(find(spectrum)->efforts, {find(spectrum)->efforts.back()});
+  for (const Part::Kind kind : {eigen_slice, verdict, spectrum}) {
+    // A small model needs so little that its user had better be told to give more.
+    if (options.keeps_vectors || least() <= room) break;
+    dropped.insert(dropped.begin(), *find(kind));
+    options.parts.erase(find(kind));
+  }
+  if (find(spectrum) == options.parts.end()) return dropped;
+  const double most = std::max(room - reserve, least() + (1 << 20));
+  std::vector<Effort>& efforts = find(spectrum)->efforts;
+  for (efforts = all; least() > most;) efforts.erase(efforts.begin());
+  return dropped;
 }
 
 void take_overview(const OverviewTask& task, const OverviewOptions& options, OverviewListener& listener,

@@ -31,6 +31,8 @@ struct OverviewOptions {
   double seconds_used = 0;
   // Other processes run the same overview, so no part may be stopped by this one's clock.
   bool shared_out = false;
+  // Whether the listener holds on to directions and eigenvectors.
+  bool keeps_vectors = true;
 
   // What each analysis is given, before the sizes of its step are set.
   SliceOptions slice;
@@ -63,6 +65,11 @@ class OverviewListener {
 Needs needs_of_step(const OverviewTask& task, const OverviewOptions& options, const Part& part,
                     const Step& step);
 Needs overview_needs(const OverviewTask& task, const OverviewOptions& options);
+
+// Drops the efforts, and if need be the whole parts, that do not fit in `room` bytes. It leaves `reserve`
+// free for the solvers and the engine where a poorer effort allows that. Returns the parts that it dropped.
+std::vector<Part> fit_to_memory(const OverviewTask& task, OverviewOptions& options, double room,
+                                double reserve);
 
 void take_overview(const OverviewTask& task, const OverviewOptions& options, OverviewListener& listener,
                    Runner& runner);

@@ -34,13 +34,18 @@ constexpr SpectrumSizes kSpectra[] = {{5, 2, 400, 90, 80, 8, 40, 2048},
                                       {2, 1, 80, 12, 30, 2, 0, 16},
                                       {1, 1, 50, 0, 0, 0, 0, 2}};
 
-Effort spectrum(const SpectrumSizes& s, Index layers) {
-  // Sampling errors take a second run on half the samples.
-  const Index capped = 2 * s.eigen_products;
+// With one eigenvalue at each end and no layers, these need no eigenvectors and give no sampling errors.
+constexpr SpectrumSizes kLeanSpectra[] = {
+    {1, 1, 80, 12, 30, 2, 0, 4}, {1, 1, 60, 0, 0, 0, 0, 2}, {1, 0, 30, 0, 0, 0, 0, 1}};
+
+// Sampling errors take a second run, on half the samples.
+Effort spectrum(const SpectrumSizes& s, Index layers, Index runs) {
+  const Index capped = runs * s.eigen_products;
   const Index fixed = s.trace_products + s.density_steps * s.density_probes + layers * s.layer_products;
   Effort effort{.sizes = {{"top", s.top}, {"bottom", s.bottom}, {"max-products", capped + fixed}},
                 .gradients = 1,
-                .products = kShareOfCap * 0.75 * static_cast<double>(capped) + static_cast<double>(fixed),
+                .products = kShareOfCap * (runs > 1 ? 0.75 : 1) * static_cast<double>(capped) +
+                            static_cast<double>(fixed),
                 .fewest_samples = s.fewest_samples};
   for (const auto& [name, value] : {std::pair{"trace-products", s.trace_products},
                                     {"density-steps", s.density_steps},
@@ -81,11 +86,15 @@ double Effort::seconds(const Speeds& speeds, Index samples) const {
   return points * of(speeds.point) + gradients * of(speeds.gradient) + products * of(speeds.product);
 }
 
-std::vector<Part> parts_of_overview(Index size, Index layers, bool with_dimension) {
+std::vector<Part> parts_of_overview(Index size, Index layers, bool with_dimension, bool keeps_vectors) {
   using Kind = Part::Kind;
   const bool plane = size > 1;
   std::vector<Effort> spectra;
-  for (const SpectrumSizes& sizes : kSpectra) spectra.push_back(spectrum(sizes, layers));
+  for (const SpectrumSizes& sizes : kSpectra) spectra.push_back(spectrum(sizes, layers, 2));
+  if (!keeps_vectors) {
+    spectra.pop_back();
+    for (const SpectrumSizes& sizes : kLeanSpectra) spectra.push_back(spectrum(sizes, layers, 1));
+  }
 
   std::vector<Part> parts = {
       {Kind::evaluation, "evaluate", "the evaluation", 0.07, {{.points = 2, .gradients = 1}}},

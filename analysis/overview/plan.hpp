@@ -53,8 +53,9 @@ struct Part {
   bool uses_hessian = false;
 };
 
-// The parts in the order in which they run, for a landscape of this dimension with this many layers.
-std::vector<Part> parts_of_overview(Index size, Index layers, bool with_dimension);
+// The parts in the order in which they run, for a landscape of this dimension with this many layers. Where
+// eigenvectors need not be kept, the spectrum has further efforts that do without them.
+std::vector<Part> parts_of_overview(Index size, Index layers, bool with_dimension, bool keeps_vectors = true);
 
 struct Choice {
   Index effort = 0;

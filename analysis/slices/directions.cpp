@@ -91,7 +91,8 @@ class Filters {
   Shape loops_, filter_loops_;
 };
 
-void normalise_tensor(Parameter tensor, View direction, View weights, Norm norm) {
+Vector normalise_tensor(Parameter tensor, View direction, View weights, Norm norm) {
+  const Index count = tensor.filter_count();
   if (norm == Norm::layer || norm == Norm::dlayer) tensor.filter_axes.clear();
   const Filters filters(tensor, direction.storage->backend);
   const bool to_unit_length = norm == Norm::dfilter || norm == Norm::dlayer;
@@ -99,6 +100,13 @@ void normalise_tensor(Parameter tensor, View direction, View weights, Norm norm)
   const Vector lengths = filters.lengths(direction);
   for (std::size_t f = 0; f < factors.size(); ++f) factors[f] = lengths[f] > 0 ? factors[f] / lengths[f] : 0;
   filters.scale(direction, factors);
+  return std::ssize(factors) == count ? factors : Vector(count, factors.front());
+}
+
+void draw_tensor(View entries, const Parameter& tensor, std::uint64_t seed, Index axis, Index draw) {
+  const RandomKey key{seed, "direction " + std::to_string(axis) + " " + tensor.name,
+                      static_cast<std::uint64_t>(draw)};
+  entries.storage->backend.fill_random(entries, key, Distribution::normal);
 }
 
 }  // namespace
@@ -108,22 +116,33 @@ Vec random_direction(const Layout& layout, const Space& space, std::uint64_t see
   const View all = direction.edit();
   parallel_for(std::ssize(layout.tensors()), [&](Index place) {
     const Parameter& tensor = layout.tensors()[place];
-    const RandomKey key{seed, "direction " + std::to_string(axis) + " " + tensor.name,
-                        static_cast<std::uint64_t>(draw)};
-    space.backend->fill_random(entries_of(tensor, all), key, Distribution::normal);
+    draw_tensor(entries_of(tensor, all), tensor, seed, axis, draw);
   });
   return direction;
 }
 
-void normalise(Vec& direction, const Layout& layout, const Vec& weights, Norm norm) {
-  if (norm == Norm::none) return;
+std::vector<Vector> normalise(Vec& direction, const Layout& layout, const Vec& weights, Norm norm) {
+  if (norm == Norm::none) return {};
   const View all = direction.edit();
-  if (norm == Norm::weight)
-    return entrywise_product(direction.space()).run(std::array{all, weights.view()}, {}, {&all, 1});
-  parallel_for(std::ssize(layout.tensors()), [&](Index place) {
+  if (norm == Norm::weight) {
+    entrywise_product(direction.space()).run(std::array{all, weights.view()}, {}, {&all, 1});
+    return {};
+  }
+  std::vector<Vector> factors(layout.tensors().size());
+  parallel_for(std::ssize(factors), [&](Index place) {
     const Parameter& tensor = layout.tensors()[place];
-    normalise_tensor(tensor, entries_of(tensor, all), entries_of(tensor, weights.view()), norm);
+    factors[place] =
+        normalise_tensor(tensor, entries_of(tensor, all), entries_of(tensor, weights.view()), norm);
   });
+  return factors;
+}
+
+Array DirectionSeed::tensor(Index place) const {
+  const Parameter& tensor = layout.tensors()[place];
+  Vec entries = host_backend().allocate(tensor.size(), precision);
+  draw_tensor(entries.edit(), tensor, seed, axis, draw);
+  if (!entries.empty()) Filters(tensor, host_backend()).scale(entries.edit(), factors[place]);
+  return entries.download().reshaped(tensor.shape);
 }
 
 void hold_biases(Vec& direction, const Layout& layout) {
@@ -133,13 +152,17 @@ void hold_biases(Vec& direction, const Layout& layout) {
   }
 }
 
-FilterCount count_filters(const Vec& direction, const Layout& layout, bool with_biases) {
+FilterCount count_filters(const Vec& direction, const Layout& layout, bool with_biases,
+                          const std::vector<Vector>& factors) {
   FilterCount count;
-  for (const Parameter& tensor : layout.tensors()) {
+  for (std::size_t place = 0; place < layout.tensors().size(); ++place) {
+    const Parameter& tensor = layout.tensors()[place];
     if (tensor.role != Role::weight && !with_biases) continue;
     count.all += tensor.filter_count();
     count.zero += std::ranges::count(
-        Filters(tensor, direction.backend()).lengths(entries_of(tensor, direction.view())), 0.0);
+        factors.empty() ? Filters(tensor, direction.backend()).lengths(entries_of(tensor, direction.view()))
+                        : factors[place],
+        0.0);
   }
   return count;
 }

@@ -79,33 +79,43 @@ class FrameBuilder {
   }
   void add(Direction direction) { add(std::move(direction), next_request().axis); }
 
-  // Returns the scaled direction's part along the manifold, in the chart's coordinates.
-  Vec scaled(Vec direction) {
+  // Returns the scaled direction's part along the manifold, in the chart's coordinates. `seed` is its origin,
+  // if it was drawn.
+  Direction scaled(Direction direction, std::optional<DirectionSeed> seed = {}) {
     const auto& [norm, holds_biases] = options_.scaling;
-    if (holds_biases) hold_biases(direction, layout());
+    if (holds_biases) hold_biases(direction.parameters, layout());
     if (norm.value_or(Norm::none) != Norm::none) {
-      normalise(direction, layout(), task_.point, *norm);
-      if (frame_.directions.empty()) frame_.filters = count_filters(direction, layout(), !holds_biases);
+      const std::vector<Vector> factors = normalise(direction.parameters, layout(), task_.point, *norm);
+      if (frame_.directions.empty()) {
+        frame_.filters = count_filters(direction.parameters, layout(), !holds_biases,
+                                       *norm == Norm::filter ? factors : std::vector<Vector>());
+      }
+      if (seed && !factors.empty() && !is_curved(task_.manifold))
+        direction.seed.emplace(*seed).factors = factors;
     }
-    return frame_.chart.coordinates(direction);
+    direction.parameters = frame_.chart.coordinates(direction.parameters);
+    return direction;
   }
 
   // Adds directions until there are `rank`.
   void add_random(Index rank) {
-    std::vector<Vec> directions;
+    const Space space = task_.point.space();
+    const std::uint64_t seed = options_.eigen.seed;
+    std::vector<Vec> unscaled;
     for (Index axis = std::ssize(frame_.directions); axis < rank; ++axis) {
-      directions.push_back(
-          scaled(random_direction(layout(), task_.point.space(), options_.eigen.seed, axis, draw_)));
-      if (norm(directions.back()) == 0) {
+      Direction direction = scaled({random_direction(layout(), space, seed, axis, draw_)},
+                                   DirectionSeed{seed, axis, draw_, space.precision, layout()});
+      if (norm(direction.parameters) == 0) {
         refuse(
             "Nothing would move: every parameter of {} is zero, or is held by --ignore biasbn. Use --norm "
             "dfilter or --ignore none",
             task_.name);
       }
+      options_.scaling.norm ? add(std::move(direction)) : unscaled.push_back(std::move(direction.parameters));
     }
     // A formula has no filters, and in few dimensions random directions are far from orthogonal.
-    if (!options_.scaling.norm) directions = orthonormalised(std::move(directions));
-    for (Vec& direction : directions) add({std::move(direction)});
+    if (unscaled.empty()) return;
+    for (Vec& direction : orthonormalised(std::move(unscaled))) add({std::move(direction)});
   }
 
   void add_coordinate_axes() {
@@ -117,8 +127,14 @@ class FrameBuilder {
   void add_read_directions() {
     std::vector<Direction> directions = task_.read_directions();
     directions.resize(rank(std::ssize(directions)));
-    for (Direction& direction : directions)
-      add({scaled(std::move(direction.parameters)), task_.stores_statistics ? direction.state : State()});
+    for (Direction& direction : directions) {
+      if (!task_.stores_statistics) direction.state.clear();
+      // A seed describes the direction only as it was read.
+      if (options_.scaling.holds_biases || options_.scaling.norm.value_or(Norm::none) != Norm::none ||
+          is_curved(task_.manifold))
+        direction.seed.reset();
+      add(scaled(std::move(direction)));
+    }
   }
 
   Indices eigenvector_ranks() const {

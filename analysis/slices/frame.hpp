@@ -17,6 +17,8 @@ struct Direction {
   Vec parameters;
   // How BatchNorm's statistics move along it. It is empty if they stay.
   State state;
+  // It is set for a random direction that can be drawn again from it.
+  std::optional<DirectionSeed> seed;
 };
 
 // Other weights of the same model, with the landscape that has their statistics and fixed tensors.

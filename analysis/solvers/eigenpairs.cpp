@@ -3,25 +3,19 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/solvers/eigenvalues.hpp"
 #include "analysis/solvers/krylov.hpp"
 #include "analysis/solvers/search_room.hpp"
 #include "analysis/solvers/spectra_solver.hpp"
+#include "analysis/solvers/stopping_rules.hpp"
 
 namespace lossland {
 namespace {
 
 // Up to this size, the whole matrix costs no more products than a Lanczos run.
 constexpr Index kDenseSize = 64;
-// A start that is almost an eigenvector has a small residual before an outlier has had time to show.
-constexpr Index kLeastSteps = 8;
-// So many steps bring out any eigenvalue that lies 1e-3 |A| beyond the rest.
-constexpr Index kAmpleSteps = 200;
-// One eigenvector's part of a random unit vector is almost never this many times 1 / sqrt(size).
-constexpr double kCrowded = 4;
 constexpr double kWarmStartNoise = 0.05;
-// The estimated residual stops this far below the tolerance, to leave room for rounding in the true one.
 // A later run also inherits a part of the locked residuals.
-constexpr double kHeadroom = 0.9;
 constexpr double kLaterHeadroom = 0.3;
 constexpr double kRepeatMissChance = 1e-3;
 // Spectra's basis is in float64, and each restart copies it.
@@ -167,9 +161,6 @@ class Solver {
     return worst * t.off_diagonal.back();
   }
 
-  // A Ritz vector that stands for m close eigenvalues, such as a network's zeros, holds sqrt(m) times as much
-  // of the random start as one eigenvector. A lone eigenvalue beyond them adds that much less to its
-  // residual, which must therefore be sqrt(m) times smaller to say as much.
   bool may_hide_outlier(const Krylov& krylov, const Eigensystem& ritz, double remainder, Index number) const {
     const Ends watched = watched_among(ritz.values);
     const Index count = std::ssize(ritz.values);
@@ -180,8 +171,8 @@ class Solver {
       const double residual = std::abs(ritz.vectors(i, count - 1)) * remainder;
       if (!watched.holds(i, count) || residual * root_size <= resolution()) continue;
       if (random.empty()) random = dots_with_random_unit_vector(start_key(number), krylov.basis());
-      const double crowd = std::abs(dot(ritz.vectors.row(i), random)) * root_size;
-      if (crowd > kCrowded && residual * crowd > resolution()) return true;
+      if (hides_outliers(residual, dot(ritz.vectors.row(i), random), matrix_.size(), resolution()))
+        return true;
     }
     return false;
   }
@@ -401,6 +392,7 @@ Eigenpairs extreme_eigenpairs(const SymmetricOperator& matrix, const EigenOption
   const Index pairs = cut.top + cut.bottom;
   if (pairs == 0) return {.converged = true};
   if (!is_formed(size, pairs) || size > options.max_products) {
+    if (recurrence_suffices(cut)) return extreme_eigenvalues(matrix, cut, runner);
     const Eigenpairs* const known = options.known;
     if (known == nullptr) return Solver(matrix, cut, runner).solve();
     if (known->converged && std::ssize(known->top) >= cut.top && std::ssize(known->bottom) >= cut.bottom &&
@@ -430,6 +422,12 @@ EigenMemory eigen_memory(const Space& space, const EigenOptions& options) {
     const double dense =
         static_cast<double>(size) * static_cast<double>(5 * size + top + bottom) * sizeof(double);
     return {dense, dense};
+  }
+  if (recurrence_suffices(options)) {
+    // A float64 recurrence gets its product in float32 first.
+    const Space own = solver_space(space, options.tolerance);
+    const double bytes = own.bytes(kRecurrenceVectors + (own.precision == space.precision ? 0 : 1));
+    return {bytes, bytes};
   }
   const SearchRoom room(solver_space(space, options.tolerance), top, bottom);
   const double factor = options.solver == EigenSolver::spectra ? kSpectraMemory : 1;
@@ -475,6 +473,7 @@ Vec sum_of_vectors(const Eigenpairs& pairs) {
 }
 
 double eigenvector_bytes(const Space& space, const EigenOptions& options) {
+  if (recurrence_suffices(options)) return 0;
   const Index pairs = std::min(options.top, space.size) + std::min(options.bottom, space.size);
   return solver_space(space, options.tolerance).bytes(static_cast<double>(pairs));
 }

@@ -37,6 +37,8 @@ struct EigenOptions {
   // start.
   const Eigenpairs* known = nullptr;
   EigenSolver solver = EigenSolver::lanczos;
+  // Otherwise the pairs may come without vectors, which saves most of the memory.
+  bool needs_vectors = true;
 };
 
 struct Eigenpair {

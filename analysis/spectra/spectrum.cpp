@@ -34,6 +34,9 @@ class Measurement {
       : landscape_(landscape), point_(point), options_(options), runner_(runner) {}
 
   Spectrum take() {
+    // A mistyped pattern is refused before any work.
+    const std::vector<Layer> groups =
+        options_.layer_products ? groups_of(landscape_.layout(), options_.group_by) : std::vector<Layer>();
     {
       const auto matrix = landscape_.curvature(point_, options_.matrix);
       // Before there are eigenvectors to hold, unless its product may be needed more.
@@ -46,7 +49,7 @@ class Measurement {
     }
     // These build matrices of their own, so the first has given back its memory.
     if (options_.is_subset && landscape_.samples() >= 2) subset();
-    if (options_.layer_products) layers();
+    if (options_.layer_products) layers(groups);
     return std::move(result_);
   }
 
@@ -63,9 +66,10 @@ class Measurement {
 
   // For the parts that run while the eigenvectors are held.
   Index spare_memory() const {
-    const auto vectors =
-        static_cast<double>(result_.eigenpairs.top.size() + result_.eigenpairs.bottom.size());
-    const double held = solver_space(landscape_.space(), options_.eigen.tolerance).bytes(vectors);
+    EigenOptions found = options_.eigen;
+    found.top = std::ssize(result_.eigenpairs.top);
+    found.bottom = std::ssize(result_.eigenpairs.bottom);
+    const double held = eigenvector_bytes(landscape_.space(), found);
     return std::max<Index>(0, options_.eigen.memory - static_cast<Index>(held));
   }
 
@@ -167,14 +171,20 @@ class Measurement {
     account("sampling errors", result_.subset->products, result_.subset->converged);
   }
 
-  void layers() {
-    const Index count = std::max<Index>(1, std::ssize(layers_of(landscape_.layout())));
-    EigenOptions options = eigen_options(std::min(*options_.layer_products, left() / count));
-    if (options.max_products < kLeastLayerProducts) return account("layers", 0, false);
-    options.memory = spare_memory();
+  void layers(const std::vector<Layer>& groups) {
+    const Index each = left() / std::max<Index>(1, std::ssize(groups));
+    LayerOptions options{options_.matrix, eigen_options(std::min(*options_.layer_products, each))};
+    if (options.eigen.max_products < kLeastLayerProducts) return account("layers", 0, false);
+    options.eigen.memory = spare_memory();
+    if (options_.density && options_.has_layer_densities) {
+      const bool fits =
+          options_.density->steps * options_.density->probes <= each - options.eigen.max_products;
+      if (fits) options.density = options_.density;
+      account("the layers' densities", 0, fits);
+    }
     const auto& top = result_.eigenpairs.top;
-    result_.layers = layer_curvatures(landscape_, point_, options_.matrix,
-                                      top.empty() ? Vec() : top.front().vector, options, runner_);
+    result_.layers = layer_curvatures(landscape_, point_, groups, top.empty() ? Vec() : top.front().vector,
+                                      options, runner_);
     Index products = 0;
     bool converged = true;
     for (const LayerCurvature& layer : result_.layers) {

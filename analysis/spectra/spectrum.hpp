@@ -31,6 +31,10 @@ struct SpectrumOptions {
   bool is_training_loss = true;
   // With no bottom pair asked for, one is still computed if it dominates the top and memory allows.
   bool follows_negative_end = true;
+  // What counts as a layer, as for groups_of().
+  std::vector<std::string> group_by;
+  // Whether each layer gets a density too, if the whole matrix does.
+  bool has_layer_densities = false;
 };
 
 struct Spectrum {

@@ -5,7 +5,9 @@
 #include <map>
 #include <set>
 
+#include "io/directions/direction_seed.hpp"
 #include "io/hdf5/hdf5.hpp"
+#include "io/reports/report_file.hpp"
 #include "landscapes/core/error.hpp"
 
 namespace lossland {
@@ -198,6 +200,8 @@ class DirectionReader {
 DirectionFile read_directions(const Path& file, const Layout& layout, const Space& space,
                               const std::vector<ModelTensor>& tensors) {
   const hdf5::Group root = hdf5::open(file);
+  if (root.has_group(seed_key(kGroups[0])))
+    return read_directions(read_report(file).content, file.string(), layout, space, tensors);
   if (!root.has_group(kGroups[0])) {
     refuse("{} has no group /xdirection. Give a direction file or the report of a finished slice",
            file.string());
@@ -213,16 +217,26 @@ DirectionFile read_directions(const Path& file, const Layout& layout, const Spac
 
 DirectionFile read_directions(const Report& content, const std::string& name, const Layout& layout,
                               const Space& space, const std::vector<ModelTensor>& tensors) {
-  if (!content.has(kGroups[0])) refuse("{} has no directions. Give the result of a slice", name);
+  const auto has = [&](const char* key) { return content.has(key) || content.has(seed_key(key)); };
+  if (!has(kGroups[0])) refuse("{} has no directions. Give the result of a slice", name);
   const DirectionReader reader(layout, space, tensors);
   DirectionFile result;
   for (const char* key : kGroups) {
-    if (!content.has(key)) continue;
-    const Report& group = content.group(key);
+    if (!has(key)) continue;
     StoredGroup stored{name + ": /" + key};
-    for (const Report::Entry& entry : group.entries())
-      stored.tensors[entry.key] = {group.array(entry.key).shape(), [&] { return group.array(entry.key); }};
-    result.directions.push_back(reader.read(stored, result.by_position));
+    std::optional<DirectionSeed> seed;
+    if (content.has(key)) {
+      const Report& group = content.group(key);
+      for (const Report::Entry& entry : group.entries())
+        stored.tensors[entry.key] = {group.array(entry.key).shape(), [&] { return group.array(entry.key); }};
+    } else {
+      seed = read_seed(content.group(seed_key(key)), stored.name);
+      for (Index place = 0; const Parameter& tensor : seed->layout.tensors())
+        stored.tensors[tensor.name] = {tensor.shape, [&seed, own = place++] { return seed->tensor(own); }};
+    }
+    Direction& direction = result.directions.emplace_back(reader.read(stored, result.by_position));
+    if (seed && seed->layout.size() == layout.size() && seed->precision == space.precision)
+      direction.seed = std::move(seed);
   }
   return result;
 }
@@ -232,6 +246,10 @@ Report directions_report(const std::vector<Direction>& directions, const Layout&
   const Slots slots = slots_of(layout, tensors);
   Report root;
   for (std::size_t axis = 0; axis < directions.size(); ++axis) {
+    if (const auto& seed = directions[axis].seed) {
+      root.set(seed_key(kGroups.at(axis)), seed_report(*seed));
+      continue;
+    }
     Report group;
     const Vec state = host_vector(directions[axis].state);
     for (const Slot& slot : slots) {

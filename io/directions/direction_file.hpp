@@ -28,7 +28,8 @@ DirectionFile read_directions(const Path& file, const Layout& layout, const Spac
 DirectionFile read_directions(const Report& content, const std::string& name, const Layout& layout,
                               const Space& space, const std::vector<ModelTensor>& tensors);
 
-// Entries for the root of a report, which read_directions() reads back exactly.
+// Entries for the root of a report, which read_directions() reads back exactly. A direction that has a seed
+// is stored as that.
 Report directions_report(const std::vector<Direction>& directions, const Layout& layout,
                          const std::vector<ModelTensor>& tensors);
 

@@ -59,6 +59,8 @@ void write_entries(const Group& group, const Report& report) {
 
 class TreeReader {
  public:
+  explicit TreeReader(std::set<std::string> skipped) : skipped_(std::move(skipped)) {}
+
   Report read(const Group& group, Index depth) {
     if (depth > kMaxNesting)
       refuse("{}: its groups are nested past the limit of {}", group.file(), kMaxNesting);
@@ -68,6 +70,7 @@ class TreeReader {
     const std::set<std::string> file_only(hidden.begin(), hidden.end());
     Report report;
     for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (file_only.contains(keys[i]) && skipped_.contains(keys[i])) continue;
       count_object(group);
       const auto set = [&](const auto& value) {
         report.set(keys[i], value, file_only.contains(keys[i]) ? Shown::file_only : Shown::everywhere);
@@ -109,6 +112,7 @@ class TreeReader {
     set(std::get<std::span<const Index>>(values.as(Dtype::int64).numbers())[0]);
   }
 
+  std::set<std::string> skipped_;
   Index objects_ = 0;
 };
 
@@ -167,6 +171,13 @@ RunRecord read_record(const Group& root) {
   return run;
 }
 
+ReportFile read_without(const Path& file, std::set<std::string> keys) {
+  const Group root = hdf5::open(file);
+  if (!root.has_attribute(kFormat))
+    refuse("{} is not a lossland report. Commands such as `lossland slice` write one", file.string());
+  return {read_record(root), TreeReader(std::move(keys)).read(root, 0)};
+}
+
 }  // namespace
 
 void write_report(const Group& group, const ReportFile& report) {
@@ -178,11 +189,11 @@ void write_report(const Path& file, const ReportFile& report) {
   hdf5::write_file(file, [&](const Group& root) { write_report(root, report); });
 }
 
-ReportFile read_report(const Path& file) {
-  const Group root = hdf5::open(file);
-  if (!root.has_attribute(kFormat))
-    refuse("{} is not a lossland report. Commands such as `lossland slice` write one", file.string());
-  return {read_record(root), TreeReader().read(root, 0)};
+ReportFile read_report(const Path& file) { return read_without(file, {}); }
+
+ReportFile read_report_for_figures(const Path& file) {
+  return read_without(file, {"xdirection", "ydirection", "xdirection_seed", "ydirection_seed", "top_vectors",
+                             "bottom_vectors", "weights"});
 }
 
 std::optional<RunRecord> read_run_record(const Path& file) {

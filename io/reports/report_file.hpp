@@ -43,6 +43,8 @@ struct ReportFile {
 void write_report(const Path& file, const ReportFile& report);
 // Also reads the report within a model file that a command wrote.
 ReportFile read_report(const Path& file);
+// The same without directions, eigenvectors and weights, which are as large as the model and never drawn.
+ReportFile read_report_for_figures(const Path& file);
 
 // For files that hold more than a report. Write the rest first, and read_report() will leave it out.
 void write_report(const hdf5::Group& group, const ReportFile& report);

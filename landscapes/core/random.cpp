@@ -8,6 +8,13 @@
 #include <numbers>
 
 namespace lossland {
+namespace {
+
+constexpr auto to_uniform = [](std::uint64_t bits) {
+  return (static_cast<double>(static_cast<Index>(bits >> 12)) + 0.5) * 0x1p-52;
+};
+
+}  // namespace
 
 Random::Random(std::uint64_t seed, std::string_view purpose, std::uint64_t number)
     : key_{seed, XXH3_64bits(purpose.data(), purpose.size())}, counter_{0, number, 0, 0} {}
@@ -27,7 +34,20 @@ std::uint64_t Random::bits() {
   return block_[used_++];
 }
 
-double Random::uniform() { return (static_cast<double>(bits() >> 12) + 0.5) * 0x1p-52; }
+double Random::uniform() { return to_uniform(bits()); }
+
+void Random::fill_uniform(std::span<double> values) {
+  std::size_t done = 0;
+  while (done < values.size() && used_ < block_.size()) values[done++] = uniform();
+  // Whole blocks do not wait for each other, so the processor overlaps them.
+  std::uint64_t counter = counter_[0];
+  for (; done + block_.size() <= values.size(); done += block_.size()) {
+    const auto block = r123::Philox4x64()({{counter++, counter_[1], 0, 0}}, {{key_[0], key_[1]}});
+    std::ranges::transform(block, &values[done], to_uniform);
+  }
+  counter_[0] = counter;
+  while (done < values.size()) values[done++] = uniform();
+}
 
 double Random::normal() {
   double value = 0;

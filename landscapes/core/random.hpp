@@ -25,6 +25,7 @@ class Random {
   double sign();
   // In [0, bound).
   Index below(Index bound);
+  void fill_uniform(std::span<double> values);
   void fill_normal(std::span<double> values);
   Indices permutation(Index count);
 

@@ -16,7 +16,8 @@ namespace {
 
 bool asks_for_help(const std::string& word) { return word == "--help" || word == "-h"; }
 
-int dispatch(const std::vector<std::string>& arguments, std::ostream& out, std::ostream& err, Ranks* ranks) {
+int dispatch(const std::vector<std::string>& arguments, std::ostream& out, std::ostream& err, Ranks* ranks,
+             const PretrainedOpener& opener) {
   if (arguments.empty()) {
     err << general_help();
     return kBadInput;
@@ -34,8 +35,8 @@ int dispatch(const std::vector<std::string>& arguments, std::ostream& out, std::
     out << help_of(command);
     return kDone;
   }
-  return execute(command, parse_arguments(command, {arguments.begin() + 1, arguments.end()}), out, err,
-                 ranks);
+  return execute(command, parse_arguments(command, {arguments.begin() + 1, arguments.end()}), out, err, ranks,
+                 opener);
 }
 
 }  // namespace
@@ -44,8 +45,8 @@ int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::o
   return run_cli(arguments, out, err, []() -> Ranks* { return nullptr; });
 }
 
-int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::ostream& err,
-            Ranks* (*join)()) {
+int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::ostream& err, Ranks* (*join)(),
+            const PretrainedOpener& opener) {
   Ranks* ranks = nullptr;
   const auto speaks = [&] { return ranks == nullptr || ranks->rank() == 0; };
   const auto fail = [&](int status, const std::string& message) {
@@ -57,7 +58,7 @@ int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::o
     ranks = join();
     limit_simd_from_environment();
     std::ostream nowhere(nullptr);
-    const int status = dispatch(arguments, speaks() ? out : nowhere, speaks() ? err : nowhere, ranks);
+    const int status = dispatch(arguments, speaks() ? out : nowhere, speaks() ? err : nowhere, ranks, opener);
     if (!out.flush()) refuse("cannot write to standard output");
     if (ranks != nullptr) ranks->finish();
     return speaks() ? status : kDone;

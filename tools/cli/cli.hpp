@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "tools/problem/pretrained.hpp"
+
 namespace lossland {
 
 class Ranks;
@@ -13,7 +15,7 @@ enum ExitStatus { kDone = 0, kInternalError = 1, kBadInput = 2, kNotConverged = 
 // Runs one command line, without the program's name. Results go to `out`, progress and errors to `err`.
 int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::ostream& err);
 // The same as one rank of the job that `join` finds, if any. A failure then ends the whole job.
-int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::ostream& err,
-            Ranks* (*join)());
+int run_cli(const std::vector<std::string>& arguments, std::ostream& out, std::ostream& err, Ranks* (*join)(),
+            const PretrainedOpener& opener = {});
 
 }  // namespace lossland

@@ -32,7 +32,19 @@ std::optional<Path> pretrained_weights(const Path& folder, const HeldInputs& hel
   return std::nullopt;
 }
 
+// The program that runs lossland may read whole folders, such as a Trainer's checkpoints.
+Files held_models_in(const Path& folder, const HeldInputs& held) {
+  Files models;
+  for (const auto& [name, read] : held) {
+    if (name == folder / Path(name).filename() && name != folder && fs::is_directory(name))
+      models.push_back(name);
+  }
+  std::ranges::sort(models, natural_less);
+  return models.empty() && held.contains(folder) ? Files{folder} : models;
+}
+
 Files files_in(const Path& folder, const HeldInputs& held, bool may_descend) {
+  if (const Files models = held_models_in(folder, held); !models.empty()) return models;
   if (const auto weights = pretrained_weights(folder, held)) return {*weights};
   Files files, in_folders;
   std::error_code error;

@@ -24,6 +24,10 @@ struct Subject {
   std::optional<Model> model;
   std::optional<Dataset> data;
   std::optional<Dataset> test_data;
+  // The files that they came from, if the command line named those.
+  std::vector<Path> files;
+  // Memory that was taken for the model alone, and so counts against --memory in a host too.
+  Index own_bytes = 0;
 
   // For "function": any landscape, and a point of it.
   LandscapePtr function;

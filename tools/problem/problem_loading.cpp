@@ -12,6 +12,7 @@
 #include "landscapes/networks/objective/loss_choice.hpp"
 #include "landscapes/wrappers/manifold.hpp"
 #include "tools/problem/checkpoints.hpp"
+#include "tools/problem/pretrained.hpp"
 #include "tools/run/process_memory.hpp"
 #include "tools/run/resources.hpp"
 
@@ -185,6 +186,13 @@ class Problem::Loader {
       };
       return weights_.draw_fresh(origin_.seed);
     }
+    if (names_pretrained_model(name)) {
+      refuse(
+          "{} is {}a model of the transformers library, which needs Python. Run `pip install "
+          "'lossland[transformers]'`, and use the lossland command of that package or "
+          "lossland.from_pretrained()",
+          name, std::filesystem::exists(name) ? "" : "no file, and looks like ");
+    }
     if (!std::filesystem::exists(name))
       refuse("cannot read {}: there is no such file, and the architectures are {}", name, kArchitectureNames);
     refuse_given(settings_, {"normalization", "activation"},
@@ -256,8 +264,13 @@ Problem Problem::load(const Settings& settings, bool needs_data, Ranks* ranks, c
   Problem problem;
   Origin& origin = problem.origin_;
   origin.seed = settings.integer("seed");
-  const Index before = process_is_claimed() ? 0 : resident_memory(), peak_before = peak_memory();
+  const Index before = process_is_claimed() ? 0 : resident_memory() - subject.own_bytes,
+              peak_before = peak_memory();
   const InputLog log;
+  for (const Path& file : subject.files) note_input(file);
+  if (subject.files.empty())
+    refuse_given(settings, {"context", "tokenizer"},
+                 "applies to a pretrained model of the transformers library");
   Loader loader(settings, subject, ranks, problem);
   settings.has("function") ? loader.load_function() : loader.load_network(needs_data);
   origin.files = log.files;

@@ -17,7 +17,9 @@ const Options& problem_options() {
   static const Options options = {
       {.name = "model",
        .type = input,
-       .help = "an ONNX, Keras or lossland file, or an architecture: " + std::string(kArchitectureNames),
+       .help =
+           "an ONNX, Keras or lossland file, a transformers model's name or folder, or an architecture: " +
+           std::string(kArchitectureNames),
        .placeholder = "MODEL"},
       {.name = "weights",
        .type = input,
@@ -51,6 +53,13 @@ const Options& problem_options() {
        .placeholder = "H[,W]",
        .least = 1,
        .most = 8192},
+      {.name = "context",
+       .type = integer,
+       .help = "for a pretrained model, the tokens in each row of a text (default 128)",
+       .least = 2},
+      {.name = "tokenizer",
+       .help = "for a pretrained model, where its tokeniser or image processor is, if not with the model",
+       .placeholder = "NAME|DIR"},
       {.name = "samples",
        .type = integer,
        .help = "use a seeded subset of this size; by default all",

@@ -1,7 +1,8 @@
 // Models and data that Python holds, and landscapes that it computes.
 #include <algorithm>
 
-#include "io/models/load_model.hpp"
+#include "io/models/onnx/read_onnx.hpp"
+#include "io/weights/lora.hpp"
 #include "io/weights/weights.hpp"
 #include "landscapes/core/error.hpp"
 #include "tools/python/binding.hpp"
@@ -221,6 +222,7 @@ Model arranged(Model model, const Tensors& tensors) {
     ModelTensor tensor{name, to_array(values), static_cast<TensorKind>(kind)};
     tensor.node =
         exported_name ? exported.at(*exported_name).node : graph->shared_input(tensor.values.shape()).id;
+    tensor.is_optional = exported_name && exported.at(*exported_name).is_optional;
     model.tensors.push_back(std::move(tensor));
   }
   model.graph = graph;
@@ -277,6 +279,12 @@ void use_engine(Subject& subject, nb::object dispatch, nb::object network, const
   };
 }
 
+nb::dict to_dict(const std::vector<io::NamedArray>& tensors) {
+  nb::dict by_name;
+  for (const io::NamedArray& tensor : tensors) by_name[to_text(tensor.name)] = to_numpy(tensor.values);
+  return by_name;
+}
+
 Dataset dataset_of(std::string source, const std::vector<std::tuple<std::string, HostArray>>& inputs,
                    const std::optional<HostArray>& targets) {
   Dataset data{std::move(source)};
@@ -298,13 +306,18 @@ void bind_subject(nb::module_& module) {
   nb::class_<Dataset>(module, "Dataset").def(nb::new_(&dataset_of), nb::arg(), nb::arg(), nb::arg().none());
 
   nb::class_<Model>(module, "Model")
-      .def_static(
-          "read",
-          [](const std::string& file, const std::string& output, bool loss_is_given,
-             const std::map<std::string, Shape>& shapes) {
-            return load_model(file, {output, loss_is_given, shapes});
-          },
-          ReleasingGil())
+      .def_static("read_graph",
+                  [](const std::string& file, const io::SampleShapes& shapes,
+                     const std::map<std::string, HostArray>& weights) {
+                    io::GivenTensors given;
+                    for (const auto& [name, values] : weights) given[name] = to_array(values);
+                    const nb::gil_scoped_release released;
+                    return io::read_onnx(file, {}, shapes, nullptr, nullptr, given);
+                  })
+      .def("merged_with",
+           [](const Model& model, const std::string& adapter) {
+             return to_dict(io::merged_with_lora(model, io::read_weights(adapter), adapter));
+           })
       .def("arranged", &arranged)
       .def("dropouts", &count_dropouts)
       .def("tensors",
@@ -321,18 +334,22 @@ void bind_subject(nb::module_& module) {
         return io::with_weights(model, named, "the given weights");
       });
 
-  module.def("read_weights", [](const std::string& file) {
-    nb::dict weights;
-    for (const io::NamedArray& tensor : io::read_weights(file))
-      weights[to_text(tensor.name)] = to_numpy(tensor.values);
-    return weights;
-  });
+  module.def("read_weights", [](const std::string& file) { return to_dict(io::read_weights(file)); });
 
   nb::class_<Subject>(module, "Subject")
       .def(nb::init<>())
       .def("use_model", [](Subject& subject, const Model& model) { subject.model = model; })
       .def("use_data", [](Subject& subject, const Dataset& data) { subject.data = data; })
       .def("use_test_data", [](Subject& subject, const Dataset& data) { subject.test_data = data; })
+      .def("use_files",
+           [](Subject& subject, const std::vector<std::string>& files) {
+             subject.files.assign(files.begin(), files.end());
+           })
+      .def("count_weights",
+           [](Subject& subject) {
+             for (const ModelTensor& tensor : subject.model.value().tensors)
+               subject.own_bytes += std::ssize(tensor.values.bytes());
+           })
       .def("use_engine", &use_engine)
       .def("use_function", [](Subject& subject, nb::object dispatch, nb::object objective,
                               const Described& variables, const HostVector& point) {

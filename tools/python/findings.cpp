@@ -1,4 +1,5 @@
 // Reports and their figures as plain Python values.
+#include "io/directions/direction_seed.hpp"
 #include "io/figures/describe/describe.hpp"
 #include "io/figures/geometry.hpp"
 #include "io/figures/style.hpp"
@@ -191,6 +192,14 @@ void bind_findings(nb::module_& module) {
              Report record;
              record.set("command", run.command).set("subject", run.subject).set("summary", run.summary);
              return to_dict(record.set("converged", run.converged).set("settings", run.settings));
+           })
+      .def("direction",
+           [](const Finding& finding, const std::string& key) {
+             const DirectionSeed seed = read_seed(finding.report.content.group(seed_key(key)), key);
+             Report tensors;
+             for (Index place = 0; const Parameter& tensor : seed.layout.tensors())
+               tensors.set(tensor.name, seed.tensor(place++));
+             return to_dict(tensors);
            })
       .def("model", [](const Finding& finding) { return finding.model; })
       .def("chosen_settings", [](const Finding& finding) { return to_dict(finding.chosen_settings); })

@@ -49,13 +49,24 @@ class CallbackBuffer : public std::stringbuf {
   const nb::callable& write_;
 };
 
+// The core catches its own kind of refusal, not Python's. This needs the GIL.
+template <class... Arguments>
+nb::object call_refusing(const nb::handle& function, const Arguments&... arguments) {
+  try {
+    return function(arguments...);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(nb::module_::import_("lossland").attr("InputError"))) throw;
+    throw InputError(nb::str(error.value()).c_str());
+  }
+}
+
 // Each function returns a Finding, or arrays by name.
 HeldInputs held_inputs(const nb::dict& functions) {
   HeldInputs held;
   for (const auto& [name, function] : functions) {
     held[nb::cast<std::string>(name)] = [kept = share(nb::borrow(function))] {
       const nb::gil_scoped_acquire gil;
-      const nb::object given = (*kept)();
+      const nb::object given = call_refusing(*kept);
       if (nb::isinstance<Finding>(given)) return nb::cast<const Finding&>(given).report.content;
       Report tensors;
       for (const auto& [key, values] : nb::cast<nb::dict>(given))
@@ -64,6 +75,21 @@ HeldInputs held_inputs(const nb::dict& functions) {
     };
   }
   return held;
+}
+
+// `open` gets the command and the given options, and returns a Subject, options to set, and held inputs.
+PretrainedOpener opener_of(const nb::handle& open) {
+  return [open](const std::string& command, Settings& settings) {
+    Values values;
+    for (const Option& option : settings.options()) {
+      if (settings.given(option.name)) values[option.name] = settings.texts(option.name);
+    }
+    const nb::gil_scoped_acquire gil;
+    const nb::object opened = call_refusing(open, command, values);
+    for (const auto& [name, texts] : nb::cast<Values>(opened[1])) settings.set_all(name, texts);
+    settings.held = held_inputs(nb::cast<nb::dict>(opened[2]));
+    return nb::cast<Subject>(opened[0]);
+  };
 }
 
 // One run of a command.
@@ -131,7 +157,7 @@ nb::tuple gradient_of(const Problem& problem) {
     const nb::gil_scoped_release released;
     loss = problem.landscape()->gradient(problem.point(), gradient).loss;
   }
-  return nb::make_tuple(loss, to_numpy(gradient.to_doubles()));
+  return nb::make_tuple(loss, to_numpy(gradient.download()));
 }
 
 void bind_problem(nb::module_& module) {
@@ -213,11 +239,17 @@ NB_MODULE(_core, module) {
     hdf5::exit_on_damage(kBadInput);
     visit_hdf5_in(std::string(file.c_str(), file.size()));
   });
-  module.def("main", [](const std::vector<nb::bytes>& words) {
+  module.def("names_pretrained_model", &names_pretrained_model);
+  module.def("memory_limit", [](const std::vector<std::string>& given) {
+    Settings settings(problem_options());
+    return memory_limit(given.empty() ? settings : settings.set_all("memory", given));
+  });
+  module.def("main", [](const std::vector<nb::bytes>& words, const nb::handle& open_pretrained) {
     std::vector<std::string> arguments;
     for (const nb::bytes& word : words) arguments.emplace_back(word.c_str(), word.size());
     handle_signals();
     claim_process();
-    return run_cli(arguments, std::cout, std::cerr, join_ranks);
+    const nb::gil_scoped_release released;
+    return run_cli(arguments, std::cout, std::cerr, join_ranks, opener_of(open_pretrained));
   });
 }

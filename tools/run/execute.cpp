@@ -65,7 +65,7 @@ class Execution {
   }
 
   int recall() {
-    const ReportFile report = read_report(file_);
+    const ReportFile report = read_report_for_figures(file_);
     progress_.say(file_.string() + " holds this result already. --force computes it again.");
     out_ << (settings_.flag("json") ? json_of(command_, report.content) + "\n" : report.run.summary);
     print_sketch(report.content);
@@ -163,15 +163,23 @@ void share_machine(Settings& settings, int ranks) {
 
 }  // namespace
 
-int execute(const Command& command, Settings settings, std::ostream& out, std::ostream& err, Ranks* ranks) {
+int execute(const Command& command, Settings settings, std::ostream& out, std::ostream& err, Ranks* ranks,
+            const PretrainedOpener& opener) {
   if (ranks != nullptr && command.writes == Writes::own_file)
     return ranks->rank() == 0 ? execute(command, settings, out, err, nullptr) : kDone;
   if (ranks != nullptr) share_machine(settings, ranks->size_on_this_machine());
   if (command.writes == Writes::own_file && !settings.has("out")) refuse("{} needs -o FILE", command.name);
+  const double started = seconds_now();
+  const Subject subject =
+      opener && asks_for_pretrained_model(settings) ? opener(command.name, settings) : Subject();
   complete_settings(command, settings);
+  const auto opened =
+      subject.model ? std::optional(load_problem(command, settings, ranks, subject)) : std::nullopt;
   int status = kDone;
-  Run::start(command, settings, nullptr, ranks,
-             [&](Run& run) { status = Execution(run, settings, out, err, ranks).recall_or_compute(); });
+  Run::start(command, settings, opened ? &*opened : nullptr, ranks, [&](Run& run) {
+    run.count_time_from(started);
+    status = Execution(run, settings, out, err, ranks).recall_or_compute();
+  });
   return status;
 }
 

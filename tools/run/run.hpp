@@ -29,6 +29,8 @@ class Run {
   // The files and folders that the run reads.
   const std::vector<Path>& inputs() const { return inputs_; }
 
+  // For work that went before start(), which a budget of time includes.
+  void count_time_from(double seconds) { started_ = seconds; }
   // Hashes the inputs and the settings, after which no input may change. Call it before report_of().
   RunRecord& identify();
   // Evaluates the model, unless the command does that itself.

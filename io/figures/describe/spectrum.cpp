@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "io/figures/describe/layer_densities.hpp"
 #include "io/figures/describe/story.hpp"
 #include "io/figures/style.hpp"
 #include "io/names.hpp"
@@ -240,6 +241,8 @@ Story tell_spectrum(const Report& group, const Report& model) {
   if (group.has("density")) story.figures.push_back(density_figure(group, model));
   draw_eigenvalues(story, group);
   if (group.has("layers")) add_layers(story, group.group("layers"));
+  if (group.has("layers") && group.group("layers").has("distances"))
+    tell_layer_densities(story, group.group("layers"));
   for (const std::string& note : texts(group, "notes")) story.detail("{}", note);
   return story;
 }

@@ -214,7 +214,8 @@ class FieldCounter {
 class Reader {
  public:
   // Without `load`, external tensors are checked and listed but not read.
-  Reader(Path path, bool load) : path_(std::move(path)), load_(load) {}
+  Reader(Path path, bool load, GivenTensors given = {})
+      : path_(std::move(path)), load_(load), given_(std::move(given)) {}
 
   std::set<Path> data_files;
 
@@ -333,7 +334,9 @@ class Reader {
     try {
       const Shape shape(proto.dims().begin(), proto.dims().end());
       const NumberFormat format = *format_of(proto.data_type());
-      if (proto.data_location() == TensorProto::EXTERNAL) {
+      if (proto.data_location() == TensorProto::EXTERNAL && given_.contains(proto.name())) {
+        tensor.values = given_.at(proto.name()).reshaped(shape);
+      } else if (proto.data_location() == TensorProto::EXTERNAL) {
         tensor.values = from_external(proto, shape, format);
       } else {
         tensor.values =
@@ -412,6 +415,7 @@ class Reader {
 
   Path path_;
   bool load_;
+  GivenTensors given_;
   std::map<Path, Index> bytes_read_;
 };
 
@@ -425,7 +429,7 @@ std::optional<Kind> kind_of(Index element_type) {
                                                                                     : Kind::integer;
 }
 
-File read_file(const Path& path) { return Reader(path, true).read(); }
+File read_file(const Path& path, const GivenTensors& given) { return Reader(path, true, given).read(); }
 
 }  // namespace lossland::io::onnx
 

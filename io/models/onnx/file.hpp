@@ -95,7 +95,7 @@ struct File {
   bool records_folding = false;
 };
 
-// Reads the external data too.
-File read_file(const std::filesystem::path& path);
+// Reads the external data too, apart from the tensors that are `given`.
+File read_file(const std::filesystem::path& path, const std::map<std::string, Array>& given = {});
 
 }  // namespace lossland::io::onnx

@@ -191,8 +191,8 @@ namespace lossland::io {
 
 Model read_onnx(const std::filesystem::path& path, const std::string& output_name,
                 const SampleShapes& sample_shapes, std::vector<std::string>* notes,
-                std::vector<std::string>* unclear) {
-  onnx::File file = onnx::read_file(path);
+                std::vector<std::string>* unclear, const GivenTensors& given) {
+  onnx::File file = onnx::read_file(path, given);
   onnx::gather_dropouts(file.graph);
   onnx::drop_added_biases(file);
   try {

@@ -12,6 +12,10 @@ namespace lossland::io {
 // The shape of one sample of the data, by input name. The name is empty where the data has only one input.
 using SampleShapes = std::map<std::string, Shape>;
 
+// Values for a file's external tensors, by name. They are shared, and the files that would hold them are not
+// read.
+using GivenTensors = std::map<std::string, Array>;
+
 // The network that computes `output_name`, or the file's first output, traced for one sample.
 //
 // Axis 0 of each input counts the samples, whether or not the file fixes its extent. Other extents that the
@@ -25,7 +29,7 @@ using SampleShapes = std::map<std::string, Shape>;
 // their number.
 Model read_onnx(const std::filesystem::path& path, const std::string& output_name = {},
                 const SampleShapes& sample_shapes = {}, std::vector<std::string>* notes = nullptr,
-                std::vector<std::string>* unclear = nullptr);
+                std::vector<std::string>* unclear = nullptr, const GivenTensors& given = {});
 
 // The files beside `path` that hold its external data, sorted. Refuses one that is missing or not allowed.
 std::vector<std::filesystem::path> onnx_data_files(const std::filesystem::path& path);

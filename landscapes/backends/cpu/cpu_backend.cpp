@@ -7,6 +7,7 @@
 #include "landscapes/backends/cpu/copies.hpp"
 #include "landscapes/backends/cpu/kernels/peak.hpp"
 #include "landscapes/backends/cpu/kernels/vector_kernels.hpp"
+#include "landscapes/backends/cpu/normals.hpp"
 #include "landscapes/backends/cpu/plans/tile_program.hpp"
 #include "landscapes/backends/cpu/rewrites/padding.hpp"
 
@@ -66,6 +67,12 @@ class CpuBackend final : public Backend {
     const auto magnitude = [](auto entry) { return std::abs(entry); };
     return std::visit([&](auto all) -> double { return *std::ranges::max_element(all, {}, magnitude); },
                       reals_of(x));
+  }
+
+  void fill_random(View out, const RandomKey& key, Distribution distribution) const override {
+    if (distribution != Distribution::normal || out.size == 0 || out.storage->precision != Precision::float32)
+      return Backend::fill_random(out, key, distribution);
+    fill_normal(std::get<std::span<float>>(reals_of(out)), key);
   }
 
   ProgramPtr compile(const graph::Graph& graph, const Signature& signature,

@@ -6,12 +6,32 @@
 namespace lossland {
 namespace {
 
+// The tensors as one array that shares their memory, if they lie end to end in it.
+std::optional<Array> as_one_block(const Model& model, TensorKind kind) {
+  const auto parts = std::make_shared<std::vector<Array>>();
+  Index size = 0;
+  for (const ModelTensor& tensor : model.tensors) {
+    const Array& part = tensor.values;
+    if (tensor.kind != kind || part.size() == 0) continue;
+    if (!parts->empty() && (part.dtype() != parts->back().dtype() ||
+                            part.bytes().data() != std::to_address(parts->back().bytes().end())))
+      return std::nullopt;
+    parts->push_back(part);
+    size += part.size();
+  }
+  if (parts->empty()) return std::nullopt;
+  const auto lengthened = [&](auto first) { return Numbers(decltype(first)(first.data(), size)); };
+  return Array({size}, std::visit(lengthened, parts->front().numbers()), parts);
+}
+
 Vec joined(const Model& model, TensorKind kind, Space space) {
   for (const ModelTensor& tensor : model.tensors) {
     if (tensor.kind != kind) continue;
     space.size += tensor.values.size();
     if (tensor.values.dtype() == Dtype::float64) space.precision = Precision::float64;
   }
+  if (const std::optional<Array> block = as_one_block(model, kind))
+    return space.backend->upload(*block, space.precision);
   Vec all = space.allocate();
   for (Index first = 0; const ModelTensor& tensor : model.tensors) {
     if (tensor.kind != kind) continue;

@@ -20,6 +20,7 @@ from typing import Any
 from race_chores import CHORES, write_inputs
 from race_course import Course
 from race_files import file_ways
+from race_language import HEADING, LANGUAGE_ROWS, race_language
 from race_llc import BATCH, devinterp_lap, run_llc, write_minimum
 from race_lossland import Lossland, Run, as_slice, grid, grown, run_job
 from race_models import MODELS
@@ -211,6 +212,13 @@ class Race:
         require_agreement(run, laps, 1e-4)
         self.report(Path(model).name, JOBS["slice"], ours, run, samples, laps)
 
+    def language(self, name: str) -> None:
+        line = race_language(name, self.options.build, self.options.folder / "language")
+        if self.unit != "s":
+            self.unit = "s"
+            print(f"\n{HEADING}\n" + "|---" * 8 + "|")
+        print(line, flush=True)
+
     def chore(self, name: str) -> None:
         ours, folder = Lossland(self.options.build, self.cores), self.folder / "chores"
         if not (folder / "wide.onnx").exists():
@@ -237,6 +245,7 @@ def parse_options() -> argparse.Namespace:
     rows = f"""ROWS are groups, chores, or MODELS[:JOBS][:CONDITION...], as in mlp,lenet:slice,train:float64.
   groups      {" ".join(GROUPS)}; by default all
   chores      {" ".join(CHORES)}
+  language    {" ".join(LANGUAGE_ROWS)}
   models      {" ".join(MODELS)}
   jobs        {" ".join(JOBS)}; by default the first four
   conditions  {" ".join(CONDITIONS)}"""
@@ -291,7 +300,11 @@ def main() -> None:
     entries: list[tuple[str, Callable[[], None]]] = [
         *((row.key, partial(race.network, row)) for row in rows if isinstance(row, Row)),
         *((line, partial(race.file, line)) for line in options.file),
-        *((name, partial(race.chore, name)) for name in rows if isinstance(name, str)),
+        *(
+            (name, partial(race.language if name in LANGUAGE_ROWS else race.chore, name))
+            for name in rows
+            if isinstance(name, str)
+        ),
     ]
     for name, run in entries:
         try:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from race_chores import CHORES
+from race_language import LANGUAGE_ROWS
 from race_models import MODELS
 
 JOBS = {
@@ -31,6 +32,7 @@ GROUPS = {
     "one-thread": [f"{MAIN_MODELS}:slice:one-thread", "mlp,lenet:hessian,train:one-thread"],
     "large": ["resnet18-4,distilgpt2-4:slice,hessian"],
     "larger": ["resnet18-64,distilgpt2-64:slice,hessian"],
+    "language": list(LANGUAGE_ROWS),
     "chores": list(CHORES),
 }
 
@@ -73,7 +75,7 @@ def rows_of(text: str) -> list[Row | str]:
     """From a group, a chore, or MODELS[:JOBS][:CONDITION...]."""
     if text in GROUPS:
         return [row for part in GROUPS[text] for row in rows_of(part)]
-    if text in CHORES:
+    if text in CHORES or text in LANGUAGE_ROWS:
         return [text]
     models, *rest = text.split(":")
     jobs = [job for part in rest if part not in CONDITIONS for job in part.split(",")] or list(JOBS)[:4]

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "analysis/overview/overview.hpp"
@@ -33,11 +34,13 @@ OverviewOptions options_of(const Context& context) {
   OverviewOptions options{.parts = parts_of_analysis(problem, settings.flag("dimension")),
                           .seconds = settings.number("budget"),
                           .seconds_used = context.seconds_used,
-                          .shared_out = context.among_ranks};
+                          .shared_out = context.among_ranks,
+                          .keeps_vectors = stores_vectors(settings, problem)};
   options.plan = planned_steps(settings, options.parts);
   EigenOptions eigen = wanted_eigenpairs(Settings(command_named("spectrum").options), problem);
   eigen.memory = context.plan.solver;
   eigen.seed = seed;
+  eigen.needs_vectors = true;
   eigen.solver = settings.choice<EigenSolver>("solver");
   options.slice.frame.eigen = eigen;
   options.spectrum = {.eigen = eigen, .is_training_loss = !unlike_training(problem)};
@@ -57,7 +60,7 @@ class Analysis : public OverviewListener {
 
   Outcome run() {
     OverviewOptions options = options_of(context_);
-    drop_unaffordable_efforts(options);
+    fit_memory(options);
     take_overview(task(), options, *this, context_.runner);
     if (context_.settings.flag("llc")) add_llc();
     Outcome outcome = so_far();
@@ -67,7 +70,7 @@ class Analysis : public OverviewListener {
 
   Needs needs() {
     OverviewOptions options = options_of(context_);
-    const bool is_poorer = drop_unaffordable_efforts(options);
+    const bool is_poorer = fit_memory(options);
     Needs needs = overview_needs(task(), options);
     if (context_.settings.flag("llc")) needs.then(usual_llc_needs(context_.problem()));
     // With fewer eigenvalues than usual, the result depends on --memory as it does with a smaller basis.
@@ -94,15 +97,17 @@ class Analysis : public OverviewListener {
     publish(dimension_outcome(result, options, "fastfood"));
   }
   // The root holds the directions of /slice, as in that command's own report.
-  void take(const Frame& frame) override { done_.root.merge(root_directions(frame, subset_)); }
+  void take(const Frame& frame) override {
+    done_.root.merge(root_directions(frame, subset_, with_vectors()));
+  }
   void take(Spectrum spectrum, const SpectrumOptions& options, bool converged) override {
-    latest_ = spectrum_outcome(std::move(spectrum), options, FreeProblem(subset_));
+    latest_ = spectrum_outcome(std::move(spectrum), options, FreeProblem(subset_), with_vectors());
     latest_.converged = converged;
     if (latest_.report.has("stable_step") && needs_batch_statistics(subset_))
       latest_.report.set("stable_step_batch_norm", "batch");
   }
   void take(Classification verdict) override {
-    latest_ = classification_outcome(std::move(verdict), FreeProblem(subset_));
+    latest_ = classification_outcome(std::move(verdict), FreeProblem(subset_), with_vectors());
   }
 
   void end(const Step& step) override {
@@ -115,6 +120,7 @@ class Analysis : public OverviewListener {
   void leave_out(const std::string& what_and_why) override { left_out_.push_back(what_and_why); }
 
  private:
+  bool with_vectors() const { return stores_vectors(context_.settings, subset_); }
   Index samples() const { return subset_.landscape()->samples(); }
 
   const Problem& on_samples(Index count) {
@@ -138,20 +144,23 @@ class Analysis : public OverviewListener {
     return task;
   }
 
-  // Only the spectrum's efforts differ much in memory, by their eigenvectors. Returns whether any was
-  // dropped.
-  bool drop_unaffordable_efforts(OverviewOptions& options) {
-    if (!options.plan.empty()) return false;
-    std::vector<Effort>& efforts =
-        std::ranges::find(options.parts, Part::Kind::spectrum, &Part::kind)->efforts;
-    const auto least = [&] { return overview_needs(task(), options).least(); };
-    const std::vector<Effort> all = std::exchange(efforts, {efforts.back()});
-    // A third of the memory is left to the solvers and the engine, unless going without would save nothing.
-    const double most =
-        std::max(static_cast<double>(context_.plan.limit / 3 * 2 - counted_bytes(context_.problem())),
-                 least() + (1 << 20));
-    for (efforts = all; least() > most;) efforts.erase(efforts.begin());
-    return efforts.size() < all.size();
+  // Returns whether anything was dropped.
+  bool fit_memory(OverviewOptions& options) {
+    const auto count_efforts = [&] {
+      return std::transform_reduce(options.parts.begin(), options.parts.end(), std::size_t{0}, std::plus(),
+                                   [](const Part& part) { return part.efforts.size(); });
+    };
+    // What was not counted, such as PyTorch in the Python package's command, is measured. It is rounded, so
+    // that a run which is continued has the same plan.
+    constexpr Index kUnit = Index{256} << 20;
+    const Index counted = counted_bytes(context_.problem()), measured = context_.problem().origin().cost.held;
+    const Index taken =
+        options.keeps_vectors ? counted : round_up(std::max(counted, measured) + kUnit / 4, kUnit);
+    const std::size_t before = count_efforts();
+    const auto limit = static_cast<double>(context_.plan.limit);
+    for (const Part& part : fit_to_memory(task(), options, limit - static_cast<double>(taken), limit / 3))
+      leave_out(part.title + ", for lack of memory (raise --memory)");
+    return count_efforts() < before;
   }
 
   void introduce_model() {
@@ -198,10 +207,9 @@ class Analysis : public OverviewListener {
 };
 
 Needs needs_of(const Context& context) {
-  // The page holds its script, and is made from the report as it is read again.
+  // The page holds its script.
   constexpr double kPageBytes = 20 << 20;
   Needs needs = context.settings.has("to") ? basins_needs(context) : Analysis(context).needs();
-  needs.holds(2 * needs.result - needs.solver);
   needs.vectors += kPageBytes;
   return needs;
 }
@@ -241,7 +249,7 @@ std::string write_page(const Path& report) {
   namespace fs = std::filesystem;
   const Path page = page_of(report);
   if (!fs::exists(page) || fs::last_write_time(page) <= fs::last_write_time(report)) {
-    write_file(page, render_page(figures::describe({{report.string(), read_report(report)}})));
+    write_file(page, render_page(figures::describe({{report.string(), read_report_for_figures(report)}})));
   }
   return "Page: " + page.string() + "\n";
 }

@@ -6,6 +6,7 @@
 #include "landscapes/core/error.hpp"
 #include "landscapes/layer_groups.hpp"
 #include "landscapes/wrappers/chart.hpp"
+#include "tools/commands/spectra/curvature.hpp"
 
 namespace lossland {
 namespace {
@@ -41,7 +42,8 @@ Step parse_step(const std::string& text, const std::vector<Part>& parts, const S
 std::vector<Part> parts_of_analysis(const Problem& problem, bool with_dimension) {
   const bool has_layers = problem.is_network() && !problem.manifold();
   return parts_of_overview(problem.chart(problem.landscape()).landscape()->size(),
-                           has_layers ? std::ssize(layers_of(problem.layout())) : 0, with_dimension);
+                           has_layers ? std::ssize(layers_of(problem.layout())) : 0, with_dimension,
+                           problem.layout().size() <= kHugeModel);
 }
 
 std::string to_string(const Step& step) {

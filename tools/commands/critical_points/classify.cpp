@@ -48,7 +48,8 @@ Array eigenvector_rows(const DenseMatrix& vectors, const FreeProblem& problem) {
 Outcome classify_here(const Context& context) {
   const FreeProblem problem(context.problem());
   return classification_outcome(
-      classify(problem.landscape(), problem.point(), classify_options(context), context.runner), problem);
+      classify(problem.landscape(), problem.point(), classify_options(context), context.runner), problem,
+      stores_vectors(context.settings, context.problem()));
 }
 
 Outcome refine_and_classify(const Context& context) {
@@ -61,7 +62,8 @@ Outcome refine_and_classify(const Context& context) {
 
   const Problem end = start.at(refinement.point);
   const double distance = norm(moved(refinement.point, -1, start.point()));
-  Outcome outcome = classification_outcome(std::move(result), FreeProblem(end));
+  Outcome outcome =
+      classification_outcome(std::move(result), FreeProblem(end), stores_vectors(context.settings, end));
 
   Report path;
   path.set("stop", stop_name(refinement.stop)).set("steps", refinement.steps()).set("distance", distance);
@@ -181,7 +183,7 @@ void prepare(Settings& settings) {
 
 }  // namespace
 
-Outcome classification_outcome(Classification result, const FreeProblem& problem) {
+Outcome classification_outcome(Classification result, const FreeProblem& problem, bool with_vectors) {
   Outcome outcome{.converged = result.converged};
   const Shown shown = shown_if_short(problem.parameters().size());
   Report& report = outcome.report;
@@ -189,14 +191,16 @@ Outcome classification_outcome(Classification result, const FreeProblem& problem
       .set("loss", result.loss)
       .set("gradient_norm", result.gradient_norm);
   set_counts(report, result.inertia);
-  report.merge(take_eigenpairs(result.eigenpairs, problem)).set("eigenvalue_error", result.eigenvalue_error);
+  report.merge(take_eigenpairs(result.eigenpairs, problem, with_vectors))
+      .set("eigenvalue_error", result.eigenvalue_error);
   if (result.inertia) report.set("eigenvectors", eigenvector_rows(result.eigenvectors, problem), shown);
   report.set("miss_chance", result.miss_chance).set("kink", result.kink);
   report.set("gradient_curvature", result.gradient_curvature);
   if (const auto& descent = result.descent) {
     Report move;
     move.set("distance", descent->distance).set("decrease", descent->decrease);
-    report.set("descent", move.set("direction", problem.in_parameters(descent->direction), shown));
+    if (with_vectors) move.set("direction", problem.in_parameters(descent->direction), shown);
+    report.set("descent", move);
   }
   report.set("products", result.products).set("converged", result.converged);
   report.set("explanation", join(figures::tell_classify(report, {}).findings, "\n") + "\n");
@@ -220,6 +224,7 @@ Command classify_command() {
            count_option("bottom", ClassifyOptions{}.bottom, "smallest eigenvalues to report", 1, kMaxPairs),
            tolerance_option(),
            solver_option(),
+           vectors_option(),
            count_option("max-products", ClassifyOptions{}.max_products, "most Hessian products for a verdict",
                         32),
            {.name = "refine",

@@ -5,6 +5,6 @@
 
 namespace lossland {
 
-Outcome classification_outcome(Classification result, const FreeProblem& problem);
+Outcome classification_outcome(Classification result, const FreeProblem& problem, bool with_vectors);
 
 }  // namespace lossland

@@ -76,7 +76,8 @@ std::string render(figures::Document& document, const std::string& format, const
 Outcome plot(const Context& context) {
   const Settings& settings = context.settings;
   std::vector<figures::NamedReport> reports;
-  for (const std::string& file : settings.texts("reports")) reports.push_back({file, read_report(file)});
+  for (const std::string& file : settings.texts("reports"))
+    reports.push_back({file, read_report_for_figures(file)});
   figures::Document document = describe(reports);
   if (settings.has("figure")) document.figures = chosen(document.figures, settings);
 

@@ -118,7 +118,7 @@ Outcome run_slice(const Context& context) {
   if (inputs.is_aligned || inputs.is_repaired) align_and_repair(context, task);
   const Slice slice = take_slice(task, options, context.runner);
   Outcome outcome = slice_outcome(slice, options, problem, inputs);
-  outcome.root = root_directions(slice.frame, problem);
+  outcome.root = root_directions(slice.frame, problem, stores_vectors(context.settings, problem));
   return outcome;
 }
 
@@ -222,6 +222,7 @@ Options slice_options() {
        .help = "the most Hessian products at one point",
        .least = 1},
       solver_option(),
+      vectors_option(),
       {.name = "rise",
        .type = number,
        .fallback = fmt::format("{}", usual.frame.rise),

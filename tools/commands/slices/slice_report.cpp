@@ -261,9 +261,12 @@ Outcome slice_outcome(const Slice& slice, const SliceOptions& options, const Pro
   return outcome;
 }
 
-Report root_directions(const Frame& frame, const Problem& problem) {
+Report root_directions(const Frame& frame, const Problem& problem, bool with_vectors) {
   std::vector<Direction> directions = frame.directions;
-  for (Direction& direction : directions) direction.parameters = frame.chart.vector(direction.parameters);
+  for (Direction& direction : directions) {
+    direction.parameters = frame.chart.vector(direction.parameters);
+    if (with_vectors) direction.seed.reset();
+  }
   return directions_report(directions, problem.layout(), problem.weights().tensors());
 }
 

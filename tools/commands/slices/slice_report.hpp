@@ -27,6 +27,6 @@ struct SliceInputs {
 Outcome slice_outcome(const Slice& slice, const SliceOptions& options, const Problem& problem,
                       const SliceInputs& inputs);
 // The frame's directions as entries for the root of a report.
-Report root_directions(const Frame& frame, const Problem& problem);
+Report root_directions(const Frame& frame, const Problem& problem, bool with_vectors);
 
 }  // namespace lossland

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "io/names.hpp"
+
 namespace lossland {
 namespace {
 
@@ -35,11 +37,15 @@ EigenOptions wanted_eigenpairs(const Settings& settings, const Problem& problem)
   const bool huge = problem.layout().size() > kHugeModel;
   // The other matrices have no negative eigenvalue, and their many zeros are slow to converge.
   const bool one_end = huge || settings.choice<Matrix>("matrix") != Matrix::hessian;
+  // Sampling errors and the layers' shares are computed from the eigenvectors.
+  const bool is_subset =
+      problem.landscape()->samples() < problem.data().available() && !settings.flag("no-sampling-error");
   return {.top = settings.optional_integer("top").value_or(huge ? 1 : kUsualTop),
           .bottom = settings.optional_integer("bottom").value_or(one_end ? 0 : kUsualBottom),
           .tolerance = settings.optional_number("tolerance")
                            .value_or(default_eigen_tolerance(problem.landscape()->precision())),
-          .solver = settings.choice<EigenSolver>("solver")};
+          .solver = settings.choice<EigenSolver>("solver"),
+          .needs_vectors = stores_vectors(settings, problem) || is_subset || settings.flag("per-layer")};
 }
 
 Option count_option(std::string name, std::optional<Index> fallback, std::string help, Index least,
@@ -70,13 +76,25 @@ Option solver_option() {
           .choices = {"lanczos", "spectra"}};
 }
 
-Report take_eigenpairs(Eigenpairs& pairs, const FreeProblem& problem) {
+Option vectors_option() {
+  return {.name = "vectors",
+          .type = OptionType::flag,
+          .help = fmt::format("store eigenvectors and random directions whole, even above {} parameters",
+                              format_count(kHugeModel))};
+}
+
+bool stores_vectors(const Settings& settings, const Problem& problem) {
+  return problem.layout().size() <= kHugeModel || (settings.declares("vectors") && settings.flag("vectors"));
+}
+
+Report take_eigenpairs(Eigenpairs& pairs, const FreeProblem& problem, bool with_vectors) {
   Report report;
   report.set("top", values_of(pairs.top)).set("bottom", values_of(pairs.bottom));
   report.set("top_residual", residuals_of(pairs.top)).set("bottom_residual", residuals_of(pairs.bottom));
   report.set("norm", pairs.norm);
   if (pairs.product_error > 0) report.set("product_error", pairs.product_error);
   if (!pairs.all.empty()) report.set("eigenvalues", pairs.all);
+  if (!with_vectors) return report;
   report.set("top_vectors", take_vectors(pairs.top, problem), Shown::file_only);
   report.set("bottom_vectors", take_vectors(pairs.bottom, problem), Shown::file_only);
 

@@ -23,6 +23,10 @@ Option count_option(std::string name, std::optional<Index> fallback, std::string
                     Index most = kMaxProducts);
 Option tolerance_option();
 Option solver_option();
+Option vectors_option();
+
+// Whether the report holds eigenvectors and random directions entry by entry.
+bool stores_vectors(const Settings& settings, const Problem& problem);
 
 // Longer vectors are in the report file, but not in the JSON.
 constexpr Shown shown_if_short(Index size) { return size <= 100 ? Shown::everywhere : Shown::file_only; }
@@ -54,6 +58,6 @@ Array rows_of(std::vector<Vec> vectors, Index size);
 
 // "top", "bottom", their residuals and vectors, "norm", and "eigenvalues" if all are known. The vectors are
 // taken out of `pairs`.
-Report take_eigenpairs(Eigenpairs& pairs, const FreeProblem& problem);
+Report take_eigenpairs(Eigenpairs& pairs, const FreeProblem& problem, bool with_vectors);
 
 }  // namespace lossland

@@ -28,6 +28,8 @@ SpectrumOptions options_of(const Context& context) {
                        settings.optional_number("margin")};
   }
   if (settings.flag("per-layer")) options.layer_products = settings.integer("layer-products");
+  options.group_by = settings.texts("group-by");
+  options.has_layer_densities = true;
   return options;
 }
 
@@ -52,6 +54,23 @@ Report density_report(const Density& density) {
   return report.set("node_probes", probes, Shown::file_only);
 }
 
+Report layer_densities_report(const std::vector<LayerCurvature>& layers) {
+  const Index count = std::ssize(layers), points = std::ssize(layers.front().density.grid);
+  Vector grids, heights, distances(count * count);
+  for (Index i = 0; i < count; ++i) {
+    const DensityCurve& density = layers[i].density;
+    grids.insert(grids.end(), density.grid.begin(), density.grid.end());
+    heights.insert(heights.end(), density.heights.begin(), density.heights.end());
+    for (Index j = 0; j < i; ++j)
+      distances[i * count + j] = distances[j * count + i] =
+          jensen_shannon_distance(density, layers[j].density);
+  }
+  Report report;
+  report.set("density_grid", Array({count, points}, std::move(grids)), Shown::file_only);
+  report.set("density", Array({count, points}, std::move(heights)), Shown::file_only);
+  return report.set("distances", Array({count, count}, std::move(distances)));
+}
+
 Report layers_report(const std::vector<LayerCurvature>& layers) {
   Report::Texts names;
   Indices parameters;
@@ -67,7 +86,8 @@ Report layers_report(const std::vector<LayerCurvature>& layers) {
   }
   Report report;
   report.set("names", names).set("parameters", parameters).set("top", top).set("top_residual", residual);
-  return report.set("trace", trace).set("trace_error", trace_error).set("share", share);
+  report.set("trace", trace).set("trace_error", trace_error).set("share", share);
+  return layers.front().density.grid.empty() ? report : report.merge(layer_densities_report(layers));
 }
 
 void add_parts(Report& report, const Spectrum& spectrum) {
@@ -104,7 +124,7 @@ Outcome spectrum(const Context& context) {
   const SpectrumOptions options = options_of(context);
   const FreeProblem free(problem);
   return spectrum_outcome(measure_spectrum(free.landscape(), free.point(), options, context.runner), options,
-                          free);
+                          free, stores_vectors(context.settings, problem));
 }
 
 // An option of a part asks for that part.
@@ -115,7 +135,8 @@ void prepare(Settings& settings) {
                                      {"density-probes", "density"},
                                      {"margin", "density"},
                                      {"trace-products", "trace"},
-                                     {"layer-products", "per-layer"}}) {
+                                     {"layer-products", "per-layer"},
+                                     {"group-by", "per-layer"}}) {
     if (settings.given(option) && !settings.given(part)) settings.set(part, "true");
   }
   if (settings.flag("per-layer") && settings.has("manifold") && settings.text("manifold") != "euclidean") {
@@ -141,14 +162,15 @@ std::optional<std::string> unlike_training(const Problem& problem) {
   return std::nullopt;
 }
 
-Outcome spectrum_outcome(Spectrum spectrum, const SpectrumOptions& options, const FreeProblem& free) {
+Outcome spectrum_outcome(Spectrum spectrum, const SpectrumOptions& options, const FreeProblem& free,
+                         bool with_vectors) {
   Report::Texts notes;
   for (const std::string& part : spectrum.unfinished)
     notes.push_back(fmt::format("Not converged: {}. {}.", part, advice(part, spectrum, options)));
   Outcome outcome{.converged = spectrum.unfinished.empty()};
   outcome.report.set("matrix", kMatrices.at(static_cast<std::size_t>(options.matrix)))
       .set("tolerance", options.eigen.tolerance);
-  outcome.report.merge(take_eigenpairs(spectrum.eigenpairs, free));
+  outcome.report.merge(take_eigenpairs(spectrum.eigenpairs, free, with_vectors));
   add_parts(outcome.report, spectrum);
   outcome.report.set("unlike_training", unlike_training(free.problem())).set("notes", notes);
   return outcome;
@@ -177,6 +199,7 @@ Command spectrum_command() {
            {.name = "matrix", .fallback = "hessian", .help = "the curvature matrix", .choices = kMatrices},
            tolerance_option(),
            solver_option(),
+           vectors_option(),
            count_option("max-products", {}, "most matrix-vector products, for all parts together", 2),
            {.name = "trace", .type = OptionType::flag, .help = "estimate the trace, by Hutch++"},
            count_option("trace-products", TraceOptions{}.products, "products for the trace",
@@ -191,7 +214,13 @@ Command spectrum_command() {
             .least = 0},
            {.name = "per-layer",
             .type = OptionType::flag,
-            .help = "each layer's top eigenvalue, trace and share of the top eigenvector"},
+            .help = "each layer's top eigenvalue, trace and share of the top eigenvector; with --density, "
+                    "also their densities and the distances between them"},
+           {.name = "group-by",
+            .type = OptionType::texts,
+            .help = "what counts as a layer (default layer); each pattern of tensors' names makes one group; "
+                    "repeatable",
+            .placeholder = "layer|block|kind|GLOB"},
            count_option("layer-products", kUsualLayerProducts, "most products for each layer",
                         kLeastLayerProducts),
            {.name = "no-sampling-error",

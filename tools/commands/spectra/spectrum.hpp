@@ -9,6 +9,7 @@ namespace lossland {
 // if training sees this loss. BatchNorm is named only where with_batch_norm(batch) would be enough.
 std::optional<std::string> unlike_training(const Problem& problem);
 
-Outcome spectrum_outcome(Spectrum spectrum, const SpectrumOptions& options, const FreeProblem& free);
+Outcome spectrum_outcome(Spectrum spectrum, const SpectrumOptions& options, const FreeProblem& free,
+                         bool with_vectors);
 
 }  // namespace lossland

@@ -13,7 +13,7 @@ from ._core import InputError
 from ._core import version as __version__
 from ._keras import from_keras
 from ._land import Land, NotConvergedWarning
-from ._open import from_formula, from_functions, from_torch, load
+from ._open import from_formula, from_functions, from_pretrained, from_torch, load
 from ._result import Group, Result, open_report
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "from_formula",
     "from_functions",
     "from_keras",
+    "from_pretrained",
     "from_torch",
     "load",
     "open_report",

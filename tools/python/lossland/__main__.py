@@ -2,12 +2,19 @@
 
 import os
 import sys
+from typing import Any
 
 from . import _core
 
 
+def _open_pretrained(command: str, values: dict[str, list[str]]) -> Any:
+    from ._pretrained import open_for_command
+
+    return open_for_command(command, values)
+
+
 def main() -> int:
-    return _core.main([os.fsencode(word) for word in sys.argv[1:]])
+    return _core.main([os.fsencode(word) for word in sys.argv[1:]], _open_pretrained)
 
 
 if __name__ == "__main__":

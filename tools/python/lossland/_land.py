@@ -52,6 +52,8 @@ class Source:
     for_training: Callable[[Weights], "Land"] | None = None
     # For a closure: the source of each of its named terms.
     terms: Callable[[], dict[str, "Source"]] = dict
+    # For a pretrained model: how to read the models that a name stands for, given whether it names a run.
+    checkpoints: Callable[[str, bool], Readers] = lambda _name, _is_run: {}
     # For functions: the source at another point.
     moved: Callable[[Any], "Source"] | None = None
     # Holds the model's file for as long as it is needed.
@@ -79,7 +81,7 @@ class Source:
 class Land:
     """A loss landscape at one point. Immutable: later changes to the model or the data do not reach it.
 
-    Make one with from_torch(), from_keras(), load(), from_formula() or from_functions().
+    Make one with from_torch(), from_pretrained(), from_keras(), load(), from_formula() or from_functions().
     """
 
     def __init__(self, source: Source, weights: Weights | None = None) -> None:
@@ -126,7 +128,7 @@ class Land:
 
     def gradient(self) -> dict[str, Array]:
         self._refuse_manifold("gradient")
-        return self.by_name(self._with_problem(lambda problem: problem.gradient()[1]))
+        return self.by_name(self._with_problem(lambda problem: problem.gradient()[1]).astype(np.float64))
 
     def hessian(
         self, matrix: Literal["hessian", "gauss-newton", "empirical-fisher"] = "hessian"
@@ -212,6 +214,8 @@ class Land:
         name = os.fspath(given) if is_path(given) else "the given state dict"
         if isinstance(given, Result):
             given = given.weights
+        elif is_path(given) and (readers := self._source.checkpoints(name, False)):
+            return readers[name]
         elif is_path(given):
             try_first([name])
             if self._is_read_by_core(name):
@@ -242,6 +246,9 @@ class Land:
             if not is_path(item):
                 readers[name] = self._reader(item, present)
                 continue
+            if found := self._source.checkpoints(name, kind == "checkpoint"):
+                readers |= found
+                continue
             files = checkpoint_files(name) if os.path.isdir(name) else [name]
             try_first(files)
             readers |= {
@@ -250,7 +257,7 @@ class Land:
         return names
 
     def _run(self, name: str, keywords: dict[str, Any]) -> Result:
-        if self._source.for_training and _trains(name, keywords):
+        if self._source.for_training and trains(name, keywords):
             return self._source.for_training(self._tensors())._run(name, keywords)
         line = _threads.ProgressLine() if keywords.pop("progress", True) else None
         source, options, given = self._source, options_of(name), dict(keywords)
@@ -298,7 +305,7 @@ class Land:
         return result
 
 
-def _trains(name: str, keywords: Mapping[str, Any]) -> bool:
+def trains(name: str, keywords: Mapping[str, Any]) -> bool:
     """Commands that take steps on minibatches have an optimiser and epochs."""
     has_dimension = bool(keywords.get("dimension")) or "dimension" in str(keywords.get("plan", ""))
     return {"optimizer", "epochs"} <= options_of(name).keys() or has_dimension

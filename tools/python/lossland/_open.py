@@ -13,7 +13,7 @@ from ._checkpoints import is_path
 from ._core import InputError
 from ._land import Land, Source
 from ._objective import Functions
-from ._options import OPENING, values_of
+from ._options import OPENING, in_keywords, values_of
 from ._result import FilePath
 from ._threads import Dispatcher
 
@@ -136,3 +136,36 @@ def from_torch(
 
     values = values_of(options, OPENING, "from_torch")
     return Land(source_of(model, data, test_data, loss, closure, engine, batch_size, values, residuals))
+
+
+def from_pretrained(
+    name: FilePath,
+    data: Any = None,
+    context: int = 128,
+    *,
+    tokenizer: FilePath | None = None,
+    test_data: Any = None,
+    engine: Literal["native", "torch"] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Land:
+    """A language model or classifier of the transformers library. A repository's own code is never run.
+
+    name: a name on the Hugging Face Hub, optionally with @revision; a folder that save_pretrained() or a
+        Trainer wrote; or a LoRA adapter, which is merged into its base model.
+    data: a text file, strings, or batches. A classifier takes a pair (texts or images, labels), or batches.
+    context: the tokens in each of the rows into which a text is cut.
+    tokenizer: where the tokeniser or image processor is, if it is not with the model.
+    engine: by default "native" for a model that exports and then agrees with PyTorch, else "torch".
+    options: the common options, such as samples, only, memory and seed.
+    """
+    from ._pretrained import source_of
+
+    given = options | {"context": context, "tokenizer": tokenizer}
+    values = values_of(given, OPENING, "from_pretrained") | {"model": [os.fspath(name)]}
+    weights = values.pop("weights", None)
+    try:
+        land = Land(source_of(values, data, test_data, engine, progress))
+    except InputError as error:
+        raise InputError(in_keywords(str(error))) from error.__cause__
+    return land.at(weights[0]) if weights else land

@@ -1,6 +1,7 @@
 """Reports as Python objects."""
 
 import base64
+import functools
 import html
 import io
 import json
@@ -28,7 +29,8 @@ class Group(Mapping[str, Any]):
         self._entries = entries
 
     def __getitem__(self, key: str) -> Any:
-        value = self._entries[key]
+        if callable(value := self._entries[key]):
+            value = self._entries[key] = value()
         if key in ("top_vectors", "bottom_vectors") and "tensor_shapes" in self._entries:
             shapes = {
                 name: [] if shape == "scalar" else [int(extent) for extent in shape.split("x")]
@@ -42,6 +44,8 @@ class Group(Mapping[str, Any]):
     def __getattr__(self, key: str) -> Any:
         if key.startswith("_"):
             raise AttributeError(key)
+        if key not in self._entries and key in ("top_vectors", "bottom_vectors") and "top" in self._entries:
+            raise AttributeError(f"a large model's result has {key} only if you give vectors=True")
         if key not in self._entries:
             raise AttributeError(f"this result has no {key!r}, only {', '.join(self._entries)}")
         return self[key]
@@ -70,6 +74,10 @@ class Result(Group):
         self._as_state_dict = as_state_dict
         self._finding, self._record, content = finding, finding.record(), finding.content()
         self._weights = content.pop("weights", None)
+        for key in ("xdirection", "ydirection"):
+            # A large model's random direction is drawn again when it is first asked for.
+            if content.pop(f"{key}_seed", None):
+                content[key] = functools.partial(finding.direction, key)
         own = content.pop(self.command, {})
         super().__init__(own | {key: value for key, value in content.items() if key not in own})
 

@@ -8,7 +8,7 @@ import contextlib
 import queue
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -127,6 +127,20 @@ class ProgressLine:
         # Notebooks show stderr as an error.
         self._stream = sys.stdout if notebook else sys.stderr
         self.columns = 80 if notebook or (self._stream and self._stream.isatty()) else 0
+
+    @contextlib.contextmanager
+    def bar(self, title: str) -> Iterator[Callable[[float], None]]:
+        """Gives a function that shows the share of some work that is done. A log gets nothing."""
+
+        def show(share: float) -> None:
+            if self.columns:
+                self.write(f"\r{title[-60:]}: {share:.0%}\033[K")
+
+        try:
+            yield show
+        finally:
+            if self.columns:
+                self.write("\r\033[K")
 
     def write(self, text: str) -> None:
         # Notebooks ignore the code that erases a line.

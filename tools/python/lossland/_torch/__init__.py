@@ -12,6 +12,7 @@ import torch
 from .. import _core
 from .._arrays import host_array
 from .._core import InputError
+from .._exported import NotNative
 from .._land import Land, Source, Weights
 from .._options import Values
 from .._threads import Dispatcher
@@ -19,7 +20,7 @@ from .batches import Samples, read_samples, sample_count
 from .choice import choose_loss
 from .closures import Closure
 from .engine import Network
-from .export import NotNative, native_source
+from .export import native_source
 from .losses import Loss, Named
 from .module import Module
 from .settings import explained

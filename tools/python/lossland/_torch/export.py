@@ -3,21 +3,23 @@
 import contextlib
 import io
 import logging
+import math
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .. import _core
-from .._arrays import FROZEN, PARAMETER, STATISTIC, Array, by_name, dataset, joined
+from .._arrays import Array, by_name, dataset, joined
 from .._core import InputError
-from .._land import Land, Source
+from .._exported import PREFIX, NotNative, read_export
+from .._land import Land, Source, Weights
 from .._options import Values
 from .batches import leaves, mapped, on_tensors, sample_count
 from .choice import nearby_point
@@ -29,10 +31,6 @@ from .training import Dropouts
 
 # The relative tolerances of the loss and the gradient. An export may round float64 constants to float32.
 _TOLERANCES = {"float32": (1e-4, 2e-3), "float64": (1e-6, 1e-5)}
-
-
-class NotNative(Exception):
-    """Why the native engine cannot stand in for PyTorch."""
 
 
 def native_source(network: Network, values: Values) -> tuple[Source, bool]:
@@ -53,7 +51,7 @@ def native_source(network: Network, values: Values) -> tuple[Source, bool]:
     first = next(iter(blocks.values()))
     values = values | {"loss": [loss.name]}
     try:
-        model = _arranged(_exported(module, loss, first, bool(network.dropouts)), module)
+        model = _exported(module, loss, first, bool(network.dropouts))
         for name, block in blocks.items():
             _check(network, loss, model, name, block)
     except InputError as error:
@@ -63,17 +61,23 @@ def native_source(network: Network, values: Values) -> tuple[Source, bool]:
     for (name, block), use in zip(
         blocks.items(), (source.subject.use_data, source.subject.use_test_data), strict=False
     ):
-        use(_dataset(name, loss, block))
+        use(_dataset(name, module, loss, block))
     return source, model.dropouts() == network.dropouts
 
 
-def _inputs(batch: Any) -> dict[str, Tensor]:
-    tensors = [leaf for leaf in leaves(split_batch(batch)[0]) if isinstance(leaf, Tensor)]
+def _arguments(module: Module, loss: Named, batch: Any) -> Any:
+    """The decoder of a model such as T5 reads the labels too."""
+    has_decoder = getattr(getattr(module.model, "config", None), "is_encoder_decoder", False)
+    return batch if loss.passes_labels and has_decoder else split_batch(batch)[0]
+
+
+def _inputs(arguments: Any) -> dict[str, Tensor]:
+    tensors = [leaf for leaf in leaves(arguments) if isinstance(leaf, Tensor)]
     return {f"lossland_input_{i}": tensor for i, tensor in enumerate(tensors)}
 
 
-def _dataset(name: str, loss: Named, batch: Any) -> _core.Dataset:
-    return dataset(name, _inputs(batch), loss.target(batch), copy=False)
+def _dataset(name: str, module: Module, loss: Named, batch: Any) -> _core.Dataset:
+    return dataset(name, _inputs(_arguments(module, loss, batch)), loss.target(batch), copy=False)
 
 
 @contextlib.contextmanager
@@ -93,10 +97,43 @@ def _quietly() -> Iterator[None]:
         logging.disable(disabled)
 
 
+def write_graph(
+    model: nn.Module,
+    forward: Callable[..., Tensor],
+    inputs: dict[str, Tensor],
+    left_out: Collection[str],
+    file: Path,
+) -> None:
+    """Exports forward(*inputs) to ONNX. The file only names the model's tensors that are `left_out`."""
+    shell = Shell(model, forward)
+    shell.training = False
+    try:
+        with _quietly():
+            from onnxscript import ir
+
+            arguments = tuple(inputs.values())
+            program = torch.onnx.export(
+                shell, arguments, input_names=[*inputs], dynamo=True, optimize=False, verbose=False
+            )
+            for name, value in program.model.graph.initializers.items():
+                if name.removeprefix(PREFIX) in left_out:
+                    dtype, shape = value.const_value.dtype, value.const_value.shape
+                    value.const_value = ir.ExternalTensor("given", 0, None, dtype, shape=shape, name=name)
+            # Reading these would take longer than reading the graph.
+            for node in program.model.graph:
+                if node.op_type != "Gather":
+                    node.metadata_props.clear()
+            ir.save(program.model, file)
+    except Exception as error:
+        cause = error.__cause__ or error
+        raise NotNative(f"the export failed: {str(cause).strip().partition(chr(10))[0]}") from error
+
+
 def _exported(module: Module, loss: Named, block: Any, with_dropout: bool) -> _core.Model:
     # With two samples, the importer sees whether the model mixes them.
     example = on_tensors(lambda tensor: cast(tensor[[0, -1]], module.precision), block)
-    form, inputs = split_batch(example)[0], _inputs(example)
+    form = _arguments(module, loss, example)
+    inputs = _inputs(form)
 
     def forward(*tensors: Tensor) -> Tensor:
         given = iter(tensors)
@@ -104,49 +141,41 @@ def _exported(module: Module, loss: Named, block: Any, with_dropout: bool) -> _c
         with Dropouts(skips=False) if with_dropout else contextlib.nullcontext():
             return loss.output(module.model, arguments)
 
-    def export(file: Path) -> None:
-        shell = Shell(module.model, forward)
-        shell.training = False
-        arguments = tuple(inputs.values())
-        torch.onnx.export(
-            shell, arguments, file, input_names=[*inputs], dynamo=True, optimize=False, verbose=False
-        )
-
+    left_out = {
+        name
+        for name, first in module.first_name.items()
+        if first in module.arrays and module.tensors[first].is_floating_point()
+    }
     with tempfile.TemporaryDirectory(prefix="lossland-") as folder:
         file = Path(folder, "model.onnx")
-        try:
-            with _quietly():
-                # The native engine applies an export's dropouts only in training.
-                module.borrow(lambda: export(file), "dropout" if with_dropout else "eval")
-        except Exception as error:
-            cause = error.__cause__ or error
-            raise NotNative(f"the export failed: {str(cause).strip().partition(chr(10))[0]}") from error
+        # The native engine applies an export's dropouts only in training.
+        module.borrow(
+            partial(write_graph, module.model, forward, inputs, left_out, file),
+            "dropout" if with_dropout else "eval",
+        )
         shapes = {name: tuple(tensor.shape[1:]) for name, tensor in inputs.items()}
-        try:
-            return _core.Model.read(str(file), "", True, shapes)
-        except InputError as error:
-            raise NotNative(str(error).replace(str(file), "the export")) from error
+        return read_export(file, shapes, module.arrays, module.kinds, module.first_name)
 
 
-def _arranged(model: _core.Model, module: Module) -> _core.Model:
-    """Under PyTorch's names and in its order, with frozen and unused parameters as it has them."""
-    exported, constants = {}, []
-    for name, kind, array in model.tensors():
-        own = module.first_name.get(name.removeprefix(Shell.PREFIX).partition("#")[0])
-        if own is None:
-            constants.append((name, STATISTIC if kind == STATISTIC else FROZEN, array, name))
-        elif own in exported or own not in module.arrays:
-            raise NotNative(f"the export does not keep {own} as one tensor")
-        else:
-            exported[own] = name, kind
-    tensors: list[Any] = []
-    for own, array in module.arrays.items():
-        exported_name, kind = exported.get(own, (None, FROZEN))
-        if module.kinds[own] == PARAMETER:
-            tensors.append((own, PARAMETER, array, exported_name))
-        elif exported_name:
-            tensors.append((own, STATISTIC if kind == STATISTIC else FROZEN, array, exported_name))
-    return model.arranged(tensors + constants)
+def require_agreement(
+    native: tuple[float, Weights],
+    pytorch: tuple[float, Weights],
+    precision: str = "float32",
+    where: str = "",
+    floor: float = 0,
+) -> float:
+    """Compares losses and gradients. Returns the length below which a tensor's gradient counted as zero."""
+    (found, parts), (loss, expected) = native, pytorch
+    loss_tolerance, tolerance = _TOLERANCES[precision]
+    if not abs(found - loss) <= loss_tolerance * max(abs(loss), 1e-2):
+        raise NotNative(f"the export's loss{where} is {found:.7g}, where PyTorch has {loss:.7g}")
+    lengths = {name: float(np.linalg.norm(part)) for name, part in expected.items()}
+    # Some gradients are zero but for rounding: that of the keys' bias in attention, and all at a minimum.
+    floor = 0.1 * max(math.hypot(*lengths.values()), floor)
+    for name, part in expected.items():
+        if not np.linalg.norm(parts[name] - part) <= tolerance * (lengths[name] + floor):
+            raise NotNative(f"the export's gradient of {name}{where} differs from PyTorch's")
+    return floor
 
 
 def _check(network: Network, loss: Named, model: _core.Model, name: str, block: Any) -> None:
@@ -161,26 +190,21 @@ def _check(network: Network, loss: Named, model: _core.Model, name: str, block: 
         {"model": ["the export"], "data": [name], "loss": [loss.name], "precision": [module.precision]}
     )
     source.subject.use_model(model)
-    source.subject.use_data(_dataset(name, loss, block))
+    source.subject.use_data(_dataset(name, module, loss, block))
     land = Land(source)
 
     nearby = nearby_point(module, loss, network.sets[name].example(module.precision))
-    loss_tolerance, tolerance = _TOLERANCES[module.precision]
     floor = 0.0
     for weights in (joined([nearby[parameter] for parameter in module.parameters]), point):
         value, expected = objective.gradient(weights)
         found, gradient = land._with_problem(partial(_gradient_at, weights))
-        where = "" if weights is point else " at nearby weights"
-        if not abs(found - value.data_loss) <= loss_tolerance * max(abs(value.data_loss), 1e-2):
-            raise NotNative(
-                f"the export's loss{where} is {found:.7g}, where PyTorch has {value.data_loss:.7g}"
-            )
-        # Some gradients are zero but for rounding: that of the keys' bias in attention, and all at a minimum.
-        floor = 0.1 * max(float(np.linalg.norm(expected)), floor)
-        parts = by_name(gradient, land.shapes)
-        for parameter, part in by_name(expected, land.shapes).items():
-            if not np.linalg.norm(parts[parameter] - part) <= tolerance * (np.linalg.norm(part) + floor):
-                raise NotNative(f"the export's gradient of {parameter}{where} differs from PyTorch's")
+        floor = require_agreement(
+            (found, by_name(gradient, land.shapes)),
+            (value.data_loss, by_name(expected, land.shapes)),
+            module.precision,
+            "" if weights is point else " at nearby weights",
+            floor,
+        )
 
 
 def _gradient_at(weights: Array, problem: _core.Problem) -> tuple[float, Array]:

@@ -13,6 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from .._arrays import BIAS, FROZEN, NORMALIZATION, PARAMETER, STATISTIC, WEIGHT, host_array
 from .._core import InputError
+from .._exported import PREFIX
 from .settings import ExactOperations, exact_settings, explained
 
 T = TypeVar("T")
@@ -23,8 +24,6 @@ Mode = Literal["eval", "train", "batch-norm", "dropout"]
 
 class Shell(nn.Module):
     """Runs any function as the forward pass of a module that holds the user's."""
-
-    PREFIX = "model."
 
     def __init__(self, model: nn.Module, function: Callable[..., Any]) -> None:
         super().__init__()
@@ -183,7 +182,7 @@ class Module:
 
     def run(self, tensors: Tensors, function: Callable[[], T], mode: Mode = "eval", seed: int = 0) -> T:
         """Calls `function` while the model holds `tensors` in place of all its own."""
-        named = {Shell.PREFIX + name: tensor for name, tensor in tensors.items()}
+        named = {PREFIX + name: tensor for name, tensor in tensors.items()}
 
         def call() -> T:
             with ExactOperations(self.device.type):
