@@ -18,6 +18,8 @@ struct Row {
   Index number;
   std::string_view line;
   std::vector<std::string> cells;
+  // Whether it has a cell for each column.
+  bool is_full = false;
 };
 
 // The first rows, as one delimiter divides them.
@@ -28,15 +30,15 @@ struct Sample {
   Index width = 0;
   // Whether each column holds mostly numbers.
   std::vector<bool> numeric;
-  // Numeric columns less the others.
+  // The numeric columns, less those whose cells seem to need splitting.
   Index score = 0;
 };
 
 bool is_value(std::string_view cell) { return parse_cell(cell) || (!cell.empty() && is_missing(cell)); }
 
-std::vector<std::string> texts_of(const CsvRows& row) {
+std::vector<std::string> texts_of(const CsvRows& row, Index width = 0) {
   std::vector<std::string> texts;
-  for (const Cell& cell : row.cells()) texts.push_back(unescaped(cell.text));
+  for (const Cell& cell : row.cells(width)) texts.push_back(unescaped(cell.text));
   return texts;
 }
 
@@ -47,31 +49,48 @@ std::vector<std::string> split_line(std::string_view line, char delimiter) {
 
 Index usual_width(std::string_view text, char delimiter) {
   std::map<Index, Index> widths;
+  // By the number of cells with the empty ones: the votes, and the widest row without a number.
+  std::map<Index, Index> full_widths, headers;
   CsvRows rows(text, delimiter);
   for (Index count = 0; count < kSampleRows && rows.next(); ++count) {
     // Rows of numbers outvote any number of title rows.
     const bool has_number = std::ranges::any_of(rows.cells(), is_value, &Cell::text);
-    widths[std::ssize(rows.cells())] += has_number && !is_comment(rows.line(), {}, 1) ? kSampleRows : 1;
+    const bool is_marked = is_comment(rows.line(), {}, 1);
+    const Index votes = has_number && !is_marked ? kSampleRows : 1;
+    widths[std::ssize(rows.cells())] += votes;
+    full_widths[rows.count_with_empty()] += votes;
+    Index& header = headers[rows.count_with_empty()];
+    if (!has_number && !is_marked) header = std::max(header, std::ssize(rows.cells()));
   }
-  Index usual = 0, most = 0;
-  for (const auto& [width, votes] : widths)
-    if (votes >= most) std::tie(usual, most) = std::pair(width, votes);
-  return usual;
+  const auto winner = [](const std::map<Index, Index>& election) {
+    Index usual = 0, most = 0;
+    for (const auto& [width, votes] : election)
+      if (votes >= most) std::tie(usual, most) = std::pair(width, votes);
+    return usual;
+  };
+  // The last columns may be empty in most rows.
+  return std::max(winner(widths), headers[winner(full_widths)]);
 }
 
 Sample take_sample(std::string_view text, char delimiter) {
   Sample sample{.delimiter = delimiter, .width = usual_width(text, delimiter)};
   CsvRows rows(text, delimiter);
-  for (Index count = 0; count < kSampleRows && rows.next(); ++count)
+  for (Index count = 0; count < kSampleRows && rows.next(); ++count) {
+    // Empty cells at the end are gaps in a row of data, but only padding after a title.
+    const bool is_data = std::ranges::any_of(rows.cells(), is_value, &Cell::text) && rows.cells().size() > 1;
+    const std::vector<std::string> cells = texts_of(rows, is_data ? sample.width : 0);
     (is_comment(rows.line(), rows.cells(), sample.width) ? sample.comments : sample.rows)
-        .push_back({rows.number(), rows.line(), texts_of(rows)});
+        .push_back({rows.number(), rows.line(), cells, std::ssize(cells) == sample.width});
+  }
   for (Index column = 0; column < sample.width; ++column) {
-    Index numbers = 0, words = 0;
-    for (const Row& row : sample.rows)
-      if (std::ssize(row.cells) == sample.width && !is_missing(row.cells[column]))
-        ++(parse_cell(row.cells[column]) ? numbers : words);
+    Index numbers = 0, words = 0, unsplit = 0;
+    for (const Row& row : sample.rows) {
+      if (!row.is_full || is_missing(row.cells[column])) continue;
+      ++(parse_cell(row.cells[column]) ? numbers : words);
+      unsplit += row.cells[column].find_first_of("\t;,|") != std::string::npos ? 1 : 0;
+    }
     sample.numeric.push_back(numbers > 0 && numbers >= words);
-    sample.score += sample.numeric.back() ? 1 : -1;
+    sample.score += sample.numeric.back() ? 1 : 2 * unsplit > words ? -1 : 0;
   }
   return sample;
 }
@@ -80,8 +99,9 @@ Sample take_sample(std::string_view text, char delimiter) {
 Sample best_sample(std::string_view text) {
   std::optional<Sample> best;
   for (const char delimiter : {'\t', ';', ',', '|', ' '}) {
-    if (best && delimiter == ' ' && best->score > -best->width) break;
+    if (best && delimiter == ' ' && std::ranges::count(best->numeric, true) > 0) break;
     Sample sample = take_sample(text, delimiter);
+    if (best && delimiter == ' ' && std::ranges::count(sample.numeric, true) == 0) break;
     if (sample.width > 1 && (!best || sample.score > best->score)) best = std::move(sample);
   }
   return best ? std::move(*best) : take_sample(text, ',');
@@ -104,17 +124,26 @@ bool looks_like_data(const Row& row, const Sample& sample, bool below_header) {
   return values > (below_header ? 0 : words);
 }
 
+// In a table without numbers, a row is data if one of its cells comes again in the same column.
+bool recurs(const Row& row, const Sample& sample) {
+  return row.is_full && std::ranges::any_of(sample.rows, [&](const Row& other) {
+           return other.number > row.number && other.is_full &&
+                  !std::ranges::equal(row.cells, other.cells, std::not_equal_to());
+         });
+}
+
 // The header, if there is one, and the first row of data.
 std::pair<const Row*, const Row*> find_start(const Sample& sample, const std::string& target) {
   const Row* header = nullptr;
   bool is_certain = false;
+  const bool is_all_text = sample.width > 1 && std::ranges::count(sample.numeric, true) == 0;
   for (const Row& row : sample.rows) {
     if (is_certain) return {header, &row};
-    const bool whole = std::ssize(row.cells) == sample.width;
     const bool names_target = !target.empty() && !parse_cell(target) && find_name(row.cells, target) >= 0;
-    is_certain = whole && (names_target || (header == nullptr && counts_from_zero(row)));
+    is_certain = row.is_full && (names_target || (header == nullptr && counts_from_zero(row)));
     if (!is_certain && looks_like_data(row, sample, header != nullptr)) return {header, &row};
-    if (whole) header = &row;
+    if (!is_certain && is_all_text && (header != nullptr || recurs(row, sample))) return {header, &row};
+    if (row.is_full) header = &row;
   }
   return {header, nullptr};
 }
@@ -200,7 +229,8 @@ void require_title(const Row& row, const Sample& sample, const std::string& targ
 
 }  // namespace
 
-CsvLayout find_csv_layout(std::string_view text, const std::string& target) {
+CsvLayout find_csv_layout(std::string_view text, const std::string& target,
+                          const std::vector<std::string>& skipped) {
   const Sample sample = best_sample(text);
   auto [header, first] = find_start(sample, target);
   if (first == nullptr) refuse("there is no table of numbers in its first {} rows", kSampleRows);
@@ -211,7 +241,12 @@ CsvLayout find_csv_layout(std::string_view text, const std::string& target) {
   for (Index column = 0; column < sample.width; ++column)
     layout.names.push_back(header ? header->cells[column] : std::to_string(column + 1));
 
-  const Indices columns = table_columns(sample, header, first->number);
+  Indices columns = table_columns(sample, header, first->number);
+  for (const Index column : Indices(columns)) {
+    if (find_name(skipped, layout.names[column]) < 0) continue;
+    layout.skipped.push_back(column);
+    std::erase(columns, column);
+  }
   if (target.empty())
     layout.targets = {evident_target(layout, columns, sample)};
   else if (target != "inputs")
@@ -222,6 +257,22 @@ CsvLayout find_csv_layout(std::string_view text, const std::string& target) {
       layout.inputs.push_back(column);
   if (layout.inputs.empty()) refuse("no column is left for the inputs");
   return layout;
+}
+
+std::vector<bool> inputs_that_start_with_words(const CsvLayout& layout) {
+  std::vector<bool> words(layout.inputs.size());
+  Indices undecided = index_range(std::ssize(layout.inputs));
+  const Index width = std::ssize(layout.names);
+  for (CsvRows rows(layout.body, layout.delimiter); !undecided.empty() && rows.next();) {
+    const std::span<const Cell> cells = rows.cells(width);
+    if (std::ssize(cells) != width || is_comment(rows.line(), cells, width)) continue;
+    std::erase_if(undecided, [&](Index input) {
+      const std::string_view cell = cells[layout.inputs[input]].text;
+      words[input] = !is_missing(cell) && is_word(cell);
+      return !is_missing(cell);
+    });
+  }
+  return words;
 }
 
 }  // namespace lossland::io

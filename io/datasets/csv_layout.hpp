@@ -19,14 +19,20 @@ struct CsvLayout {
   std::string_view body;
   // Of every column: its heading, or its number from 1.
   std::vector<std::string> names;
-  // Places in `names`. Columns in neither list are empty, or hold row names.
+  // Places in `names`. Columns in none of these lists are empty, or hold row names.
   Indices inputs;
   Indices targets;
+  Indices skipped;
   bool text_target = false;
 };
 
 // `target` is a heading, a number from 1 (negative from the end), several of those with commas between,
 // `inputs` for none, or empty to take the one column that is plainly the target.
-CsvLayout find_csv_layout(std::string_view text, const std::string& target);
+// The columns named in `skipped` are left out, where there are such.
+CsvLayout find_csv_layout(std::string_view text, const std::string& target,
+                          const std::vector<std::string>& skipped);
+
+// For each of the layout's inputs, whether its first cell that is not missing is a word.
+std::vector<bool> inputs_that_start_with_words(const CsvLayout& layout);
 
 }  // namespace lossland::io

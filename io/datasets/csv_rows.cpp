@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <boost/algorithm/string/replace.hpp>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <set>
@@ -132,6 +133,7 @@ bool CsvRows::next() {
     line_ = {rest_.data(), at};
     rest_.remove_prefix(line_.size());
     rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : rest_.empty() ? 0 : 1);
+    count_with_empty_ = cell - cells_.begin();
     while (cell != cells_.begin() && (cell - 1)->text.empty()) --cell;
     count_ = cell - cells_.begin();
     if (count_ > 0) return true;
@@ -186,6 +188,11 @@ std::optional<CellNumber> parse_cell(std::string_view cell, char thousands) {
   const std::string word = lowercase(cell);
   if (word == "true" || word == "false") return CellNumber{word == "true" ? 1.0 : 0.0};
   return std::nullopt;
+}
+
+bool is_word(std::string_view cell) {
+  const auto first = std::ranges::find_if(cell, [](unsigned char c) { return std::isalnum(c) != 0; });
+  return (first == cell.end() || std::isdigit(*first) == 0) && !parse_cell(cell);
 }
 
 bool is_missing(std::string_view cell) {

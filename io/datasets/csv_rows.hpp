@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <string>
@@ -32,15 +33,18 @@ class CsvRows {
   // Rows count from 1, as a spreadsheet shows them.
   Index number() const { return number_; }
   std::string_view line() const { return line_; }
-  // Without the empty cells at the end of the row.
-  std::span<const Cell> cells() const { return {cells_.data(), count_}; }
+  // Without the empty cells at the end of the row, unless they are among the first `width`.
+  std::span<const Cell> cells(std::size_t width = 0) const {
+    return {cells_.data(), std::max(count_, std::min(width, count_with_empty_))};
+  }
+  Index count_with_empty() const { return static_cast<Index>(count_with_empty_); }
 
  private:
   std::string_view rest_, line_;
   char delimiter_;
   Index number_ = 0;
   std::vector<Cell> cells_;
-  std::size_t count_ = 0;
+  std::size_t count_ = 0, count_with_empty_ = 0;
 };
 
 // A cell's text, with each doubled quotation mark written once.
@@ -63,6 +67,9 @@ struct CellNumber {
 // A finite number with either decimal mark, or true or false. Thousands separators are read where they cannot
 // be a decimal mark, as in 1,200.5, or where they are known to be `thousands`.
 std::optional<CellNumber> parse_cell(std::string_view cell, char thousands = 0);
+
+// Whether the cell is a name. Anything that starts with a number, such as $5, 4 kg or 2021-03-04, is not.
+bool is_word(std::string_view cell);
 
 // Empty, or one of the words that programs write for a missing value.
 bool is_missing(std::string_view cell);

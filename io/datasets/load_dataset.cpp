@@ -116,6 +116,15 @@ Dataset load_dataset(const std::string& source, const DataOptions& options) {
   return data;
 }
 
+DataOptions as_in_training(DataOptions options, const Dataset& training) {
+  options.class_names = training.class_names;
+  if (options.headings.empty()) options.headings = training.headings;
+  options.encoding = training.encoding;
+  options.finds_categories = false;
+  options.skipped_columns.clear();
+  return options;
+}
+
 bool has_split(const std::string& source, const std::string& split) {
   return splits_of(source).contains(split);
 }

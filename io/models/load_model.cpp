@@ -185,6 +185,14 @@ Model with_tensors_from(Model model, const Path& file_or_folder, const ImportOpt
   const Model other = read_any(file, format == ModelFormat::onnx ? options : ImportOptions{});
   for (const ModelTensor& tensor : other.tensors) tensors.push_back({tensor.name, tensor.values});
   model = io::with_weights(std::move(model), tensors, file.string());
+  if (format == ModelFormat::lossland && options.stored_scaling != StoredScaling::adopted &&
+      other.encoding.categories != model.encoding.categories) {
+    refuse(
+        "{} was trained with other categories in its text columns than the model has, so their inputs mean "
+        "different "
+        "things. Train both on the same table",
+        file.string());
+  }
   const Preprocessing& stored = other.preprocessing;
   const bool remembers = stored.scale || !stored.mean.empty() || !stored.std.empty();
   if (!remembers || options.stored_scaling == StoredScaling::ignored) return model;

@@ -44,10 +44,28 @@ class ModelReader {
     if (root_.has_attribute("std")) model.preprocessing.std = root_.numbers("std").to_doubles();
     if (root_.has_attribute("class_names")) model.class_names = root_.texts("class_names");
     if (root_.has_attribute("headings")) model.headings = root_.texts("headings");
+    read_encoding(model.encoding);
     return model;
   }
 
  private:
+  void read_encoding(TableEncoding& encoding) const {
+    if (root_.has_attribute("missing"))
+      encoding.missing = named<Missing>(kMissingNames, root_.text("missing"));
+    if (root_.has_attribute("skipped_columns")) encoding.skipped = root_.texts("skipped_columns");
+    if (root_.has_attribute("input_means")) encoding.means = root_.numbers("input_means").to_doubles();
+    if (!root_.has_attribute("categories")) return;
+    const Texts all = root_.texts("categories");
+    auto next = all.begin();
+    for (const double count : root_.numbers("category_counts").to_doubles()) {
+      require(count >= 0 && count <= static_cast<double>(all.end() - next),
+              "category_counts does not fit categories");
+      encoding.categories.emplace_back(next, next + static_cast<Index>(count));
+      next += static_cast<Index>(count);
+    }
+    require(next == all.end(), "category_counts does not fit categories");
+  }
+
   void require(bool holds, std::string_view fault) const {
     if (!holds) refuse("{} is damaged: {}", root_.file(), fault);
   }
@@ -157,6 +175,26 @@ void write_tables(const hdf5::Group& tables, const Model& model, const Texts& te
   tables.write("regularisers", as_array(regularisers));
 }
 
+void write_encoding(const hdf5::Group& root, const TableEncoding& encoding) {
+  // A reader of format 1 would ignore the encoding. Other models stay readable for it.
+  const bool is_plain =
+      encoding.categories.empty() && encoding.skipped.empty() && encoding.missing == Missing::refuse;
+  root.set_integer(kFormat, is_plain ? 1 : kModelFormat);
+  if (is_plain) return;
+  root.set_text("missing", kMissingNames[static_cast<std::size_t>(encoding.missing)]);
+  if (!encoding.skipped.empty()) root.set_texts("skipped_columns", encoding.skipped);
+  if (!encoding.means.empty()) root.set_numbers("input_means", as_array(encoding.means));
+  Texts all;
+  Indices counts;
+  for (const Texts& column : encoding.categories) {
+    all.insert(all.end(), column.begin(), column.end());
+    counts.push_back(std::ssize(column));
+  }
+  if (all.empty()) return;
+  root.set_texts("categories", all);
+  root.set_numbers("category_counts", as_array(counts));
+}
+
 }  // namespace
 
 bool is_model_file(const hdf5::Group& root) { return root.has_attribute(kFormat); }
@@ -171,7 +209,7 @@ Model read_model(const hdf5::Group& root) {
 
 void write_model(const hdf5::Group& root, const Model& model) {
   if (!model.graph) refuse("a model file needs the model's graph, which only the native engine has");
-  root.set_integer(kFormat, kModelFormat);
+  write_encoding(root, model.encoding);
   if (model.loss) root.set_text("loss", kLossNames[static_cast<std::size_t>(*model.loss)]);
   const Preprocessing& preprocessing = model.preprocessing;
   if (preprocessing.scale) root.set_numbers("scale", Array({}, Vector{*preprocessing.scale}));

@@ -7,7 +7,7 @@
 // lossland's own model file: plain HDF5 with each tensor at /tensors/<name>. See docs/file-formats.md.
 namespace lossland {
 
-inline constexpr Index kModelFormat = 1;
+inline constexpr Index kModelFormat = 2;
 
 // In the order of LossKind and TensorKind.
 inline const std::vector<std::string> kLossNames = {"cross-entropy", "mse", "binary-cross-entropy"};

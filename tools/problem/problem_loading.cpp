@@ -79,6 +79,7 @@ class Problem::Loader {
                   "resize", "samples", "scale", "mean", "std", "loss", "weight-decay", "only", "freeze",
                   "unfreeze", "side-file"},
                  "applies to networks, not to --function");
+    refuse_table_options();
     origin_.name = settings_.text("function");
     LandscapePtr& landscape = problem_.landscape_;
     if (subject_.function) {
@@ -106,6 +107,7 @@ class Problem::Loader {
     if (!settings_.has("data")) {
       if (needs_data) refuse("{} needs --data: a file, a folder, fashion-mnist or spirals", name);
       refuse_given(settings_, {"test-data", "split", "target", "resize", "samples", "only"}, "needs --data");
+      refuse_table_options();
     }
     choose_objective();
     allow_side_files(settings_.texts("side-file"));
@@ -120,6 +122,7 @@ class Problem::Loader {
     choose_preprocessing(model);
     if (model.class_names.empty()) model.class_names = data().class_names;
     if (model.headings.empty()) model.headings = data().headings;
+    if (data().is_table) model.encoding = data().encoding;
     weights_.layout = subject_.engine ? subject_.layout : parameter_layout(model);
     if (needs_data && weights_.layout.size() == 0) refuse("{} has no trainable parameters", name);
     weights_.only = matching_tensors(weights_.layout, settings_.texts("only"));
@@ -130,6 +133,11 @@ class Problem::Loader {
 
  private:
   const Dataset& data() const { return problem_.data_.all(); }
+
+  void refuse_table_options() const {
+    refuse_given(settings_, {"missing", "skip-column", "text-column"},
+                 "applies to --data that is a CSV file");
+  }
 
   void choose_objective() {
     if (settings_.has("loss")) network_.loss = settings_.choice<LossKind>("loss");
@@ -175,7 +183,8 @@ class Problem::Loader {
                    "applies to model files, not to an architecture");
       const bool has_weights_file =
           settings_.has("weights") && !settings_.held.contains(settings_.text("weights"));
-      load_data(has_weights_file ? lossland_model_in(settings_.text("weights")) : Model());
+      const Model trained = has_weights_file ? lossland_model_in(settings_.text("weights")) : Model();
+      load_data(trained, /*finds_categories=*/!trained.graph);
       origin_.is_fresh = !settings_.has("weights");
       const ArchitectureOptions options{text_or_empty(settings_, "normalization"),
                                         text_or_empty(settings_, "activation"), network_.loss};
@@ -184,7 +193,9 @@ class Problem::Loader {
         seeded.seed = seed;
         return make_architecture(name, data.inputs.empty() ? nullptr : &data, seeded);
       };
-      return weights_.draw_fresh(origin_.seed);
+      Model drawn = weights_.draw_fresh(origin_.seed);
+      drawn.encoding = trained.encoding;
+      return drawn;
     }
     if (names_pretrained_model(name)) {
       refuse(
@@ -213,7 +224,7 @@ class Problem::Loader {
   }
 
   // The model says in which order to read classes and columns, if it knows them.
-  void load_data(const Model& model) {
+  void load_data(const Model& model, bool finds_categories = false) {
     if (!settings_.has("data")) return;
     const std::string source = settings_.text("data");
     const Index read_ahead = std::max<Index>(memory_limit(settings_) - kProgramBytes, 0) / 4;
@@ -224,16 +235,33 @@ class Problem::Loader {
                             .class_names = model.class_names,
                             .headings = model.headings,
                             .memory = reads_share ? 0 : read_ahead,
-                            .resize = settings_.integers("resize")};
+                            .resize = settings_.integers("resize"),
+                            .encoding = encoding_of(model),
+                            .finds_categories = finds_categories,
+                            .skipped_columns = settings_.texts("skip-column"),
+                            .text_columns = settings_.texts("text-column")};
     if (subject_.data) refuse_given(settings_, {"split", "target", "resize"}, "applies to data in files");
     const Dataset all = subject_.data ? *subject_.data : io::load_dataset(source, reading);
     if (!subject_.data) note_files(source, reading.split);
-    reading.class_names = all.class_names;
-    if (reading.headings.empty()) reading.headings = all.headings;
+    if (!all.is_table) refuse_table_options();
+    std::ranges::copy(all.notes, std::back_inserter(origin_.notes));
+    reading = io::as_in_training(reading, all);
     problem_.data_ = DataSelection(
         all, {settings_.optional_integer("samples"), origin_.seed, ranks_, read_ahead}, test_loader(reading));
     // Test data that was asked for is read now, so that a fault in it costs no work.
-    if (settings_.has("test-data")) problem_.data_.test();
+    if (!settings_.has("test-data")) return;
+    const DataSelection test = problem_.data_.test().value();
+    for (const std::string& note : test.all().notes)
+      origin_.notes.push_back(settings_.text("test-data") + ": " + note);
+  }
+
+  TableEncoding encoding_of(const Model& model) const {
+    TableEncoding encoding = model.encoding;
+    if (settings_.has("missing")) encoding.missing = settings_.choice<Missing>("missing");
+    // A model that standardises each column knows the training data's means from that.
+    const Preprocessing& steps = model.preprocessing;
+    if (encoding.means.empty() && steps.scale == 1 && steps.mean.size() > 1) encoding.means = steps.mean;
+    return encoding;
   }
 
   std::function<Dataset()> test_loader(io::DataOptions reading) const {
@@ -274,6 +302,7 @@ Problem Problem::load(const Settings& settings, bool needs_data, Ranks* ranks, c
   Loader loader(settings, subject, ranks, problem);
   settings.has("function") ? loader.load_function() : loader.load_network(needs_data);
   origin.files = log.files;
+  if (settings.has("name")) origin.name = settings.text("name");
   const Index others = before + problem.data_.releasable_bytes(), peak = peak_memory();
   // A host's earlier peak says nothing of this one.
   origin.cost = {std::max<Index>(resident_memory() - others, 0), peak > peak_before ? peak - others : 0};

@@ -21,6 +21,7 @@ const Options& problem_options() {
            "an ONNX, Keras or lossland file, a transformers model's name or folder, or an architecture: " +
            std::string(kArchitectureNames),
        .placeholder = "MODEL"},
+      {.name = "name", .help = "what titles, axes and legends call the model", .placeholder = "TEXT"},
       {.name = "weights",
        .type = input,
        .help = "replaces the model's tensors by name (HDF5, safetensors, a save_pretrained folder, npz or "
@@ -46,6 +47,18 @@ const Options& problem_options() {
        .placeholder = "DATA"},
       {.name = "target",
        .help = "the column or array to predict, or `inputs` for an autoencoder",
+       .placeholder = "NAME"},
+      {.name = "missing",
+       .help = "for a table's empty cells: drop their rows, or fill in the column's mean; by default as in "
+               "training, else refuse",
+       .choices = kMissingNames},
+      {.name = "skip-column",
+       .type = texts,
+       .help = "a table's column to leave out; repeatable",
+       .placeholder = "NAME"},
+      {.name = "text-column",
+       .type = texts,
+       .help = "a table's column that holds categories, though it looks like numbers; repeatable",
        .placeholder = "NAME"},
       {.name = "resize",
        .type = integers,

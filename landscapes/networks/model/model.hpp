@@ -7,6 +7,7 @@
 
 #include "landscapes/graph/graph.hpp"
 #include "landscapes/landscape.hpp"
+#include "landscapes/networks/model/table_encoding.hpp"
 
 namespace lossland {
 
@@ -56,6 +57,7 @@ struct Model {
   std::vector<std::string> class_names;
   // Its Dataset::headings, so that another table's columns are put in the same order.
   std::vector<std::string> headings;
+  TableEncoding encoding;
 };
 
 // The parameters in order, with the roles and filters that their use in the graph shows.

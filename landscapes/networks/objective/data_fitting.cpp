@@ -329,6 +329,13 @@ Preprocessing standardization(const Model& model, const Dataset& table) {
     }
   });
   for (double& spread : deviation) spread = spread > 0 ? std::sqrt(spread / count) : 1;
+  // One-hot inputs stay 0 or 1, since standardising would make those of a rare category huge.
+  std::size_t input = 0;
+  for (const auto& categories : table.encoding.categories) {
+    for (std::size_t i = input; groups > 1 && i < input + categories.size(); ++i)
+      std::tie(mean[i], deviation[i]) = std::pair(0, 1);
+    input += std::max<std::size_t>(categories.size(), 1);
+  }
   return {1, mean, deviation};
 }
 

@@ -36,8 +36,8 @@ struct FittedInputs {
 // `graph` is a copy of the model's. Refuses data that does not fit or holds numbers it cannot take.
 FittedInputs fit_inputs(graph::Graph& graph, const Model& model, const Dataset& data);
 
-// Gives each column of a table the mean 0 and the variance 1. For a model that takes a row as an image, all
-// columns share one mean and variance.
+// Gives each column of numbers in a table the mean 0 and the variance 1. For a model that takes a row as an
+// image, all columns share one mean and variance.
 Preprocessing standardization(const Model& model, const Dataset& table);
 
 }  // namespace lossland

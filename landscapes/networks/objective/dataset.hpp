@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "landscapes/core/column.hpp"
+#include "landscapes/networks/model/table_encoding.hpp"
 
 namespace lossland {
 
@@ -29,10 +30,13 @@ struct Dataset {
   ColumnPtr targets;
   // What each class number stands for, where the labels were text.
   std::vector<std::string> class_names;
-  // The name of each number in a sample, where the inputs are the columns of a table with a header.
+  // The name of each input column, for a table with a header.
   std::vector<std::string> headings;
   // Whether the inputs are the columns of a table, each in units of its own.
   bool is_table = false;
+  TableEncoding encoding;
+  // What the reader did to the data, for the user to know.
+  std::vector<std::string> notes;
 
   Index samples() const { return inputs.front().column->samples(); }
   std::vector<ColumnPtr> columns() const;

@@ -46,7 +46,18 @@ void add_interface(const Model& model, Outcome& outcome) {
   outcome.report.set("scale", preprocessing.scale)
       .set("mean", preprocessing.mean)
       .set("std", preprocessing.std);
-  outcome.report.set("headings", model.headings);
+  const TableEncoding& encoding = model.encoding;
+  Report categories;
+  for (std::size_t i = 0; i < encoding.categories.size(); ++i) {
+    if (!encoding.categories[i].empty())
+      categories.set(i < model.headings.size() ? model.headings[i] : "input column " + std::to_string(i + 1),
+                     encoding.categories[i]);
+  }
+  outcome.report.set("headings", model.headings)
+      .set("categories", categories)
+      .set("skipped_columns", encoding.skipped);
+  if (encoding.missing != Missing::refuse)
+    outcome.report.set("missing", kMissingNames[static_cast<int>(encoding.missing)]);
 }
 
 Outcome info(const Context& context) {
