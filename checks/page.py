@@ -69,7 +69,8 @@ def hover(page: Page, figure: str, target: str, across: float, up: float) -> lis
     page.wait_for_timeout(200)
     page.mouse.move(box["x"] + across * box["width"] + 1, box["y"] + (1 - up) * box["height"])
     page.wait_for_timeout(200)
-    return [float(line.rsplit(": ", 1)[1]) for line in label.locator("tspan.line").all_text_contents()]
+    lines = label.locator("tspan.line").all_text_contents()
+    return [float(line.rsplit(": ", 1)[1]) for line in lines if ": " in line]
 
 
 def check_hover(page: Page, report: Path) -> None:
@@ -86,7 +87,7 @@ def check_hover(page: Page, report: Path) -> None:
             shown = hover(page, "slice", ".nsewdrag", ix / (len(x) - 1), iy / (len(y) - 1))
             assert agrees(shown, ix, iy), (shown, ix, iy)
         contours = page.locator("#slice .contourlevel").last.inner_html()
-        page.locator("#slice input").click()
+        page.locator("#slice header input").click()
         assert page.locator("#slice .contourlevel").last.inner_html() != contours, "the switch did nothing"
     shown = hover(page, "surface", ".gl-container canvas", 0.58, 0.55)
     assert agrees(shown, abs(x - shown[1]).argmin(), abs(y - shown[2]).argmin()), shown
@@ -127,7 +128,7 @@ def check_every_other_figure(browser: Browser, folder: Path) -> None:
     lossland(folder, "train", "mlp:2-16-16-2", *DATA, "--seed", "1", "-o", NAME)
     sphere = ["--function", "x1^2 - x2^2 + 4*x3^2", "--at", "1,0,0", "--manifold", "sphere"]
     commands = {
-        "line": ["slice", "a.h5", "--to", NAME, *DATA],
+        "line": ["slice", "a.h5", "--to", NAME, "--label", NAME, *DATA],
         "constant": ["slice", "--function", "1 + 0*x1*x2", "--x", "5", "--y", "4"],
         "gaps": ["slice", "--function", "log(x1 + 0.5) + exp(900*x2)", "--x", "9", "--y", "7"],
         "series": ["evaluate", "--trajectory", "steps", *DATA],
@@ -147,6 +148,88 @@ def check_every_other_figure(browser: Browser, folder: Path) -> None:
         assert page.locator("b").count() == 0
 
 
+def drawn_points(page: Page, figure: str) -> list[int]:
+    """How many points each curve of the figure's first panel has."""
+    return page.locator(f"#{figure} .plot").first.evaluate(
+        "plot => plot.data.filter(t => t.hovertext && t.mode.includes('lines')).map(t => t.x.length)"
+    )
+
+
+def check_comparison(browser: Browser, folder: Path) -> None:
+    lossland(folder, "train", "mlp:2-16-16-2", *DATA, "--seed", "2", "-o", "b.h5")
+    for name in "ab":
+        lossland(folder, "spectrum", f"{name}.h5", *DATA, "--log-density", "-o", f"{name}-spectrum.h5")
+    labels = ["--label", "SGD", "--label", NAME]
+    lossland(folder, "plot", "a-spectrum.h5", "b-spectrum.h5", *labels, "--title", "Two", "-o", "two.html")
+    with h5py.File(folder / "a-spectrum.h5") as file:
+        x, y = (file[f"spectrum/density/log/{key}"][()] for key in ("grid", "mean"))
+    with opened(browser, folder / "two.html", 1200) as page:
+        assert page.title() == "Two"
+        assert page.locator("#log-density .panel").count() == 1
+        assert page.locator("#log-density .legend button").all_text_contents() == ["SGD", NAME]
+        assert len(drawn_points(page, "log-density")) == 2
+        page.locator("#log-density .legend button").last.click()
+        assert drawn_points(page, "log-density") == [len(x)], "the legend does not hide a whole run"
+
+        # The labelled powers of ten are evenly spaced, and the curve's peak lies where they say.
+        ticks = {
+            float(tick.text_content() or ""): box["x"] + box["width"] / 2
+            for tick in page.locator("#log-density .xtick text").all()
+            if (box := tick.bounding_box())
+        }
+        assert min(ticks) < 0 and 0 in ticks
+        (low, left), *_, (high, right) = [(math.log10(value), at) for value, at in ticks.items() if value > 0]
+        peak = max((i for i in range(len(x)) if x[i] > 10**low), key=lambda i: y[i])
+        area = page.locator("#log-density .nsewdrag").bounding_box()
+        assert area
+        across = left + (right - left) * (math.log10(x[peak]) - low) / (high - low)
+        bottom, top = page.locator("#log-density .panel > .plot").evaluate("plot => plot.layout.yaxis.range")
+        up = (math.log10(y[peak]) - bottom) / (top - bottom)
+        shown = hover(page, "log-density", ".nsewdrag", (across - area["x"]) / area["width"], up)
+        assert math.isclose(shown[1], x[peak], rel_tol=0.2) and math.isclose(
+            shown[0], y[peak], rel_tol=0.1
+        ), shown
+
+
+def check_animation(browser: Browser, folder: Path) -> None:
+    lossland(folder, "train", "mlp:2-16-16-2", *DATA, "--epochs", "6", "--checkpoints", "other", "-o", "c.h5")
+    lossland(
+        folder,
+        "train",
+        "mlp:2-16-16-2",
+        *DATA,
+        "--epochs",
+        "3",
+        "--lr",
+        "0.1",
+        "--checkpoints",
+        "short",
+        "-o",
+        "d.h5",
+    )
+    runs = ["--trajectory", "other", "short", "--directions", "pca", "--x", "9", "--y", "9"]
+    lossland(folder, "slice", *DATA, *runs, "-o", "runs.h5")
+    lossland(folder, "plot", "runs.h5", "-o", "runs.html")
+    with h5py.File(folder / "runs.h5") as file:
+        run, step = file["slice/trajectory/run"][()], file["slice/trajectory/step"][()]
+
+    def reached(last: float) -> list[int]:
+        return [int(((run == number) & (step <= last)).sum()) for number in (0, 1)]
+
+    with opened(browser, folder / "runs.html", 1200) as page:
+        assert page.locator("#checkpoints .player").count() == 0
+        for figure in ("slice", "surface"):
+            assert drawn_points(page, figure) == reached(math.inf)
+            page.locator(f"#{figure} .player input").fill("1")
+            second = sorted(set(step))[1]
+            assert page.locator(f"#{figure} .player output").inner_text() == f"step {second}"
+            assert drawn_points(page, figure) == reached(second)
+            page.locator(f"#{figure} .player button").click()
+            page.locator(f"#{figure} .player output", has_text=f"step {max(step)}").wait_for()
+            page.locator(f"#{figure} .player button", has_text="Play").wait_for()
+            assert drawn_points(page, figure) == reached(math.inf)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         folder = Path(scratch)
@@ -156,7 +239,7 @@ def main() -> None:
             executable_path=shutil.which("chromium"),
             args=["--host-resolver-rules=MAP * ~NOTFOUND", "--enable-unsafe-swiftshader"],
         )
-        for check in (check_analysis, check_every_other_figure):
+        for check in (check_analysis, check_every_other_figure, check_comparison, check_animation):
             check(browser, folder)
             print(f"{check.__name__}: passed")
 

@@ -89,6 +89,40 @@ EigenAxes eigen_axes(const Landscape& landscape, const Vec& point, const Indices
   return axes;
 }
 
+namespace {
+
+// Lengthens an axis that curves upwards until its valley shows: the minimum lies well inside it, and the
+// walls rise at least as far as the loss varies along the other axis.
+void show_valleys(const Landscape& landscape, const Vec& point, const EigenAxes& axes, Vector& lengths) {
+  constexpr double kBeyondMinimum = 2.5;
+  constexpr int kMostDoublings = 3;
+  const double longest = 4 * std::max(1.0, norm(point));
+  const Vector given = lengths;
+  for (std::size_t k = 0; k < lengths.size(); ++k) {
+    const double curvature = axes.eigenvalues[k], minimum = -axes.slopes[k] / curvature;
+    if (!(curvature > axes.residuals[k] && std::abs(minimum) < longest)) continue;
+    lengths[k] = std::max(lengths[k], kBeyondMinimum * std::abs(minimum));
+    for (std::size_t other = 0; other < lengths.size(); ++other) {
+      if (axes.eigenvalues[other] > 0) continue;
+      const double fall =
+          (std::abs(axes.slopes[other]) - axes.eigenvalues[other] * given[other] / 2) * given[other];
+      lengths[k] = std::max(lengths[k], std::min(longest, std::sqrt(2 * fall / curvature)));
+    }
+    // The true minimum may lie beyond the quadratic model's.
+    const auto downhill = [&](double x) {
+      return landscape.value(moved(point, std::copysign(x, minimum), axes.directions[k])).loss;
+    };
+    double length = lengths[k];
+    for (int doublings = 0; doublings <= kMostDoublings; ++doublings, length *= 2) {
+      if (!(downhill(length) > downhill(0.6 * length))) continue;
+      lengths[k] = length;
+      break;
+    }
+  }
+}
+
+}  // namespace
+
 Reaches fit_reaches(const Landscape& landscape, const Vec& point, const EigenAxes& axes, double change) {
   Vector widest;
   for (const double eigenvalue : axes.eigenvalues) {
@@ -101,10 +135,13 @@ Reaches fit_reaches(const Landscape& landscape, const Vec& point, const EigenAxe
     return axes.eigenvalues[k] >= -axes.residuals[k] ||
            loss_at(lengths[k]) + loss_at(-lengths[k]) < 2 * centre;
   };
-  for (int halvings = 0; halvings <= 6; ++halvings, scale(lengths, 0.5)) {
-    if (std::ranges::all_of(index_range(std::ssize(lengths)), bends_down_if_negative)) return {lengths};
+  Reaches reaches{widest, false};
+  for (int halvings = 0; halvings <= 6 && !reaches.shows_negative_curvature;
+       ++halvings, scale(lengths, 0.5)) {
+    if (std::ranges::all_of(index_range(std::ssize(lengths)), bends_down_if_negative)) reaches = {lengths};
   }
-  return {widest, false};
+  show_valleys(landscape, point, axes, reaches.lengths);
+  return reaches;
 }
 
 Vector CurvatureMap::ratio() const {

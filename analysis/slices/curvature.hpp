@@ -29,7 +29,8 @@ struct Reaches {
 };
 
 // Each axis ends where its curvature alone changes the loss by `change`, or at max(1, |point|). All are then
-// halved, up to six times, if that makes the loss bend downwards along each negative eigenvalue.
+// halved, up to six times, if that makes the loss bend downwards along each negative eigenvalue. Last, an
+// axis with a positive eigenvalue is lengthened until the minimum along it is in view.
 Reaches fit_reaches(const Landscape& landscape, const Vec& point, const EigenAxes& axes, double change);
 
 // The Hessian's extreme eigenvalues at each point of a grid; NaN where it overflows or is not yet computed.

@@ -127,11 +127,101 @@ Quadrature quadrature_of(const Tridiagonal& t) {
   return quadrature;
 }
 
+// How widely the eigenvalues that a node stands for may be spread: over the gap to its nearest neighbour,
+// unless it has converged.
+double spread_of(const Quadrature& probe, std::size_t i) {
+  double spread = probe.residuals[i];
+  if (i > 0) spread = std::min(spread, probe.nodes[i] - probe.nodes[i - 1]);
+  if (i + 1 < probe.nodes.size()) spread = std::min(spread, probe.nodes[i + 1] - probe.nodes[i]);
+  return spread;
+}
+
+// The probe's density at x, per decade. Each node is a Gaussian in log10|x| on its own side of 0, and what
+// falls below the resolution is mirrored back, so that the curve's integral is the weight beyond it.
+double height_per_decade(const Quadrature& probe, double x, double resolution) {
+  double height = 0;
+  for (std::size_t i = 0; i < probe.nodes.size(); ++i) {
+    const double node = probe.nodes[i];
+    if (std::abs(node) <= resolution || (node < 0) != (x < 0)) continue;
+    const double width =
+        std::max(kLogDensityWidth, 0.6 * std::log10(1 + spread_of(probe, i) / std::abs(node)));
+    const double centre = std::log10(std::abs(node) / resolution), at = std::log10(std::abs(x) / resolution);
+    for (const double z : {(at - centre) / width, (at + centre) / width})
+      height += std::abs(z) < 10
+                    ? probe.weights[i] * std::exp(-z * z / 2) / (width * std::sqrt(2 * std::numbers::pi))
+                    : 0;
+  }
+  return height;
+}
+
+// Keeps each new Lanczos vector orthogonal to all before it. Without that, copies of the large eigenvalues
+// would use up the steps that the small ones need.
+LanczosRecurrences::Projection against_all_earlier(Vec start) {
+  normalize(start);
+  return [basis = std::vector{std::move(start)}](Vec& next) mutable {
+    // A second pass removes what rounding left of the first.
+    project_out(next, basis);
+    project_out(next, basis);
+    normalize(basis.emplace_back(next));
+  };
+}
+
 }  // namespace
 
+LogDensity log_density(const std::vector<Quadrature>& probes, double rounding) {
+  constexpr double kPointsPerDecade = 40;
+  const Range range = range_of(probes);
+  const double least = std::max(rounding * range.norm(), 1e-290);
+  double unresolved = 0, smallest = range.norm();
+  for (const Quadrature& probe : probes) {
+    for (std::size_t i = 0; i < probe.nodes.size(); ++i) {
+      const double size = std::abs(probe.nodes[i]), spread = spread_of(probe, i);
+      // Such a node does not place its eigenvalues to within a third of a decade.
+      if (spread > size / 2) unresolved = std::max(unresolved, size + spread / 2);
+      smallest = std::min(smallest, size);
+    }
+  }
+  LogDensity log{.resolution = std::max({least, unresolved, smallest / 10}),
+                 .limited_by_rounding = unresolved <= least};
+  const bool exact = probes.size() == 1;
+  log.unresolved_share =
+      integrate(probes, exact, [&](double node) { return std::abs(node) <= log.resolution ? 1 : 0; }).value;
+  log.grid = {0};
+  for (const auto& [sign, end] : {std::pair{-1.0, -range.low}, {1.0, range.high}}) {
+    const double decades =
+        end > log.resolution ? std::log10(end / log.resolution) + 4 * kLogDensityWidth : -1;
+    for (int i = 0; i <= decades * kPointsPerDecade; ++i)
+      log.grid.push_back(sign * log.resolution * std::pow(10.0, i / kPointsPerDecade));
+  }
+  std::ranges::sort(log.grid);
+  for (const double x : log.grid) {
+    Vector heights;
+    for (const Quadrature& probe : probes)
+      heights.push_back(x == 0 ? NAN : height_per_decade(probe, x, log.resolution));
+    const Estimate height = exact || x == 0 ? exactly(heights[0]) : estimate_mean(heights);
+    log.mean.push_back(height.value);
+    log.low.push_back(std::max(height.low, 0.0));
+    log.high.push_back(height.high);
+  }
+  return log;
+}
+
+bool is_exact(const DensityOptions& options, Index size) {
+  // The matrix must take no more products than the probes would, and its eigenvalues only seconds.
+  constexpr Index kLargest = 2000;
+  return options.logarithmic && size <= std::min(options.steps * options.probes, kLargest);
+}
+
 Density estimate_density(const SymmetricOperator& matrix, const DensityOptions& options, Runner& runner) {
-  const Index block = block_size(matrix.space(), 3, static_cast<double>(options.memory));
   Counted counted(matrix, "density", runner);
+  if (is_exact(options, matrix.size())) {
+    counted.expect(static_cast<double>(matrix.size()));
+    Density density = exact_density(symmetric_eigenvalues(dense_matrix(counted)), options.margin);
+    density.products = counted.products();
+    return density;
+  }
+  const Index block =
+      options.logarithmic ? 1 : block_size(matrix.space(), 3, static_cast<double>(options.memory));
   counted.expect(static_cast<double>(options.steps * options.probes));
   std::vector<Quadrature> probes;
   for (Index first = 0; first < options.probes; first += block) {
@@ -141,8 +231,10 @@ Density estimate_density(const SymmetricOperator& matrix, const DensityOptions& 
       starts.push_back(
           random_signs(matrix.space(), {options.seed, "density", static_cast<std::uint64_t>(i)}));
     // Lost orthogonality repeats a node and splits its weight, which leaves the quadrature as it was.
-    LanczosRecurrences lanczos(counted, std::move(starts));
-    for (Index step = 0; step < options.steps && !lanczos.all_ended(); ++step) lanczos.step();
+    auto projection = options.logarithmic ? against_all_earlier(starts[0]) : nullptr;
+    LanczosRecurrences lanczos(counted, std::move(starts), std::move(projection));
+    const Index steps = options.logarithmic ? std::min(options.steps, matrix.size()) : options.steps;
+    for (Index step = 0; step < steps && !lanczos.all_ended(); ++step) lanczos.step();
     for (const Tridiagonal& t : lanczos.tridiagonals()) probes.push_back(quadrature_of(t));
   }
   const double margin = options.margin.value_or(default_margin(probes));

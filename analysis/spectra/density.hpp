@@ -10,6 +10,12 @@
 
 namespace lossland {
 
+// Small eigenvalues appear only once the steps have found the large ones, so they need many steps.
+inline constexpr Index kLogDensitySteps = 500;
+inline constexpr Index kLogDensityProbes = 4;
+// The standard deviation of their smoothing in decades, where the nodes allow it.
+inline constexpr double kLogDensityWidth = 0.1;
+
 struct DensityOptions {
   Index steps = 80;
   Index probes = 10;
@@ -20,7 +26,12 @@ struct DensityOptions {
   std::uint64_t seed = 0;
   // The matrix is known to have no negative eigenvalue.
   bool semidefinite = false;
+  // Resolves small eigenvalues too, for Density::log. Each probe then holds one vector for each step.
+  bool logarithmic = false;
 };
+
+// Whether the eigenvalues come from the whole matrix.
+bool is_exact(const DensityOptions& options, Index size);
 
 // Weights that sum to 1 on ascending nodes.
 struct Quadrature {
@@ -28,6 +39,17 @@ struct Quadrature {
   Vector weights;
   // Of each node as a Ritz value: about how widely the eigenvalues that it stands for are spread.
   Vector residuals;
+};
+
+// The share of the eigenvalues per decade of their size, for each sign.
+struct LogDensity {
+  // Nothing is said of the eigenvalues nearer to 0 than this, but their share.
+  double resolution = 0;
+  double unresolved_share = 0;
+  // Otherwise more steps would resolve more.
+  bool limited_by_rounding = false;
+  // The grid ascends, and the curves are NaN at its point 0. The band is 95% over the probes.
+  Vector grid, mean, low, high;
 };
 
 struct Density {
@@ -42,6 +64,7 @@ struct Density {
   // The share within the margin on either side of zero, whose sign is left open.
   double near_zero_share = 0;
   Index products = 0;
+  std::optional<LogDensity> log;
 };
 
 // The distribution of all eigenvalues, by stochastic Lanczos quadrature: for a random probe z, the Ritz
@@ -51,5 +74,8 @@ Density estimate_density(const SymmetricOperator& matrix, const DensityOptions& 
 
 // The same from all eigenvalues, ascending: one probe and no error.
 Density exact_density(const Vector& eigenvalues, std::optional<double> margin);
+
+// `rounding` is the error of the matrix's products, as a share of its norm.
+LogDensity log_density(const std::vector<Quadrature>& probes, double rounding);
 
 }  // namespace lossland

@@ -29,6 +29,7 @@ Vector measure_block(const SymmetricOperator& block, const Vec& start, const Lay
   if (std::optional<DensityOptions> wanted = given.density) {
     wanted->memory = options.memory;
     wanted->seed = options.seed;
+    wanted->logarithmic = false;
     density = pairs.all.empty() ? estimate_density(block, *wanted, runner)
                                 : exact_density(pairs.all, wanted->margin);
   }
@@ -52,6 +53,17 @@ double height_at(const DensityCurve& curve, double x) {
   const Index above = std::ranges::upper_bound(grid, x) - grid.begin();
   return std::lerp(curve.heights[above - 1], curve.heights[above],
                    (x - grid[above - 1]) / (grid[above] - grid[above - 1]));
+}
+
+// The layer's largest tensor says what it is.
+std::string kind_of(const Layer& layer, const Layout& layout) {
+  const auto is_weight = [&](Index i) { return layout.tensors()[i].role == Role::weight; };
+  if (std::ranges::count_if(layer.tensors, is_weight) > 1) return "group";
+  const Parameter& main = layout.tensors()[std::ranges::max(layer.tensors, {}, [&](Index i) {
+    return std::pair(layout.tensors()[i].role != Role::bias, layout.tensors()[i].size());
+  })];
+  if (main.role != Role::weight) return main.role == Role::bias ? "bias" : "normalisation";
+  return main.shape.size() > 2 ? "convolution" : "linear";
 }
 
 }  // namespace
@@ -95,7 +107,8 @@ std::vector<LayerCurvature> layer_curvatures(const Landscape& landscape, const V
                        .trace = {unit[kTrace], unit[kTraceError], unit[kTraceLow], unit[kTraceHigh]},
                        .share = part.empty() ? std::numeric_limits<double>::quiet_NaN() : dot(part, part),
                        .products = static_cast<Index>(unit[kProducts]),
-                       .converged = unit[kConverged] != 0});
+                       .converged = unit[kConverged] != 0,
+                       .kind = kind_of(layers[i], layout)});
     const auto grid = unit.begin() + kFields, heights = grid + (unit.end() - grid) / 2;
     results.back().density = {{grid, heights}, {heights, unit.end()}};
     for (const Index tensor : layers[i].tensors) results.back().parameters += layout.tensors()[tensor].size();

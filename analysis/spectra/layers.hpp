@@ -40,6 +40,8 @@ struct LayerCurvature {
   bool converged = false;
   // Empty unless it was asked for.
   DensityCurve density;
+  // "convolution", "linear", "normalisation" or "bias"; "group" for several weights
+  std::string kind;
 };
 
 struct LayerOptions {

@@ -44,6 +44,9 @@ class Measurement {
       eigenpairs(*matrix);
       if (options_.trace_products) trace(*matrix);
       if (options_.density) density(*matrix);
+      if (result_.density && options_.density->logarithmic)
+        result_.density->log = log_density(
+            result_.density->probes, std::max(rounding_error(landscape_.precision(), 1), matrix->error()));
       if (options_.max_products) gradient_curvature(*matrix);
       if (!result_.condition_number) spread(*matrix);
     }
@@ -248,6 +251,13 @@ Needs spectrum_needs(const Landscape& landscape, const SpectrumOptions& options)
     needs.solves(found + space.bytes(kPerProbe), found + space.bytes(kPerProbe * kMaxBlock));
     // One tridiagonal matrix's eigenvectors, and the nodes and weights of all probes.
     const auto steps = static_cast<double>(density->steps);
+    if (density->logarithmic) {
+      // The whole matrix and the eigensolver's copies of it, or else a vector for each step.
+      const auto size = static_cast<double>(space.size);
+      needs.solves(found + (is_exact(*density, space.size) ? 3 * size * size * sizeof(double)
+                                                           : space.bytes(steps + kPerProbe)));
+      needs.suggests("a lower --density-steps", space.bytes(steps));
+    }
     needs.holds(steps * (2 * steps + 8 * static_cast<double>(density->probes)) * sizeof(double));
   }
   EigenOptions again = options.eigen;

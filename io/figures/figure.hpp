@@ -30,6 +30,12 @@ struct Axis {
   std::optional<double> ceiling;
   // Names of the positions 0, 1, ..., shown from the top down. For y axes.
   std::vector<std::string> categories;
+  // If this is above 0, the axis is symmetric-log: it is linear up to this distance from 0, which takes the
+  // room of one decade, and logarithmic on either side.
+  double linear_within = 0;
+  // The ends that the user chose.
+  std::optional<double> low;
+  std::optional<double> high;
 };
 
 // values[iy * x.size() + ix] on ascending coordinates, at least two each way. NaN leaves a gap.
@@ -71,6 +77,12 @@ struct Series {
   // A place in the palette, or kNeutral.
   int colour = 0;
   bool dashed = false;
+  // Where a panel shows several runs, the colour stands for the run and the variant for the name.
+  std::string run;
+  // Chooses the dashes of a line and the shape of a point.
+  int variant = 0;
+  // The step at which each point is reached, if the series can be played as an animation.
+  Vector time;
 };
 
 enum class View {
@@ -95,6 +107,18 @@ struct Panel {
   std::vector<Series> series;
 };
 
+// How the user wants a figure to look.
+struct Look {
+  // Otherwise a lone picture has no title, since a paper gives it a caption.
+  bool shows_title = false;
+  // In inches. Each follows from the content if it is 0.
+  double width = 0;
+  double height = 0;
+  // In points.
+  double font_size = 10;
+  std::string colour_map = "viridis";
+};
+
 struct Figure {
   // What --figure calls it.
   std::string name;
@@ -106,6 +130,7 @@ struct Figure {
   std::vector<Panel> panels;
   // Panels in a row, where there is room; 0 leaves it to columns_of().
   std::size_t columns = 0;
+  Look look;
 };
 
 struct Table {
@@ -119,6 +144,8 @@ struct Document {
   std::string subtitle;
   std::vector<std::string> findings;
   Table numbers;
+  // The same numbers with every digit, and with a row for each report.
+  std::string numbers_csv;
   std::vector<Figure> figures;
   Table settings;
   std::vector<std::string> commands;

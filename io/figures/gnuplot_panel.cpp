@@ -8,10 +8,12 @@
 
 #include "io/figures/geometry.hpp"
 #include "io/figures/style.hpp"
+#include "landscapes/core/error.hpp"
 
 namespace lossland::figures {
 namespace {
 
+constexpr std::array kPointTypes{7, 5, 9, 13};
 constexpr int kRaster = 400;
 constexpr int kLineRaster = 120;
 constexpr double kDegrees = 180 / std::numbers::pi;
@@ -24,10 +26,27 @@ double widest_tick(const Scale& scale) {
 
 double title_height(const Panel& panel) { return panel.title.empty() ? 10 : 24; }
 
+// Every second, third, ... tick, until their labels fit along an axis of this length. 0 stays.
+std::vector<Tick> ticks_that_fit(const Scale& scale, double length, bool side_by_side) {
+  const auto room = [&](const Tick& tick) {
+    return side_by_side ? kCharacterWidth * (text_width(tick.label) + 1.0) : 10;
+  };
+  const auto collide = [&](const Tick& a, const Tick& b) {
+    return std::abs(scale.position(b.value) - scale.position(a.value)) * length < (room(a) + room(b)) / 2;
+  };
+  const std::size_t zero = std::ranges::find(scale.ticks, 0, &Tick::value) - scale.ticks.begin();
+  const std::size_t anchor = scale.cut || zero == scale.ticks.size() ? scale.ticks.size() - 1 : zero;
+  for (std::size_t stride = 1;; ++stride) {
+    std::vector<Tick> kept;
+    for (std::size_t i = anchor % stride; i < scale.ticks.size(); i += stride) kept.push_back(scale.ticks[i]);
+    if (std::ranges::adjacent_find(kept, collide) == kept.end()) return kept;
+  }
+}
+
 // Everything is drawn in positions from 0 to 1, so gnuplot never meets a huge or non-positive value.
-std::string tics(std::string_view axis, const Scale& scale) {
+std::string tics(std::string_view axis, const Scale& scale, double length) {
   std::string list;
-  for (const Tick& tick : scale.ticks) {
+  for (const Tick& tick : ticks_that_fit(scale, length, axis == "x")) {
     // A tick's label is a format.
     list += fmt::format("{}{} {:.6f}", list.empty() ? "" : ", ",
                         gnuplot_string(replaced(tick.label, "%", "%%")), scale.clamped_position(tick.value));
@@ -35,10 +54,10 @@ std::string tics(std::string_view axis, const Scale& scale) {
   return fmt::format("set {0}range [0:1]\nset {0}tics ({1}) nomirror out scale 0.5\n", axis, list);
 }
 
-std::string palette(bool banded) {
+std::string palette(const Look& look, bool banded) {
   std::string stops;
   for (int i = 0; i < kBands; ++i) {
-    stops += fmt::format("{}{} '{}'", i == 0 ? "" : ", ", i, hex(field_colour(i / (kBands - 1.0))));
+    stops += fmt::format("{}{} '{}'", i == 0 ? "" : ", ", i, hex(field_colour(i / (kBands - 1.0), look)));
   }
   return fmt::format("set palette defined ({}) maxcolors {}\n", stops, banded ? kBands : 0);
 }
@@ -53,17 +72,21 @@ std::string row(std::initializer_list<double> values) {
 
 class PanelWriter {
  public:
-  PanelWriter(const Panel& panel, const Frame& frame, const Box& box, const Box& sheet)
-      : panel_(panel), x_(frame.x.shown), y_(frame.y.shown), z_(frame.z.shown), box_(box), sheet_(sheet) {}
+  PanelWriter(const Panel& panel, const Frame& frame, const Look& look, const Box& box, const Box& sheet)
+      : panel_(panel),
+        x_(frame.x.shown),
+        y_(frame.y.shown),
+        z_(frame.z.shown),
+        look_(look),
+        box_(box),
+        sheet_(sheet) {}
 
   std::string script() {
     const bool flat = panel_.view == View::flat;
-    const double left = flat ? widest_tick(y_) + (panel_.y.label.empty() ? 16 : 34) : 20;
-    const double right = panel_.field ? widest_tick(z_) + 50 : 18;
-    area_ = {box_.left + left, box_.top + title_height(panel_), box_.width - left - right,
-             box_.height - title_height(panel_) - 40};
+    lay_out();
     text_ += "unset key\nset border linecolor '#444444' linewidth 0.7\nset tics textcolor 'black'\n";
-    text_ += tics("x", x_) + tics("y", y_);
+    // Axes in space are foreshortened.
+    text_ += tics("x", x_, area_.width * (flat ? 1 : 0.7)) + tics("y", y_, area_.height * (flat ? 1 : 0.35));
     label(shortened(panel_.title, static_cast<std::size_t>(area_.width / kCharacterWidth)),
           area_.left + area_.width / 2, box_.top + 12, "");
     if (panel_.field) colour_bar();
@@ -77,6 +100,27 @@ class PanelWriter {
   }
 
  private:
+  // An axis label that is longer than its axis takes two lines.
+  static std::vector<std::string> label_lines(const std::string& text, double length) {
+    if (text.empty()) return {};
+    const auto room = static_cast<std::size_t>(std::max(length / (0.88 * kCharacterWidth), 4.0));
+    std::vector<std::string> lines = wrapped(text, room);
+    if (lines.size() > 2) lines = {lines[0], shortened(text.substr(lines[0].size()), room)};
+    return lines;
+  }
+
+  void lay_out() {
+    const double top = title_height(panel_), right = panel_.field ? widest_tick(z_) + 48 : 16;
+    y_label_ = label_lines(panel_.y.label, box_.height - top - 35);
+    const double left = panel_.view != View::flat ? 20 : widest_tick(y_) + 18 + 12.0 * y_label_.size();
+    x_label_ = label_lines(panel_.x.label, box_.width - left - right + 2 * std::min(left, right));
+    const double bottom = x_label_.size() > 1 ? 52 : 40;
+    area_ = {box_.left + left, box_.top + top, box_.width - left - right, box_.height - top - bottom};
+    if (area_.width < 30 || area_.height < 20)
+      refuse(
+          "the labels leave no room for the picture. Raise --size, lower --font-size, or choose one --panel");
+  }
+
   double across(double x) const { return x / sheet_.width; }
   double up(double y) const { return 1 - y / sheet_.height; }
 
@@ -102,7 +146,7 @@ class PanelWriter {
 
   void colour_bar() {
     const double left = area_.left + area_.width + 9;
-    text_ += palette(panel_.view == View::flat) + tics("cb", z_);
+    text_ += palette(look_, panel_.view == View::flat) + tics("cb", z_, area_.height);
     text_ +=
         fmt::format("set cbtics offset -0.5,0\nset colorbox user origin screen {},{} size screen {},{}\n",
                     across(left), up(area_.top + area_.height), across(9), area_.height / sheet_.height);
@@ -111,8 +155,10 @@ class PanelWriter {
 
   void flat_view() {
     margins(area_);
-    label(panel_.x.label, area_.left + area_.width / 2, area_.top + area_.height + 29, "");
-    label(panel_.y.label, box_.left + 12, area_.top + area_.height / 2, "rotate by 90");
+    for (std::size_t i = 0; i < x_label_.size(); ++i)
+      label(x_label_[i], area_.left + area_.width / 2, area_.top + area_.height + 29 + 12.0 * i, "");
+    for (std::size_t i = 0; i < y_label_.size(); ++i)
+      label(y_label_[i], box_.left + 10 + 12.0 * i, area_.top + area_.height / 2, "rotate by 90");
     text_ += "set clip two\nset errorbars small\nset xtics offset 0,0.2\nset ytics offset 0.4,0\n";
     if (panel_.field) {
       filled_contours();
@@ -212,8 +258,9 @@ class PanelWriter {
   // A white edge sets a series off from the colours under it.
   void casing(const Series& series, const std::string& data) {
     if (series.mark != Mark::points) plot(data + " with lines linecolor 'white' linewidth 3");
-    if (series.mark != Mark::line)
-      plot(data + " with points linecolor 'white' pointtype 7 pointsize 1.35*point");
+    if (series.mark == Mark::line) return;
+    plot(fmt::format("{} with points linecolor 'white' pointtype {} pointsize {}*point", data,
+                     kPointTypes[shape_of(series)], series.mark == Mark::points ? 1.35 : 0.9));
   }
 
   void spatial_view() {
@@ -233,17 +280,19 @@ class PanelWriter {
           "set xrange [-1.03:1.03]\nset yrange [-1.03:1.03]\nset zrange [-1.03:1.03]\nset view {},{}\n",
           std::acos(eye[2]) * kDegrees, std::fmod(std::atan2(eye[1], eye[0]) * kDegrees + 450, 360));
     } else {
-      margins({area_.left + 0.22 * area_.width, area_.top + 0.25 * area_.height, 0.6 * area_.width,
-               0.64 * area_.height});
-      text_ += tics("z", z_);
+      // The ticks and labels around the surface keep their size in a small panel.
+      margins({area_.left + 0.1 * area_.width + 32, area_.top + 0.25 * area_.height, 0.78 * area_.width - 48,
+               0.75 * area_.height - 26});
+      text_ += tics("z", z_, 0.4 * area_.height);
       text_ += fmt::format(
           "set xrange [-0.01:1.01]\nset zrange [-0.06:1.03]\nset xyplane 0\nset view 52,325\nset xtics "
           "offset 0,-0.3\nset ytics offset -0.3,-0.2\n"
           "set grid xtics ytics ztics linecolor '#dddddd' dashtype solid linewidth 0.6\n");
       // gnuplot's own axis labels land elsewhere in each format.
       const double bottom = area_.top + area_.height;
-      label(panel_.x.label, area_.left + 0.79 * area_.width, bottom + 14, "rotate by 22");
-      label(panel_.y.label, area_.left + 0.16 * area_.width, bottom - 3, "rotate by -40");
+      const std::string font = area_.width < 220 ? " font ',8'" : "";
+      label(panel_.x.label, area_.left + 0.79 * area_.width, bottom + 16, "rotate by 22" + font);
+      label(panel_.y.label, area_.left + 0.2 * area_.width - 14, bottom, "rotate by -40" + font);
     }
     const auto placed = [&](const Point& point) {
       return sphere ? point : Point{x_.position(point[0]), y_.position(point[1]), point[2]};
@@ -279,9 +328,11 @@ class PanelWriter {
   const Scale& x_;
   const Scale& y_;
   const Scale& z_;
+  const Look& look_;
   Box box_;
   Box sheet_;
   Box area_;
+  std::vector<std::string> x_label_, y_label_;
   std::string text_;
   std::string plots_;
   int blocks_ = 0;
@@ -305,23 +356,28 @@ Box panel_size(const Panel& panel, const Frame& frame) {
           .height = 40 + title_height(panel) + std::max(11.5 * rows, std::min(28 * rows, 220.0))};
 }
 
-std::string panel_script(const Panel& panel, const Frame& frame, const Box& box, const Box& sheet) {
-  return PanelWriter(panel, frame, box, sheet).script();
+std::string panel_script(const Panel& panel, const Frame& frame, const Look& look, const Box& box,
+                         const Box& sheet) {
+  return PanelWriter(panel, frame, look, box, sheet).script();
 }
 
 std::string series_style(const Series& series) {
   const std::string colour = fmt::format("linecolor '{}'", hex(series_colour(series.colour)));
-  const std::string_view dashes = series.dashed ? "dashtype (5,4)" : "dashtype solid";
+  std::string lengths;
+  for (const double length : dashes_of(series))
+    lengths += fmt::format("{}{}", lengths.empty() ? "" : ",", 1.5 * length);
+  const std::string dashes = lengths.empty() ? "dashtype solid" : "dashtype (" + lengths + ")";
   switch (series.mark) {
     case Mark::points:
-      return fmt::format("points pointtype 7 pointsize point {}", colour);
+      return fmt::format("points pointtype {} pointsize point {}", kPointTypes[shape_of(series)], colour);
     case Mark::joined_points:
-      return fmt::format("linespoints pointtype 7 pointsize 0.8*point linewidth 1.5 {} {}", dashes, colour);
+      return fmt::format("linespoints pointtype 7 pointsize 0.6*point linewidth 1.5 {} {}", dashes, colour);
     case Mark::band:
     case Mark::vertical_band:
       return fmt::format("filledcurves fillstyle transparent solid 0.22 noborder {}", colour);
     case Mark::bars:
-      return fmt::format("boxxyerror fillstyle solid noborder {}", colour);
+      // The border keeps a tiny bar visible.
+      return fmt::format("boxxyerror fillstyle solid border linewidth 1.5 {}", colour);
     case Mark::line:
       return fmt::format("lines linewidth 1.5 {} {}", dashes, colour);
     default:

@@ -8,7 +8,7 @@
 
 namespace lossland::figures {
 
-// Lengths are in points, from the sheet's top left corner.
+// Lengths are in tenths of the font size, from the sheet's top left corner.
 struct Box {
   double left = 0;
   double top = 0;
@@ -24,8 +24,10 @@ std::string gnuplot_string(std::string_view text);
 
 // The room that a panel needs, with its labels; `left` and `top` are 0.
 Box panel_size(const Panel& panel, const Frame& frame);
-// Commands that draw one panel of a multiplot in `box`, from gnuplot's initial state.
-std::string panel_script(const Panel& panel, const Frame& frame, const Box& box, const Box& sheet);
+// Commands that draw one panel of a multiplot in `box`, from gnuplot's initial state. Refuses a box that has
+// no room beside the labels.
+std::string panel_script(const Panel& panel, const Frame& frame, const Look& look, const Box& box,
+                         const Box& sheet);
 // What follows "with" in a plot command. The script's variable `point` is the size of a marker.
 std::string series_style(const Series& series);
 

@@ -64,7 +64,7 @@ std::string render_picture(std::span<const Figure> figures, Picture format) {
   posix_spawn_file_actions_destroy(&streams);
   if (error != 0) {
     refuse(
-        "PNG, SVG and PDF need gnuplot, which did not start ({}); install it with 'sudo apt-get install "
+        "PNG, SVG, PDF and GIF need gnuplot, which did not start ({}); install it with 'sudo apt-get install "
         "gnuplot-nox', or write .html, .csv or .vtp",
         std::generic_category().message(error));
   }

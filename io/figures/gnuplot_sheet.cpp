@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "io/figures/animation.hpp"
 #include "io/figures/gnuplot_panel.hpp"
 #include "io/figures/render.hpp"
 #include "io/figures/style.hpp"
@@ -12,13 +13,18 @@ namespace {
 
 constexpr double kSheetWidth = 1100;
 constexpr std::size_t kLongestLegendName = 50;
-constexpr double kSwatch = 16;
+constexpr double kSwatch = 20;
+// In hundredths of a second.
+constexpr int kFrameDelay = 10;
+// The last picture of an animation is repeated, so that it can be read.
+constexpr int kLastFrames = 8;
 
 // A figure on the sheet: its title, then its panels in rows, its legend and its notes.
 struct Block {
   const Figure* figure = nullptr;
   std::vector<Frame> frames;
   std::vector<Series> legend;
+  std::vector<std::string> title;
   std::vector<std::string> notes;
   Box box;
   Box cell;
@@ -43,16 +49,19 @@ void lay_out_legend(Block& block) {
     ++block.legend_rows;
   };
   for (Series& entry : block.legend) {
-    entry.name = shortened(entry.name, kLongestLegendName);
-    const double width = kCharacterWidth * text_width(entry.name) + kSwatch + 19;
+    const auto room = static_cast<std::size_t>(std::max((block.box.width - kSwatch) / kCharacterWidth, 8.0));
+    entry.name = shortened(entry.name, std::min(kLongestLegendName, room));
+    const auto wide_letters = std::ranges::count_if(
+        entry.name, [](char c) { return c == 'm' || c == 'w' || (c >= 'A' && c <= 'Z'); });
+    const double width = kCharacterWidth * (text_width(entry.name) + 0.6 * wide_letters) + kSwatch + 14;
     if (right > 0 && right + width > block.box.width) end_row();
-    block.entries.push_back({right, kLineHeight * block.legend_rows});
+    block.entries.push_back({right + 5, kLineHeight * block.legend_rows});
     right += width;
   }
   if (right > 0) end_row();
 }
 
-Block measure(const Figure& figure, bool titled) {
+Block measure(const Figure& figure, bool titled, bool counts_steps = false) {
   Block block{.figure = &figure, .frames = fit_frames(figure), .legend = legend_of(figure)};
   const std::size_t panels = figure.panels.size();
   for (std::size_t i = 0; i < panels; ++i) {
@@ -60,17 +69,29 @@ Block measure(const Figure& figure, bool titled) {
     block.cell = {0, 0, std::max(block.cell.width, size.width), std::max(block.cell.height, size.height)};
   }
   block.columns = columns_of(figure);
-  block.title_height = titled ? 24 : 0;
-  block.box.width = block.cell.width * block.columns;
-  block.legend_top = block.title_height + block.cell.height * rows_for(panels, block.columns);
+  const auto rows = static_cast<double>(rows_for(panels, block.columns));
+  const Look& look = figure.look;
+  const double per_inch = 720 / look.font_size;
+  block.box.width = look.width > 0 ? look.width * per_inch : block.cell.width * block.columns * per_inch / 72;
+  // Labels keep their size, so only the rest of a panel follows its width. Bars need a line each.
+  const double zoom = block.box.width / block.columns / block.cell.width;
+  block.cell.width *= zoom;
+  if (figure.panels.empty() || figure.panels[0].y.categories.empty())
+    block.cell.height = 50 + (block.cell.height - 50) * zoom;
 
+  const auto lines_of = [&](const std::string& text, double character) {
+    return wrapped(text, static_cast<std::size_t>(std::max((block.box.width - 20) / character, 8.0)));
+  };
+  if (titled) block.title = lines_of(figure.title, 6.2);
+  if (counts_steps) block.title.emplace_back();
+  block.title_height = !block.title.empty() ? 10 + 14.0 * block.title.size() : 0;
   lay_out_legend(block);
-  for (const std::string& note : figure.notes) {
-    for (std::string& line : wrapped(note, static_cast<std::size_t>((block.box.width - 20) / 4.7))) {
-      block.notes.push_back(std::move(line));
-    }
-  }
-  block.box.height = block.legend_top + kLineHeight * (block.legend_rows + block.notes.size()) + 6;
+  for (const std::string& note : figure.notes)
+    std::ranges::copy(lines_of(note, 4.7), std::back_inserter(block.notes));
+  const double around = block.title_height + kLineHeight * (block.legend_rows + block.notes.size()) + 6;
+  if (look.height > 0) block.cell.height = (look.height * per_inch - around) / rows;
+  block.legend_top = block.title_height + block.cell.height * rows;
+  block.box.height = around + block.cell.height * rows;
   return block;
 }
 
@@ -80,7 +101,7 @@ Box fill_rows(std::vector<Block>& blocks, double limit) {
   std::vector<std::size_t> places;
   for (Block& block : blocks) {
     std::size_t place = 0;
-    while (place < rows.size() && rows[place].width + block.box.width > limit) ++place;
+    while (place < rows.size() && rows[place].width + block.box.width > limit + 1e-6) ++place;
     if (place == rows.size()) rows.emplace_back();
     Box& row = rows[place];
     block.box.left = row.width;
@@ -100,6 +121,7 @@ Box fill_rows(std::vector<Block>& blocks, double limit) {
 
 // Three panels wide, or two where that leaves much less of the sheet empty.
 Box arrange(std::vector<Block>& blocks) {
+  if (blocks.size() == 1) return blocks[0].box;
   const Box wide = fill_rows(blocks, kSheetWidth);
   const Box narrow = fill_rows(blocks, kSheetWidth * 2 / 3);
   return narrow.width * narrow.height < 0.85 * wide.width * wide.height ? narrow
@@ -107,23 +129,38 @@ Box arrange(std::vector<Block>& blocks) {
 }
 
 // The factors give each format the same text, line and point sizes relative to the sheet.
-std::string terminal(Picture format, const Box& sheet) {
+std::string terminal(Picture format, const Box& sheet, const Look& look) {
   constexpr std::string_view kCommon = "noenhanced font 'Helvetica,10' background 'white' rounded";
+  const double points = look.font_size / 10;
+  // An SVG file has 96 pixels to the inch. Without a given size, it fills the room that it is shown in.
+  const double svg_zoom = look.width > 0 ? points * 96 / 72 : 1;
   switch (format) {
     case Picture::png: {
       // Cairo's images end at 32767 pixels.
-      const double zoom = std::min(2.5, 30000 / sheet.height);
+      const double dots_per_inch = look.width > 0 ? 300 : 180;
+      const double zoom = std::min(points * dots_per_inch / 72, 30000 / std::max(sheet.width, sheet.height));
       return fmt::format(
           "set terminal pngcairo {} size {:.0f},{:.0f} fontscale {} linewidth {} dashlength {}\npoint = {}\n",
           kCommon, sheet.width * zoom, sheet.height * zoom, 0.75 * zoom, zoom, zoom, 0.7 * zoom);
     }
+    case Picture::gif: {
+      const double zoom = 2 * points;
+      return fmt::format(
+          "set terminal gif animate delay {} loop 0 {} size {:.0f},{:.0f} fontscale {} linewidth {}\npoint = "
+          "{}\n",
+          kFrameDelay, kCommon, sheet.width * zoom, sheet.height * zoom, 0.75 * zoom, zoom, zoom);
+    }
     case Picture::svg:
-      return fmt::format("set terminal svg {} size {},{} dynamic\npoint = 0.7\n", kCommon, sheet.width,
-                         sheet.height);
+      return fmt::format(
+          "set terminal svg {0} size {1:.5g},{2:.5g} {3} fontscale {4} linewidth {4}\npoint = {5}\n", kCommon,
+          sheet.width * svg_zoom, sheet.height * svg_zoom, look.width > 0 ? "fixed" : "dynamic", svg_zoom,
+          0.7 * svg_zoom);
     default:
       return fmt::format(
-          "set terminal pdfcairo {} size {}in,{}in fontscale 0.75 linewidth 2 dashlength 2\npoint = 0.8\n",
-          kCommon, sheet.width / 72, sheet.height / 72);
+          "set terminal pdfcairo {0} size {1}in,{2}in fontscale {3} linewidth {4} dashlength {4}\npoint = "
+          "{5}\n",
+          kCommon, sheet.width * points / 72, sheet.height * points / 72, 0.75 * points, 2 * points,
+          0.8 * points);
   }
 }
 
@@ -135,9 +172,9 @@ std::string surroundings(const Block& block, const Box& sheet) {
   std::string script =
       "reset\nunset border\nunset tics\nunset key\nset lmargin at screen 0\nset rmargin at screen 1\n"
       "set bmargin at screen 0\nset tmargin at screen 1\n";
-  if (block.title_height > 0) {
-    script += fmt::format("set label {} at screen {} font 'Helvetica Bold,11'\n",
-                          gnuplot_string(block.figure->title), at(10, 16));
+  for (std::size_t i = 0; i < block.title.size(); ++i) {
+    script += fmt::format("set label {} at screen {} center font 'Helvetica Bold,11'\n",
+                          gnuplot_string(block.title[i]), at(block.box.width / 2, 16 + 14.0 * i));
   }
   double y = block.legend_top + kLineHeight * (block.legend_rows + 0.6);
   for (const std::string& line : block.notes) {
@@ -167,24 +204,47 @@ std::string surroundings(const Block& block, const Box& sheet) {
   return script + plots + "\n";
 }
 
-}  // namespace
-
-std::string gnuplot_script(std::span<const Figure> figures, Picture format) {
-  std::vector<Block> blocks;
-  for (const Figure& figure : figures) blocks.push_back(measure(figure, figures.size() > 1));
-  const Box sheet = arrange(blocks);
-  std::string script = "set encoding utf8\n" + terminal(format, sheet) + "set multiplot\n";
+std::string multiplot(const std::vector<Block>& blocks, const Box& sheet) {
+  std::string script = "set multiplot\n";
   for (const Block& block : blocks) {
     for (std::size_t i = 0; i < block.frames.size(); ++i) {
       const std::size_t row = i / block.columns;
       Box box = block.cell;
       box.left = block.box.left + box.width * (i % block.columns);
       box.top = block.box.top + block.title_height + box.height * row;
-      script += "reset\n" + panel_script(block.figure->panels[i], block.frames[i], box, sheet);
+      script +=
+          "reset\n" + panel_script(block.figure->panels[i], block.frames[i], block.figure->look, box, sheet);
     }
     script += surroundings(block, sheet);
   }
-  script += "unset multiplot\n";
+  return script + "unset multiplot\n";
+}
+
+// Every picture keeps the scales and the legend of the whole. A line below the title counts the steps.
+std::string animation_script(const Figure& figure) {
+  Block block = measure(figure, figure.look.shows_title, true);
+  std::string script = terminal(Picture::gif, block.box, figure.look), picture;
+  for (const double step : moments_of(figure)) {
+    const Figure so_far = at_moment(figure, step);
+    block.figure = &so_far;
+    block.title.back() = fmt::format("step {}", step);
+    picture = multiplot({block}, block.box);
+    script += picture;
+  }
+  for (int i = 1; i < kLastFrames; ++i) script += picture;
+  return script + "unset output\n";
+}
+
+}  // namespace
+
+std::string gnuplot_script(std::span<const Figure> figures, Picture format) {
+  std::string script = "set encoding utf8\n";
+  if (format == Picture::gif) return script + animation_script(figures[0]);
+  std::vector<Block> blocks;
+  for (const Figure& figure : figures)
+    blocks.push_back(measure(figure, figures.size() > 1 || figure.look.shows_title));
+  const Box sheet = arrange(blocks);
+  script += terminal(format, sheet, figures[0].look) + multiplot(blocks, sheet);
   // gnuplot escapes every other ampersand in SVG, but passes these on as character references.
   return format == Picture::svg ? replaced(script, "&#x", "&#x26;#x") : script;
 }

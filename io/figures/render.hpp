@@ -11,7 +11,8 @@ namespace lossland::figures {
 // One HTML file that needs no network.
 std::string render_page(const Document& document);
 
-enum class Picture { png, svg, pdf };
+// A GIF plays the series that have times.
+enum class Picture { png, svg, pdf, gif };
 
 // Several figures share one sheet. Runs gnuplot, and refuses with the install command if there is none.
 std::string render_picture(std::span<const Figure> figures, Picture format);
@@ -23,6 +24,8 @@ std::string render_vtp(const Figure& figure);
 
 // One row per point, with every digit.
 std::string render_csv(std::span<const Figure> figures);
+// A quoted cell that no spreadsheet runs as a formula.
+std::string csv_text(std::string text);
 
 struct Terminal {
   int columns = 80;

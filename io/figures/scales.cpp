@@ -15,7 +15,7 @@ constexpr double kLargest = 1e300;
 // Of the largest to the smallest value, above which a scale is logarithmic.
 constexpr double kWideColours = 5;
 constexpr double kWideCurves = 30;
-constexpr double kWideBars = 3000;
+constexpr double kWideBars = 100;
 constexpr double kMargin = 0.04;
 constexpr std::size_t kMostCategoryTicks = 130;
 
@@ -105,14 +105,31 @@ std::vector<Tick> logarithmic_ticks(Range range, bool whole) {
   return ticks;
 }
 
+// 0, and the same powers of ten on either side of it.
+std::vector<Tick> symmetric_ticks(const Scale& scale) {
+  const double span = scale.to_units(scale.range.high) - scale.to_units(scale.range.low);
+  const int stride = static_cast<int>(std::ceil(span / 9));
+  const int highest = static_cast<int>(std::log10(std::max(-scale.range.low, scale.range.high)) + 400) - 400;
+  std::vector<Tick> ticks{{0, "0"}};
+  for (int power = highest; scale.to_units(std::pow(10.0, power)) >= 0.75 * stride; power -= stride) {
+    const double value = std::pow(10.0, power);
+    const std::string label = std::abs(power) < 3 ? number(value) : fmt::format("1e{}", power);
+    ticks.insert(ticks.end(), {{-value, "-" + label}, {value, label}});
+  }
+  std::erase_if(ticks, [&](const Tick& tick) { return std::abs(scale.position(tick.value) - 0.5) > 0.5; });
+  std::ranges::sort(ticks, {}, &Tick::value);
+  return ticks.size() < 2 ? linear_ticks(scale.range, false) : ticks;
+}
+
 // The range of the values in the scale's own units (decades if logarithmic), and whether it omits any.
 struct Extent {
   Range range{kLargest, -kLargest};
   bool cut = false;
 };
 
-Extent extent_of(const Axis& axis, const Demand& demand, bool logarithmic) {
-  const auto unit = [&](double value) { return logarithmic ? std::log10(value) : value; };
+Extent extent_of(const Axis& axis, const Demand& demand, const Scale& scale) {
+  const bool logarithmic = scale.logarithmic;
+  const auto unit = [&](double value) { return scale.to_units(value); };
   Extent extent;
   Range& range = extent.range;
   double largest = -kLargest;
@@ -138,25 +155,32 @@ Extent extent_of(const Axis& axis, const Demand& demand, bool logarithmic) {
   if (demand.from_zero && !logarithmic) range = {std::min(range.low, 0.0), std::max(range.high, 0.0)};
   if (axis.floor && unit(*axis.floor) < range.high) range.low = std::max(range.low, unit(*axis.floor));
   if (axis.ceiling && unit(*axis.ceiling) > range.low) range.high = std::min(range.high, unit(*axis.ceiling));
+  if (axis.high) range = {std::min(range.low, unit(*axis.high)), unit(*axis.high)};
+  if (axis.low) range = {unit(*axis.low), std::max(range.high, unit(*axis.low))};
   extent.cut |= largest > range.high;
   return extent;
 }
 
 Scale fit_scale(const Axis& axis, const Demand& demand, bool logarithmic) {
-  auto [range, cut] = extent_of(axis, demand, logarithmic);
+  Scale scale{.logarithmic = logarithmic, .linear_within = axis.linear_within};
+  auto [range, cut] = extent_of(axis, demand, scale);
   const double size = std::max(std::abs(range.low), std::abs(range.high));
   double margin = demand.colours ? 0 : kMargin * (range.high - range.low);
   if (range.high - range.low <= 1e-13 * size + 1 / kLargest) {
     margin = logarithmic || size < 1 / kLargest ? 0.5 : 0.1 * size;
   }
-  const bool rests_on_zero = demand.from_zero && !logarithmic && range.low == 0;
-  range = {rests_on_zero ? 0 : range.low - margin, range.high + margin};
-  if (logarithmic) {
-    range = {std::pow(10.0, std::max(range.low, -307.0)),
-             std::pow(10.0, std::clamp(range.high, -306.0, 307.0))};
-  }
-  Scale scale{.range = range, .logarithmic = logarithmic, .cut = cut};
-  scale.ticks = logarithmic ? logarithmic_ticks(range, axis.whole) : linear_ticks(range, axis.whole);
+  // Bars get a margin before 0 too, so that a tiny one does not hide in the axis.
+  range = {
+      axis.low.value_or(scale.from_units(range.low - (demand.from_zero && !logarithmic ? 0.5 : 1) * margin)),
+      axis.high.value_or(scale.from_units(range.high + margin))};
+  if (logarithmic) range = {std::clamp(range.low, 1e-307, 1e306), std::clamp(range.high, 1e-306, 1e307)};
+  // The user's ends may be too close to tell apart.
+  range.high = std::max(range.high, range.low + 1e-14 * std::abs(range.low));
+  scale.range = range;
+  scale.cut = cut;
+  scale.ticks = axis.linear_within > 0 ? symmetric_ticks(scale)
+                : logarithmic          ? logarithmic_ticks(range, axis.whole)
+                                       : linear_ticks(range, axis.whole);
   if (cut && demand.colours) {
     std::erase_if(scale.ticks, [&](const Tick& tick) { return scale.position(tick.value) > 0.92; });
     scale.ticks.push_back({range.high, "≥" + number(range.high)});
@@ -173,13 +197,15 @@ FittedAxis fit_axis(const Axis& axis, const Demand& demand) {
       positive |= value > 0 && value < kLargest;
     }
   }
-  if (axis.spacing == Spacing::linear || !positive) return {fit_scale(axis, demand, false)};
+  const bool ends_are_positive = axis.low.value_or(1) > 0 && axis.high.value_or(1) > 0;
+  if (axis.spacing == Spacing::linear || axis.linear_within > 0 || !positive || !ends_are_positive)
+    return {fit_scale(axis, demand, false)};
   if (axis.spacing == Spacing::logarithmic) return {fit_scale(axis, demand, true)};
   FittedAxis fitted{fit_scale(axis, demand, false)};
   if (negative) return fitted;
   fitted.other = fit_scale(axis, demand, true);
   // The room around a constant is no wide range.
-  const Range data = extent_of(axis, demand, true).range;
+  const Range data = extent_of(axis, demand, *fitted.other).range;
   if (data.high - data.low > 1e-9 && fitted.other->range.high > (demand.colours     ? kWideColours
                                                                  : demand.from_zero ? kWideBars
                                                                                     : kWideCurves) *
@@ -213,24 +239,50 @@ FittedAxis fit(const Figure& figure, const Panel& panel, Axis Panel::*which) {
     const Axis& sibling = other.*which;
     if (sibling.label != axis.label) continue;
     gather(demand, other, which);
-    // An empty optional is less than any number.
-    shared.floor = std::min(shared.floor, sibling.floor);
-    shared.ceiling =
-        shared.ceiling && sibling.ceiling ? std::max(shared.ceiling, sibling.ceiling) : std::nullopt;
-    shared.trimmed = shared.trimmed && sibling.trimmed;
+    widen(shared, sibling);
   }
   return fit_axis(shared, demand);
 }
 
 }  // namespace
 
+double Scale::to_units(double value) const {
+  if (linear_within == 0) return logarithmic ? std::log10(value) : value;
+  const double ratio = value / linear_within;
+  return std::abs(ratio) <= 1
+             ? ratio / 2
+             : std::copysign(0.5 + std::log10(std::abs(value)) - std::log10(linear_within), ratio);
+}
+
+double Scale::from_units(double units) const {
+  if (linear_within == 0) return logarithmic ? std::pow(10.0, units) : units;
+  const double power = std::min(std::abs(units) - 0.5 + std::log10(linear_within), 307.0);
+  return std::abs(units) <= 0.5 ? 2 * units * linear_within : std::copysign(std::pow(10.0, power), units);
+}
+
 double Scale::position(double value) const {
-  if (!logarithmic) return (value - range.low) / (range.high - range.low);
-  if (value <= 0) return -1;
-  return (std::log(value) - std::log(range.low)) / (std::log(range.high) - std::log(range.low));
+  if (logarithmic && value <= 0) return -1;
+  // Differences of logarithms would lose the digits of a narrow range.
+  if (logarithmic && range.high < 2 * range.low)
+    return std::log(value / range.low) / std::log(range.high / range.low);
+  return (to_units(value) - to_units(range.low)) / (to_units(range.high) - to_units(range.low));
 }
 
 double Scale::clamped_position(double value) const { return std::clamp(position(value), 0.0, 1.0); }
+
+Axis Panel::*measured_axis(const Panel& panel) {
+  return panel.field                                                       ? &Panel::z
+         : std::ranges::count(panel.series, Mark::bars, &Series::mark) > 0 ? &Panel::x
+                                                                           : &Panel::y;
+}
+
+void widen(Axis& axis, const Axis& other) {
+  // An empty optional is less than any number.
+  axis.floor = std::min(axis.floor, other.floor);
+  axis.ceiling = axis.ceiling && other.ceiling ? std::max(axis.ceiling, other.ceiling) : std::nullopt;
+  axis.trimmed = axis.trimmed && other.trimmed;
+  if (other.linear_within > 0) axis.linear_within = std::min(axis.linear_within, other.linear_within);
+}
 
 std::vector<Frame> fit_frames(const Figure& figure) {
   std::vector<Frame> frames;

@@ -15,14 +15,25 @@ using Colour = std::array<int, 3>;
 // A field's colour scale is cut into this many bands, with a contour line between neighbours.
 inline constexpr int kBands = 15;
 
-// Viridis (van der Walt and Smith), which is perceptually uniform, for a position from 0 to 1.
-Colour field_colour(double position);
+// A line has one of this many patterns of dashes.
+inline constexpr int kLineVariants = 6;
+
+// The maps that Look may name. They are Matplotlib's, and a name that ends in "_r" is reversed.
+std::vector<std::string> colour_map_names();
+// The colour at a position from 0 to 1.
+Colour field_colour(double position, const Look& look);
 Colour series_colour(int place);
 // "#rrggbb"
 std::string hex(const Colour& colour);
+// The lengths of a line's dashes and gaps in turn, in units of its width. It is empty for a solid line.
+Vector dashes_of(const Series& series);
+// The shape of a series' points: 0 for a circle, 1 for a square, 2 for a triangle and 3 for a diamond.
+int shape_of(const Series& series);
+// "Adam: test data"
+std::string full_name(const Series& series);
 
 std::size_t columns_of(const Figure& figure);
-// The first series of each name, and an entry for an overlay. They carry no points.
+// An entry for each run, each name and an overlay. They carry no points.
 std::vector<Series> legend_of(const Figure& figure);
 
 // To `digits` significant digits, with an exponent only for the very large and small: 1200, 0.05, 3e-7.

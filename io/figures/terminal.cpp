@@ -29,7 +29,9 @@ std::string field_cell(double upper, double lower, bool colour) {
     const double mean = (upper + lower) / 2;
     return {std::isnan(mean) ? '?' : kShades[std::lround(mean * (kShades.size() - 1))]};
   }
-  const auto shade = [](double at) { return std::isnan(at) ? series_colour(kNeutral) : field_colour(at); };
+  const auto shade = [](double at) {
+    return std::isnan(at) ? series_colour(kNeutral) : field_colour(at, {});
+  };
   return fmt::format("{}{}▀{}", ink(shade(upper), false), ink(shade(lower), true), kPlain);
 }
 

@@ -29,19 +29,14 @@ Report row_at(const Run& run, const Context& context, const std::string& file) {
   return row.set("converged", outcome.converged);
 }
 
-Outcome table_of(const std::vector<Report>& rows, Checkpoints checkpoints) {
-  checkpoints.files.resize(rows.size());
-  checkpoints.steps.resize(rows.size());
-  const Report columns = stack_rows(rows);
-  Outcome outcome;
-  outcome.report.set("step", checkpoints.steps).set("files", checkpoints.files).merge(columns);
+Outcome table_of(const std::vector<Report>& rows, const Checkpoints& checkpoints) {
+  Outcome outcome{.report = checkpoint_columns(checkpoints, std::ssize(rows)).merge(stack_rows(rows))};
   outcome.converged = std::ranges::all_of(rows, [](const Report& row) { return row.flag("converged"); });
   return outcome;
 }
 
 Outcome run_series(const Run& run, const Context& context) {
-  const Checkpoints checkpoints =
-      list_checkpoints(context.settings.texts("trajectory"), context.settings.held);
+  const Checkpoints checkpoints = trajectory_of(context.settings);
   Forecast forecast(context, "checkpoints");
   std::vector<Report> rows;
   for (Index i = 0; i < checkpoints.size(); ++i) {
@@ -66,6 +61,8 @@ Outcome run_series(const Run& run, const Context& context) {
 
 Command with_series(Command command) {
   command.options.push_back(trajectory_option("checkpoints: gives one table of the results against step"));
+  command.options.push_back(runs_option());
+  command.options.push_back(label_option("a name for each run of --trajectory; repeatable"));
   command.prepare = [prepare = command.prepare](Settings& settings) {
     default_to_last_checkpoint(settings);
     if (prepare) prepare(settings);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <numeric>
+#include <set>
 
 #include "io/reports/report.hpp"
 #include "io/weights/weights.hpp"
@@ -91,7 +93,119 @@ Indices steps_of(const Files& files) {
   return steps;
 }
 
+struct Run {
+  std::string folder;
+  Files files;
+};
+
+std::vector<Run> runs_by_folder(const Files& files) {
+  const auto grouped = [&](bool has_own_folder) {
+    std::vector<Run> runs;
+    for (const std::string& file : files) {
+      const Path parent = Path(file).lexically_normal().parent_path();
+      const std::string folder = has_own_folder ? parent.parent_path() : parent;
+      const auto found = std::ranges::find(runs, folder, &Run::folder);
+      (found != runs.end() ? *found : runs.emplace_back(Run{folder})).files.push_back(file);
+    }
+    return runs;
+  };
+  std::vector<Run> runs = grouped(false);
+  // Trainers give each checkpoint a folder of its own.
+  if (runs.size() == files.size()) runs = grouped(true);
+  const auto is_path = [](const Run& run) { return run.files.size() > 1; };
+  return std::ranges::count_if(runs, is_path) > 1 ? runs : std::vector<Run>{{"", files}};
+}
+
+std::vector<Run> runs_of(const Settings& settings) {
+  const Files given = settings.texts("trajectory");
+  const Indices counts = settings.integers("runs");
+  if (counts.empty()) {
+    // The runs keep the order in which they were given, which their labels follow.
+    Files files;
+    for (const std::string& name : given)
+      std::ranges::copy(list_checkpoints({name}, settings.held).files, std::back_inserter(files));
+    const std::vector<Run> runs = runs_by_folder(files);
+    return runs.size() > 1 ? runs : std::vector<Run>{{"", given}};
+  }
+  if (const Index sum = std::reduce(counts.begin(), counts.end()); sum != std::ssize(given))
+    refuse("--runs adds up to {}, but --trajectory has {} paths. Count a folder as one", sum, given.size());
+  std::vector<Run> runs;
+  auto first = given.begin();
+  for (const Index count : counts) {
+    runs.push_back(
+        {count == 1 ? *first : fmt::format("run {}", runs.size() + 1), Files(first, first + count)});
+    first += count;
+  }
+  return runs;
+}
+
 }  // namespace
+
+Option runs_option() {
+  return {.name = "runs",
+          .type = OptionType::integers,
+          .help = "how many of --trajectory's paths belong to each run; by default each folder is a run",
+          .placeholder = "N,M,...",
+          .least = 1,
+          .most = 1e9};
+}
+
+Option label_option(std::string help) {
+  return {.name = "label", .type = OptionType::texts, .help = std::move(help), .placeholder = "NAME"};
+}
+
+Files short_names(const Files& paths) {
+  const std::size_t distinct = std::set(paths.begin(), paths.end()).size();
+  std::vector<Path> rests;
+  for (const std::string& path : paths)
+    rests.push_back((Path(path.empty() ? "." : path) / "x").lexically_normal().parent_path());
+  Files names(paths.size());
+  for (bool any_left = true;
+       any_left && (names[0].empty() || std::set(names.begin(), names.end()).size() < distinct);) {
+    any_left = false;
+    for (std::size_t i = 0; i < paths.size(); ++i) {
+      if (!rests[i].has_filename()) continue;
+      names[i] = rests[i].filename().string() + (names[i].empty() ? "" : "/") + names[i];
+      rests[i] = rests[i].parent_path();
+      any_left = true;
+    }
+  }
+  std::ranges::replace(names, "", ".");
+  return names;
+}
+
+Checkpoints trajectory_of(const Settings& settings) {
+  if (!settings.has("trajectory")) return {};
+  const std::vector<Run> runs = runs_of(settings);
+  Checkpoints all;
+  for (const Run& run : runs) {
+    const Checkpoints own = list_checkpoints(run.files, settings.held);
+    std::ranges::copy(own.files, std::back_inserter(all.files));
+    std::ranges::copy(own.steps, std::back_inserter(all.steps));
+    all.runs.resize(all.files.size(), std::ssize(all.run_names));
+    all.run_names.push_back(run.folder);
+  }
+  // The first labels belong to the models of --to.
+  Files labels = settings.texts("label");
+  const std::size_t models = settings.declares("to") ? settings.texts("to").size() : 0;
+  labels.erase(labels.begin(), labels.begin() + static_cast<Index>(std::min(models, labels.size())));
+  if (!labels.empty() &&
+      (labels.size() != runs.size() || std::set(labels.begin(), labels.end()).size() < labels.size()))
+    refuse("--trajectory holds {} run(s), and each needs a --label of its own. --runs divides it otherwise",
+           runs.size());
+  all.run_names = !labels.empty() ? labels : runs.size() > 1 ? short_names(all.run_names) : Files();
+  return all;
+}
+
+Report checkpoint_columns(Checkpoints checkpoints, Index count) {
+  checkpoints.steps.resize(count);
+  checkpoints.files.resize(count);
+  checkpoints.runs.resize(count);
+  Report columns;
+  columns.set("step", checkpoints.steps).set("files", checkpoints.files);
+  if (!checkpoints.run_names.empty()) columns.set("run", checkpoints.runs).set("runs", checkpoints.run_names);
+  return columns;
+}
 
 Option trajectory_option(std::string help) {
   return {.name = "trajectory",
@@ -144,10 +258,17 @@ double checkpoint_bytes(const Problem& problem) {
 }
 
 void default_to_last_checkpoint(Settings& settings) {
-  if (!settings.has("trajectory")) return;
+  if (!settings.has("trajectory")) {
+    if (settings.has("runs"))
+      refuse("--runs divides the checkpoints of --trajectory. Give those, or leave it out");
+    const std::size_t models = settings.declares("to") ? settings.texts("to").size() : 0;
+    if (settings.has("label") && settings.texts("label").size() != models)
+      refuse("--label names each model of --to, or each run of --trajectory. --name names the model itself");
+    return;
+  }
   if (settings.has("function"))
     refuse("--trajectory holds a model's weights. Give a MODEL instead of --function");
-  const std::string last = list_checkpoints(settings.texts("trajectory"), settings.held).files.back();
+  const std::string last = trajectory_of(settings).files.back();
   if (!settings.has("model")) {
     settings.set("model", last);
   } else if (is_architecture(settings.text("model")) && !settings.has("weights")) {

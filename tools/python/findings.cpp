@@ -1,9 +1,11 @@
 // Reports and their figures as plain Python values.
 #include "io/directions/direction_seed.hpp"
-#include "io/figures/describe/describe.hpp"
+#include "io/figures/animation.hpp"
+#include "io/figures/describe/comparison.hpp"
 #include "io/figures/geometry.hpp"
 #include "io/figures/style.hpp"
 #include "io/models/model_file.hpp"
+#include "tools/commands/figures/plot.hpp"
 #include "tools/python/binding.hpp"
 #include "tools/run/in_memory.hpp"
 
@@ -54,6 +56,7 @@ Report report_of(const figures::Axis& axis, const figures::Scale& scale) {
   Report report;
   report.set("label", axis.label).set("low", scale.range.low).set("high", scale.range.high);
   report.set("logarithmic", scale.logarithmic).set("cut", scale.cut).set("ticks", ticks);
+  report.set("linear_within", scale.linear_within).set("is_chosen", axis.low || axis.high);
   Vector places;
   for (const double tick : ticks) places.push_back(scale.position(tick));
   return report.set("tick_labels", labels).set("tick_places", places).set("categories", axis.categories);
@@ -65,8 +68,10 @@ Report report_of(const figures::Series& series) {
   Report report;
   report.set("mark", kMarks[static_cast<int>(series.mark)]).set("name", series.name);
   report.set("x", series.x).set("y", series.y).set("low", series.low).set("high", series.high);
-  return report.set("colour", figures::hex(figures::series_colour(series.colour)))
-      .set("dashed", series.dashed);
+  report.set("run", series.run).set("variant", series.variant).set("time", series.time);
+  report.set("dashes", figures::dashes_of(series)).set("shape", figures::shape_of(series));
+  report.set("is_neutral", series.colour == figures::kNeutral);
+  return report.set("colour", figures::hex(figures::series_colour(series.colour)));
 }
 
 // Values on the field's grid as places on the colour scale, from 0 to 1.
@@ -106,11 +111,44 @@ Report report_of(const figures::Figure& figure) {
   for (std::size_t i = 0; i < frames.size(); ++i) panels.push_back(report_of(figure.panels[i], frames[i]));
   Report report;
   report.set("name", figure.name).set("title", figure.title).set("caption", figure.caption);
+  report.set("moments", figures::moments_of(figure));
   return report.set("notes", figure.notes).set("columns", figures::columns_of(figure)).set("panels", panels);
 }
 
-figures::Document document_of(const Finding& finding) {
-  return figures::describe({{finding.report.run.subject, finding.report}});
+// `values` are the options of `plot`.
+void make_document(figures::Document* place, const std::vector<const Finding*>& findings,
+                   std::map<std::string, std::vector<std::string>> values) {
+  std::vector<figures::NamedReport> reports;
+  for (const Finding* finding : findings) {
+    reports.push_back({finding->report.run.subject, finding->report});
+    values["reports"].push_back(reports.back().file);
+  }
+  new (place) figures::Document(finished_document(reports, settings_of(command_named("plot"), values)));
+}
+
+nb::bytes to_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
+
+void bind_document(nb::module_& module) {
+  using figures::Document;
+  nb::class_<Document>(module, "Document")
+      .def("__init__", &make_document)
+      .def("names", [](const Document& document) { return names_of(document.figures); })
+      .def("animation", [](const Document& document) { return first_animation(document.figures).name; })
+      .def(
+          "figure",
+          [](const Document& document, std::size_t place, const std::optional<std::string>& run) {
+            const figures::Figure& figure = document.figures.at(place);
+            return to_dict(report_of(run ? figures::as_one_run({*run, 0, figure}) : figure));
+          },
+          nb::arg(), nb::arg().none())
+      .def("page", [](const Document& document) { return to_bytes(render_page(document)); })
+      .def("points", [](const Document& document) { return to_bytes(render_csv(document.figures)); })
+      .def("numbers", [](const Document& document) { return to_bytes(document.numbers_csv); });
+  module.def("save_figure", [](const std::vector<const Finding*>& findings, const std::string& file,
+                               const nb::bytes& content) {
+    for (const Finding* finding : findings) require_replaceable(file, *finding);
+    write_file(file, {content.c_str(), content.size()});
+  });
 }
 
 Finding read_finding(const std::string& file) {
@@ -183,6 +221,7 @@ nb::str to_text(const std::string& text) {
 }
 
 void bind_findings(nb::module_& module) {
+  bind_document(module);
   nb::class_<Finding>(module, "Finding")
       .def_static("read", &read_finding, ReleasingGil())
       .def("content", [](const Finding& finding) { return to_dict(finding.report.content); })
@@ -211,23 +250,9 @@ void bind_findings(nb::module_& module) {
                return to_json(finding.report.content.group("monitor"));
              return json_of(command_named(finding.report.run.command), finding.report.content);
            })
-      .def("figures",
-           [](const Finding& finding) {
-             return list_of(document_of(finding).figures,
-                            [](const figures::Figure& figure) { return to_dict(report_of(figure)); });
-           })
       .def(
           "save", [](const Finding& finding, const std::string& file) { save_report(file, finding); },
-          ReleasingGil())
-      .def("page",
-           [](const Finding& finding) {
-             const std::string page = render_page(document_of(finding));
-             return nb::bytes(page.data(), page.size());
-           })
-      .def("save_figure", [](const Finding& finding, const std::string& file, const nb::bytes& content) {
-        require_replaceable(file, finding);
-        write_file(file, {content.c_str(), content.size()});
-      });
+          ReleasingGil());
 }
 
 }  // namespace lossland::python

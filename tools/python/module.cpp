@@ -6,6 +6,7 @@
 #include "io/models/load_model.hpp"
 #include "landscapes/backends/backend.hpp"
 #include "landscapes/core/error.hpp"
+#include "landscapes/core/parallel.hpp"
 #include "tools/cli/cli.hpp"
 #include "tools/cli/help.hpp"
 #include "tools/cli/signals.hpp"
@@ -60,7 +61,17 @@ nb::object call_refusing(const nb::handle& function, const Arguments&... argumen
   }
 }
 
-// Each function returns a Finding, or arrays by name.
+Report arrays_by_name(const nb::dict& given) {
+  Report report;
+  for (const auto& [key, value] : given) {
+    const auto name = nb::cast<std::string>(key);
+    nb::isinstance<nb::dict>(value) ? report.set(name, arrays_by_name(nb::cast<nb::dict>(value)))
+                                    : report.set(name, to_array(nb::cast<HostArray>(value)));
+  }
+  return report;
+}
+
+// Each function returns a Finding, or arrays by name, which may be in groups.
 HeldInputs held_inputs(const nb::dict& functions) {
   HeldInputs held;
   for (const auto& [name, function] : functions) {
@@ -68,10 +79,7 @@ HeldInputs held_inputs(const nb::dict& functions) {
       const nb::gil_scoped_acquire gil;
       const nb::object given = call_refusing(*kept);
       if (nb::isinstance<Finding>(given)) return nb::cast<const Finding&>(given).report.content;
-      Report tensors;
-      for (const auto& [key, values] : nb::cast<nb::dict>(given))
-        tensors.set(nb::cast<std::string>(key), to_array(nb::cast<HostArray>(values)));
-      return tensors;
+      return arrays_by_name(nb::cast<nb::dict>(given));
     };
   }
   return held;
@@ -116,6 +124,17 @@ class Job {
     std::ostream stream(&buffer);
     Progress progress(stream, columns);
     return run_in_memory(command_, settings_, problem, progress, stop_);
+  }
+
+  // Calls `work` with no more threads than the job may use.
+  nb::object within_threads(const nb::callable& work) const {
+    nb::object result;
+    const nb::gil_scoped_release released;
+    with_threads(static_cast<int>(settings_.optional_integer("threads").value_or(0)), [&] {
+      const nb::gil_scoped_acquire gil;
+      result = work();
+    });
+    return result;
   }
 
   void stop() { stop_ = true; }
@@ -234,6 +253,7 @@ NB_MODULE(_core, module) {
       .def("problem_values", &Job::problem_values)
       .def("load", &Job::load, ReleasingGil())
       .def("run", &Job::run, ReleasingGil())
+      .def("within_threads", &Job::within_threads)
       .def("stop", &Job::stop);
   module.def("try_hdf5", [](const nb::bytes& file) {
     hdf5::exit_on_damage(kBadInput);

@@ -43,8 +43,9 @@ bool is_report_or_figure(const Path& file) {
   const auto has_tag = [&](std::string_view tag) {
     return start.starts_with('<') && start.find(tag) != std::string::npos;
   };
-  return start.empty() || start.starts_with("\x89png") || start.starts_with("%pdf") || has_tag("html") ||
-         has_tag("<svg");
+  return start.empty() || start.starts_with("\x89png") || start.starts_with("%pdf") ||
+         start.starts_with("gif8") || start.starts_with("figure,panel,quantity,series,") ||
+         start.starts_with("\"model\",\"parameters\"") || has_tag("html") || has_tag("<svg");
 }
 
 }  // namespace

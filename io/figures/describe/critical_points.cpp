@@ -64,7 +64,7 @@ Story tell_survey(const Report& group) {
       if (point.text("verdict") == verdict) found.push_back(point);
     }
     add(found, verdict, colour++);
-    story.numbers.emplace_back(plural, std::to_string(found.size()));
+    story.numbers.emplace_back(plural, std::to_string(found.size()), found.size());
     if (!found.empty()) {
       counts += fmt::format("{} {} {}", counts.empty() ? ":" : ",", found.size(),
                             found.size() == 1 ? verdict : plural);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "io/figures/describe/comparison.hpp"
 #include "io/figures/describe/report_story.hpp"
 #include "io/figures/style.hpp"
 #include "io/names.hpp"
@@ -23,14 +24,16 @@ ReportStory story_of(const NamedReport& named) {
   }
 }
 
-// The models' names if those differ and are short, else the files' names, else their paths.
+// The labels, else the models' names if those differ and are short, else the files' names, else their paths.
 Texts names_of(const std::vector<NamedReport>& reports) {
-  Texts models, stems, paths;
+  Texts labels, models, stems, paths;
   for (const NamedReport& named : reports) {
     models.push_back(shortened(named.report.run.subject, kLongestTitle));
     stems.push_back(Path(named.file).stem().string());
     paths.push_back(named.file);
+    if (!named.label.empty()) labels.push_back(named.label);
   }
+  if (labels.size() == reports.size()) return labels;
   const auto differ = [](const Texts& names) {
     return std::set(names.begin(), names.end()).size() == names.size();
   };
@@ -48,13 +51,34 @@ Table side_by_side(const std::vector<Facts>& columns, const Texts& names) {
   }
   std::map<std::string, std::size_t> places;
   for (std::size_t column = 0; column < columns.size(); ++column) {
-    for (const auto& [label, value] : columns[column]) {
-      const auto [place, is_new] = places.try_emplace(label, table.rows.size());
-      if (is_new) table.rows.emplace_back(columns.size() + 1).front() = label;
-      table.rows[place->second][column + 1] = value;
+    for (const Fact& fact : columns[column]) {
+      const auto [place, is_new] = places.try_emplace(fact.label, table.rows.size());
+      if (is_new) table.rows.emplace_back(columns.size() + 1).front() = fact.label;
+      table.rows[place->second][column + 1] = fact.text;
     }
   }
   return table;
+}
+
+// A row for each report. A number's standard error follows it in a column of its own.
+std::string csv_of(const std::vector<Facts>& reports, const Texts& names) {
+  std::vector<Facts> cells;
+  Texts quoted;
+  for (const Facts& facts : reports) {
+    quoted.push_back(csv_text(names[cells.size()]));
+    Facts& row = cells.emplace_back();
+    for (const Fact& fact : facts) {
+      const bool is_number = !std::isnan(fact.value) || fact.text == "-" || fact.text == "NaN";
+      row.emplace_back(csv_text(fact.label), is_number ? fmt::format("{}", fact.value) : csv_text(fact.text));
+      if (!std::isnan(fact.error))
+        row.emplace_back(csv_text("error of " + fact.label), fmt::format("{}", fact.error));
+    }
+  }
+  quoted.insert(quoted.begin(), csv_text("model"));
+  for (const Texts& column : side_by_side(cells, names).rows) {
+    for (std::size_t i = 0; i < column.size(); ++i) quoted[i] += "," + column[i];
+  }
+  return join(quoted, "\n") + "\n";
 }
 
 Facts settings_of(const ReportFile& report) {
@@ -111,47 +135,22 @@ Texts differences(const std::vector<Facts>& conditions, const Texts& names) {
   return notes;
 }
 
-// The figure of this name from each report that has one. A row holds one kind of panel.
-Figure compared(const std::string& name, const std::vector<ReportStory>& stories, const Texts& all_names) {
-  std::vector<const Figure*> figures;
+// The figure of this name from each report that has one.
+Figure figure_of_all(const std::string& name, const std::vector<ReportStory>& stories,
+                     const Texts& all_names) {
+  std::vector<FigureOfRun> figures;
   std::vector<Facts> conditions;
   Texts names;
-  std::size_t most_panels = 0;
   for (std::size_t i = 0; i < stories.size(); ++i) {
-    for (const Figure& figure : stories[i].figures) {
-      if (figure.name != name) continue;
-      figures.push_back(&figure);
-      conditions.push_back(stories[i].conditions.at(name));
-      names.push_back(all_names[i]);
-      most_panels = std::max(most_panels, figure.panels.size());
-    }
+    const auto figure = std::ranges::find(stories[i].figures, name, &Figure::name);
+    if (figure == stories[i].figures.end()) continue;
+    figures.push_back({all_names[i], static_cast<int>(i), *figure});
+    conditions.push_back(stories[i].conditions.at(name));
+    names.push_back(all_names[i]);
   }
-  Figure result{name, figures[0]->title, figures[0]->caption, differences(conditions, names)};
-  if (most_panels > 1 && figures.size() > 1) result.columns = std::min<std::size_t>(figures.size(), 4);
-  for (std::size_t row = 0; row < most_panels; ++row) {
-    for (std::size_t i = 0; i < figures.size(); ++i) {
-      if (row >= figures[i]->panels.size()) continue;
-      Panel& panel = result.panels.emplace_back(figures[i]->panels[row]);
-      panel.title = panel.title.empty() ? names[i] : names[i] + ", " + panel.title;
-    }
-  }
-  // The legend is shared, so a name has one colour; and two names that share a colour are told apart.
-  std::map<std::string, int> colours;
-  std::map<int, std::size_t> owners;
-  for (std::size_t i = 0; i < result.panels.size(); ++i) {
-    for (Series& series : result.panels[i].series) {
-      if (series.name.empty() || series.colour == kNeutral) continue;
-      if (!colours.contains(series.name)) {
-        while (owners.try_emplace(series.colour, i).first->second != i) ++series.colour;
-      }
-      series.colour = colours.try_emplace(series.name, series.colour).first->second;
-    }
-  }
-  for (std::size_t i = 0; i < figures.size(); ++i) {
-    if (figures[i]->title != figures[0]->title) result.title = "Different views, side by side";
-    if (figures[i]->caption != figures[0]->caption) result.caption.clear();
-    for (const std::string& note : figures[i]->notes) result.notes.push_back(names[i] + ": " + note);
-  }
+  Figure result = compared(figures);
+  const Texts notes = differences(conditions, names);
+  result.notes.insert(result.notes.begin(), notes.begin(), notes.end());
   return result;
 }
 
@@ -168,6 +167,7 @@ Document describe(const std::vector<NamedReport>& reports) {
     document.commands.push_back(command_of(named.report));
   }
   document.settings = side_by_side(settings, names);
+  document.numbers_csv = csv_of(numbers, names);
   if (reports.size() == 1) {
     document.subtitle = subtitle_of(reports[0].report);
     document.findings = std::move(stories[0].findings);
@@ -182,7 +182,8 @@ Document describe(const std::vector<NamedReport>& reports) {
   for (std::size_t i = 0; i < stories.size(); ++i) {
     document.findings.push_back(names[i] + ": " + join(stories[i].findings, " "));
     for (const Figure& figure : stories[i].figures) {
-      if (seen.insert(figure.name).second) document.figures.push_back(compared(figure.name, stories, names));
+      if (seen.insert(figure.name).second)
+        document.figures.push_back(figure_of_all(figure.name, stories, names));
     }
   }
   return document;
@@ -190,7 +191,7 @@ Document describe(const std::vector<NamedReport>& reports) {
 
 std::string sketch(const Report& content, const Terminal& terminal) {
   for (const Figure& figure : tell_report({.content = content}).figures) {
-    if (figure.name == "slice" || figure.name == "density" ||
+    if (figure.name == "slice" || figure.name.ends_with("density") ||
         (figure.name == "eigenvalues" && content.has("spectrum"))) {
       return "\n" + render_text(figure, terminal);
     }

@@ -12,10 +12,12 @@ struct NamedReport {
   // The report's file, for messages and for telling reports of one model apart.
   std::string file;
   ReportFile report;
+  // The name that the user gave it, if any.
+  std::string label;
 };
 
 // The findings, numbers and figures of reports of any kind, finished or not. Several reports give one
-// figure of each name, with their panels side by side and a note on what was measured differently.
+// figure of each name, as compared() makes it, with a note on what was measured differently.
 // Refuses a report whose arrays do not fit together.
 Document describe(const std::vector<NamedReport>& reports);
 

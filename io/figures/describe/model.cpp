@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "io/figures/describe/story.hpp"
+#include "io/figures/describe/comparison.hpp"
 #include "io/figures/style.hpp"
 #include "io/names.hpp"
 
@@ -56,7 +56,30 @@ void add_interface(Story& story, const Report& info) {
   }
   story.detail("Preprocessing: scale {}", steps);
   if (!texts(info, "headings").empty()) story.detail("Columns: {}", list_names(info.texts("headings")));
+  if (info.has("categories")) {
+    const Report& categories = info.group("categories");
+    for (const Report::Entry& column : categories.entries())
+      story.detail("Categories of {}: {}", column.key, list_names(categories.texts(column.key)));
+  }
+  if (!texts(info, "skipped_columns").empty())
+    story.detail("Skipped columns: {}", list_names(info.texts("skipped_columns")));
+  if (info.has("missing")) story.detail("Missing values: {}", info.text("missing"));
   if (!texts(info, "class_names").empty()) story.detail("Classes: {}", join(info.texts("class_names"), ", "));
+}
+
+Story tell_several_series(const Report& group) {
+  Story story;
+  std::vector<FigureOfRun> figures;
+  for (const auto& [name, rows] : runs_of(group)) {
+    const Story run = tell_series(rows);
+    if (run.figures.empty()) continue;
+    story.details += name + ":\n" + run.details;
+    story.find("{}: {}", name, join(run.findings, " "));
+    for (const Fact& fact : run.numbers) story.numbers.emplace_back(fact).label += " of " + name;
+    figures.push_back({name, static_cast<int>(figures.size()), run.figures[0]});
+  }
+  if (!figures.empty()) story.figures.push_back(compared(figures));
+  return story;
 }
 
 }  // namespace
@@ -88,10 +111,9 @@ Story tell_model(const Report& model) {
     story.tabulate("loss", model, "loss");
     return story;
   }
-  const std::string subset = on_subset(model, model);
-  story.find("The loss{} is {}.",
-             subset.empty() ? " on all " + counted(model.number("samples"), "sample") : subset,
-             loss_and_accuracy(model, "", subset.empty() ? 0 : number_or_nan(model, "standard_error")));
+  const bool is_subset = !on_subset(model, model).empty();
+  story.find("The loss is {}.",
+             loss_and_accuracy(model, "", is_subset ? number_or_nan(model, "standard_error") : 0));
   if (is(model, "at_chance"))
     story.go_on("That is chance level: if the model is trained, check how its inputs are scaled.");
   for (const char* key : {"samples", "loss", "accuracy"}) story.tabulate(key, model, key);
@@ -124,7 +146,10 @@ Story tell_sharpness(const Report& group, const Report& model) {
   const std::string average = with_error(group.number("average"), number_or_nan(group, "average_error"));
   const std::string radius =
       (group.flag("adaptive") ? "relative radius " : "radius ") + number(group.number("rho"));
-  Story story{.numbers = {{"worst rise, " + radius, worst}, {"average rise, " + radius, average}}};
+  Story story;
+  story.tabulate("worst rise, " + radius, group.number("worst"),
+                 in_batches ? number_or_nan(group, "worst_error") : NAN);
+  story.tabulate("average rise, " + radius, group.number("average"), number_or_nan(group, "average_error"));
   story.find("Within a ball of {}, the loss{} can rise by at least {}. Under random noise it rises by {}.",
              radius, on_subset(group, model), worst, average);
   if (is(group, "settled", false))
@@ -155,6 +180,7 @@ Story tell_sharpness(const Report& group, const Report& model) {
 }
 
 Story tell_series(const Report& group) {
+  if (group.has("runs")) return tell_several_series(group);
   const Vector steps = group.vector("step");
   if (steps.empty()) return {};
   Story story;
@@ -191,7 +217,7 @@ Story tell_series(const Report& group) {
     figure.panels.push_back(std::move(panel));
     changes += fmt::format("{} the {} {}from {} to {}", changes.empty() ? "" : ",", quantity.label,
                            changes.empty() ? "goes " : "", number(known.front()), number(known.back()));
-    story.numbers.emplace_back(fmt::format("last {}", quantity.label), number(values.back(), 4));
+    story.tabulate(fmt::format("last {}", quantity.label), values.back());
   }
   story.table(columns);
   if (figure.panels.empty()) return story;

@@ -35,16 +35,19 @@ void add_paths(Panel& panel, std::vector<Series> paths, const Report::List& runs
                   .x = {path.x.at(i)},
                   .y = {path.y.at(i)},
                   .z = path.z.empty() ? Vector{} : Vector{path.z.at(i)},
-                  .colour = path.colour};
+                  .colour = path.colour,
+                  .time = {path.time.at(i)}};
   };
   for (std::size_t i = 0; i < paths.size(); ++i) {
     paths[i].name = runs[i].text("optimizer");
     paths[i].colour = static_cast<int>(i);
+    paths[i].time = runs[i].vector("path_steps");
     panel.series.push_back(paths[i]);
   }
   Series start = mark(paths.at(0), 0);
   start.name = "start";
   start.colour = kNeutral;
+  start.time.clear();
   panel.series.push_back(start);
   for (const Series& path : paths) panel.series.push_back(mark(path, path.x.size() - 1));
 }
@@ -221,7 +224,7 @@ Figure add_stability(Story& story, const Report& track) {
     story.go_on("The {} reached the optimiser's stability limit at {} of {}.", watched, above,
                 counted(measured, "measurement"));
   }
-  story.numbers.emplace_back("last λmax", number(track.vector("top").back(), 4));
+  story.tabulate("last λmax", track.vector("top").back());
   return {"stability",
           "Curvature during training",
           fmt::format("Steps are stable while the {} stays below the limit.", watched),
@@ -331,7 +334,7 @@ Story tell_train(const Report& group, const Report& /*model*/) {
   for (const char* key : {"steps", "loss", "accuracy"}) story.tabulate(key, group, key);
   tell_test_score(story, group);
   if (group.has("checkpoints")) story.detail("Checkpoints: {}", group.text("checkpoints"));
-  Figure figure{"training", "Training", "Means over each epoch's minibatches, with dropout on."};
+  Figure figure{"training", "Training", "Means over each epoch's minibatches, in training mode."};
   for (const auto& [key, axis] :
        {std::pair{"epoch_loss", Axis{"loss", Spacing::automatic}}, {"epoch_accuracy", Axis{"accuracy"}}}) {
     const Vector values = column(group, key);

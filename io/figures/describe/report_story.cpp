@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "io/figures/describe/describe.hpp"
+#include "io/figures/style.hpp"
 #include "io/names.hpp"
 #include "landscapes/core/error.hpp"
 
@@ -38,10 +39,10 @@ constexpr std::pair<const char*, const char*> kConditions[] = {{"data", "data"},
                                                                {"batch_norm", "BatchNorm mode"},
                                                                {"directions", "directions"},
                                                                {"norm", "norm"},
-                                                               {"ignore", "--ignore"},
+                                                               {"ignore", "tensors held fixed"},
                                                                {"matrix", "matrix"},
                                                                {"rho", "radius"},
-                                                               {"adaptive", "--adaptive"},
+                                                               {"adaptive", "relative radius"},
                                                                {"score", "score"},
                                                                {"projection", "projection"},
                                                                {"threshold", "threshold"}};
@@ -59,7 +60,7 @@ Facts conditions_of(const Report& group, const Report& model, const Report& sett
       break;
     }
   }
-  table.numbers.emplace_back("--only",
+  table.numbers.emplace_back("tensors varied",
                              settings.has("only") ? setting_text(settings, "only") : "all parameters");
   return table.numbers;
 }
@@ -76,6 +77,7 @@ bool fits(const Series& series, const Panel& panel) {
       return true;
     default:
       return series.x.size() == series.y.size() && (series.low.empty() || has_bounds) &&
+             (series.time.empty() || series.time.size() == count) &&
              (panel.view != View::sphere || series.z.size() == count);
   }
 }
@@ -91,11 +93,38 @@ void require_consistent(const Figure& figure) {
   }
 }
 
+// A figure may end up in a paper, so it leaves the sentences about options to the findings.
+void remove_hints(Texts& notes) {
+  for (std::string& note : notes) {
+    const std::size_t option = (" " + note).find(" --");
+    if (option == std::string::npos) continue;
+    const std::size_t end = note.rfind(". ", option);
+    note.erase(end == std::string::npos ? 0 : end + 1);
+  }
+  std::erase(notes, "");
+}
+
+// One sentence for all the findings. `parts` has the names of those that used each number of samples.
+std::string samples_sentence(const std::map<double, Texts, std::greater<>>& parts, double available) {
+  const std::string all = counted(available, "sample");
+  if (parts.begin()->first == available && parts.size() == 1)
+    return fmt::format("These results use all {}.", all);
+  Texts uses;
+  for (const auto& [count, names] : parts) {
+    uses.push_back(fmt::format("{}{}{}", count == available ? "all" : format_count(std::llround(count)),
+                               uses.empty() ? " of the " + all : "",
+                               parts.size() > 1 ? " for the " + join(names, ", ") : ""));
+  }
+  return fmt::format("These results use {}. Other samples may differ by more than the errors given.",
+                     join(uses, "; "));
+}
+
 void add(ReportStory& whole, Story part, const std::string& prefix, const Facts& conditions) {
   whole.findings.insert(whole.findings.end(), part.findings.begin(), part.findings.end());
   whole.numbers.insert(whole.numbers.end(), part.numbers.begin(), part.numbers.end());
   for (Figure& figure : part.figures) {
     require_consistent(figure);
+    remove_hints(figure.notes);
     if (figure.name != "quadratic") figure.name.insert(0, prefix);
     // The spectrum's eigenvalues make the verdict's redundant.
     if (whole.conditions.try_emplace(figure.name, conditions).second)
@@ -123,19 +152,33 @@ ReportStory tell_report(const ReportFile& report) {
   ReportStory story;
   if (!report.run.finished)
     story.findings.emplace_back("This run is unfinished. Repeating its command continues it.");
+  std::map<double, Texts, std::greater<>> parts;
+  const auto note_samples = [&](const std::string& name, const Report& group) {
+    const Report& source = group.has("samples") && !group.has("files") ? group : model;
+    if (number_or_nan(source, "samples") > 0) parts[source.number("samples")].push_back(name);
+  };
   // A training run's "model" is where it started, and a survey has starts of its own.
-  if (!content.has("train") && !(content.has("classify") && content.group("classify").has("points")))
+  if (!content.has("train") && !(content.has("classify") && content.group("classify").has("points"))) {
     add(story, tell_model(model), "", {});
+    note_samples("loss", model);
+  }
+  const Report without_subset = Report(model).set("available_samples", nullptr);
   for (const Teller& teller : kTellers) {
     if (!content.has(teller.group)) continue;
     const Report& group = content.group(teller.group);
     try {
-      add(story, teller.story_of(group, model), teller.prefix,
+      add(story, teller.story_of(group, without_subset), teller.prefix,
           conditions_of(group, model, report.run.settings));
+      note_samples(teller.group == std::string_view("classify")
+                       ? "verdict"
+                       : replaced(teller.group, "eigen_", "eigenvector "),
+                   group);
     } catch (const std::out_of_range&) {
       refuse("the arrays in /{} differ in length", teller.group);
     }
   }
+  if (model.has("available_samples") && !parts.empty())
+    story.findings.push_back(samples_sentence(parts, model.number("available_samples")));
   std::stable_partition(story.figures.begin(), story.figures.end(),
                         [](const Figure& figure) { return !figure.name.ends_with("accuracy"); });
   if (report.run.finished && !report.run.converged) {

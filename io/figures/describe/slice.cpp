@@ -3,6 +3,7 @@
 
 #include "analysis/slices/curvature.hpp"
 #include "analysis/statistics.hpp"
+#include "io/figures/describe/comparison.hpp"
 #include "io/figures/describe/grid.hpp"
 #include "io/figures/describe/story.hpp"
 #include "io/figures/style.hpp"
@@ -54,7 +55,13 @@ class SliceStory {
     }
     accuracy();
     if (slice_.has("curvature")) curvature(slice_.group("curvature"));
-    if (slice_.has("trajectory")) checkpoints(slice_.group("trajectory"));
+    std::vector<FigureOfRun> figures;
+    for (const auto& [name, path] : paths()) {
+      figures.push_back({name, static_cast<int>(figures.size()), checkpoints_figure(path)});
+      tell_checkpoints(path);
+    }
+    if (!figures.empty())
+      story_.figures.push_back(figures.size() > 1 ? compared(figures) : figures[0].figure);
     return std::move(story_);
   }
 
@@ -72,24 +79,32 @@ class SliceStory {
     return figure;
   }
 
-  // The models and the run. Along a line they stand at their own loss.
+  // The checkpoints of each run, by its name.
+  std::vector<std::pair<std::string, Report>> paths() const {
+    if (!slice_.has("trajectory")) return {};
+    const Report& all = slice_.group("trajectory");
+    return all.has("runs") ? runs_of(all) : std::vector{std::pair(std::string("checkpoints"), all)};
+  }
+
+  // The models and the runs. Along a line they stand at their own loss.
   std::vector<Series> landmarks() const {
     const char* height = grid_.is_plane() ? "y" : "loss";
     std::vector<Series> series;
-    if (slice_.has("trajectory")) {
-      const Report& path = slice_.group("trajectory");
+    const auto all = paths();
+    for (const auto& [name, path] : all) {
       series.push_back({.mark = Mark::joined_points,
-                        .name = "checkpoints",
+                        .name = name,
                         .x = path.vector("x"),
                         .y = path.vector(height),
-                        .colour = 3});
+                        .colour = all.size() == 1 ? 3 : static_cast<int>(series.size()),
+                        .time = path.vector("step")});
     }
     if (!slice_.has("models")) {
       series.push_back({.mark = Mark::points,
                         .name = model_.has("data") ? "model" : "point",
                         .x = {0},
                         .y = {grid_.is_plane() ? 0 : number_or_nan(slice_, "centre_loss")},
-                        .colour = 1});
+                        .colour = all.size() > 1 ? kNeutral : 1});
       return series;
     }
     const Report& models = slice_.group("models");
@@ -250,18 +265,23 @@ class SliceStory {
     story_.tabulate("share that is convex in all directions", group, "convex_share");
   }
 
-  void checkpoints(const Report& path) {
+  static Figure checkpoints_figure(const Report& path) {
     const auto against_step = [&](std::string_view key, Axis y) {
       return Panel{
           .x = {.label = "step", .whole = true},
           .y = std::move(y),
           .series = {{.mark = Mark::joined_points, .x = path.vector("step"), .y = path.vector(key)}}};
     };
-    add("checkpoints", "The checkpoints themselves",
-        "Each checkpoint's own loss, and how far it lies from the slice. The further, the less the slice "
-        "says of it.",
-        {against_step("loss", {"loss", Spacing::automatic}),
-         against_step("distance", {"distance from the slice"})});
+    return {"checkpoints",
+            "The checkpoints themselves",
+            "Each checkpoint's own loss, and how far it lies from the slice. The further, the less the slice "
+            "says of it.",
+            {},
+            {against_step("loss", {"loss", Spacing::automatic}),
+             against_step("distance", {"distance from the slice"})}};
+  }
+
+  void tell_checkpoints(const Report& path) {
     const Texts files = texts(path, "files");
     if (files.empty()) return;
     const auto checkpoint = [&](std::size_t i) {
@@ -365,7 +385,7 @@ class SliceStory {
     if (const std::string text = widths(); !text.empty())
       kind_.directions == "random" ? story_.go_on("{}", text) : story_.detail("{}", text);
     if (const Vector explained = column(slice_, "explained"); !explained.empty())
-      story_.go_on("The slice holds {} of the run's variance.",
+      story_.go_on("The slice holds {} of the checkpoints' variance.",
                    percent(explained[0] + (grid_.is_plane() ? explained.at(1) : 0)));
     for (const std::string& note : texts(slice_, "notes")) story_.go_on("{}", note);
     if (slice_.has("models")) models(slice_.group("models"));

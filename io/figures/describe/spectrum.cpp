@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
 
 #include "io/figures/describe/layer_densities.hpp"
 #include "io/figures/describe/story.hpp"
@@ -47,19 +48,65 @@ Figure density_figure(const Report& group, const Report& model) {
                             .dashed = true});
   }
   panel.series.push_back({.name = "density", .x = grid, .y = density.vector("mean")});
-  return {"density",
-          fmt::format("Spectrum of the {}", matrix_name(group)),
-          fmt::format(
-              "How all eigenvalues are distributed, smoothed over {}. Networks have a bulk near 0 and a few "
-              "large outliers; what lies left of 0 curves downwards.",
-              number(density.number("width"), 2)),
-          {},
-          {std::move(panel)}};
+  return {
+      "density",
+      fmt::format("Spectrum of the {}", matrix_name(group)),
+      "How all eigenvalues are distributed, with each smoothed over 0.4% of the range. What lies left of 0 "
+      "curves downwards.",
+      {},
+      {std::move(panel)}};
+}
+
+// The curve has a gap around 0, where the eigenvalues are not resolved.
+void add_log_density(Story& story, const Report& group, const Report& model) {
+  const Report& curve = group.group("density").group("log");
+  const double resolution = curve.number("resolution"), share = curve.number("unresolved_share");
+  if (!(resolution > 1e-300 && resolution < 1e300)) throw std::out_of_range("resolution");
+  const Vector grid = curve.vector("grid");
+  Panel panel{.x = {.label = "eigenvalue", .linear_within = resolution},
+              .y = {.label = "share per decade",
+                    .spacing = Spacing::logarithmic,
+                    .floor = 0.1 / number_or_nan(model, "parameters")}};
+  if (group.group("density").number("probes") > 1) {
+    panel.series.push_back({.mark = Mark::band,
+                            .name = "95% interval",
+                            .x = grid,
+                            .low = curve.vector("low"),
+                            .high = curve.vector("high")});
+  }
+  panel.series.push_back({.x = grid, .y = curve.vector("mean")});
+  Figure figure{
+      "log-density",
+      fmt::format("Spectrum of the {}, by decade", matrix_name(group)),
+      "How the eigenvalues spread over the orders of magnitude, with the negative ones on the left.",
+      {},
+      {std::move(panel)}};
+  story.find("The density resolves eigenvalues down to a size of {}.", number(resolution, 2));
+  if (share > 5e-4) {
+    figure.notes.push_back(
+        fmt::format("Not drawn: {} within ±{} of 0.", percent(share, 2), number(resolution, 2)));
+    story.go_on("{} are smaller.", percent(share, 2));
+    if (!is(curve, "limited_by_rounding")) {
+      story.go_on("More --density-steps would resolve more of them.");
+    } else if (shown(model, "precision") == "float32") {
+      story.go_on("Rounding hides them, and --precision float64 would show more.");
+    }
+  }
+  story.figures.push_back(std::move(figure));
 }
 
 void add_layers(Story& story, const Report& layers) {
-  const Report::Texts& names = layers.texts("names");
+  Texts names = layers.texts("names");
   if (names.empty()) return;
+  const Texts kinds = texts(layers, "kinds");
+  const auto with_kind = [&](std::size_t i) {
+    return kinds.empty() ? layers.texts("names").at(i)
+                         : fmt::format("{} ({})", layers.texts("names").at(i), kinds.at(i));
+  };
+  // torch.nn.Sequential names its layers by numbers, which say nothing alone.
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (names[i].find_first_not_of("0123456789.") == std::string::npos) names[i] = with_kind(i);
+  }
   story.table({{"layer", names},
                {"parameters", count_cells(column(layers, "parameters"))},
                {"top eigenvalue", cells(layers.vector("top"))},
@@ -84,8 +131,8 @@ void add_layers(Story& story, const Report& layers) {
     figure.panels.push_back(bars("share of the top eigenvector", "share", "", 4));
     const std::size_t most = std::max_element(share.begin(), share.end()) - share.begin();
     if (names.size() > 1) {
-      story.find("Of the {}, {} holds the largest share of the sharpest direction: {}.",
-                 counted(names.size(), "layer"), names.at(most), percent(share[most]));
+      story.find("Of the {}, layer {} holds the largest share of the sharpest direction: {}.",
+                 counted(names.size(), "layer"), with_kind(most), percent(share[most]));
     }
   }
   story.figures.push_back(std::move(figure));
@@ -115,7 +162,7 @@ void add_extremes(Story& story, const Report& group, const Report& model) {
     const Vector values = column(group, end);
     if (values.empty()) continue;
     const std::string value = with_error(values[0], errors_of(group, end).at(0));
-    story.numbers.emplace_back(fmt::format("{} eigenvalue", word), value);
+    story.tabulate(fmt::format("{} eigenvalue", word), values[0], errors_of(group, end).at(0));
     text += text.empty() ? fmt::format("The {}'s {} eigenvalue{} is {}", matrix_name(group), word,
                                        on_subset(group, model), value)
                          : fmt::format(", and its {} {}", word, value);
@@ -143,7 +190,7 @@ void add_bulk(Story& story, const Report& group, const Report& model) {
   Texts sentences;
   if (group.has("trace")) {
     const std::string trace = with_error(group.number("trace"), number_or_nan(group, "trace_error"));
-    story.numbers.emplace_back("trace", trace);
+    story.tabulate("trace", group.number("trace"), number_or_nan(group, "trace_error"));
     sentences.push_back(fmt::format("The trace, which is the sum of all eigenvalues, is {}.", trace));
     if (number_or_nan(group, "trace_error") > 0 && group.has("trace_interval"))
       sentences.push_back(fmt::format("Its 95% interval runs {}.", range_of(group.vector("trace_interval"))));
@@ -154,7 +201,9 @@ void add_bulk(Story& story, const Report& group, const Report& model) {
                                          100 * number_or_nan(density, "negative_share_error")) +
                               "%";
     const std::string margin = number(-density.number("margin"), 2);
-    story.numbers.emplace_back("negative eigenvalues", fmt::format("{} below {}", share, margin));
+    story.numbers.emplace_back("share of negative eigenvalues", fmt::format("{} below {}", share, margin),
+                               density.number("negative_share"),
+                               number_or_nan(density, "negative_share_error"));
     sentences.push_back(fmt::format("Of all eigenvalues, {} lie below {}.", share, margin));
     if (number_or_nan(density, "negative_share_error") > 0.1)
       sentences.emplace_back(
@@ -195,8 +244,9 @@ void draw_eigenvalues(Story& story, const Report& group) {
   Figure figure{
       "eigenvalues",
       fmt::format("Extreme eigenvalues of the {}", matrix_name(group)),
-      "The sharpest upward and downward curvatures. A bar is the residual, plus the standard error on a "
-      "subset of the data.",
+      fmt::format(
+          "The sharpest upward and downward curvatures. A bar is the residual{}.",
+          column(group, "top_error").empty() ? "" : ", plus the standard error on this subset of the data"),
       {},
       {std::move(panel)}};
   if (is(group, "settled", false))
@@ -238,6 +288,7 @@ Story tell_spectrum(const Report& group, const Report& model) {
   add_bulk(story, group, model);
   story.tabulate("condition number", group, "condition_number");
   story.tabulate("spread", group, "spread");
+  if (group.has("density") && group.group("density").has("log")) add_log_density(story, group, model);
   if (group.has("density")) story.figures.push_back(density_figure(group, model));
   draw_eigenvalues(story, group);
   if (group.has("layers")) add_layers(story, group.group("layers"));

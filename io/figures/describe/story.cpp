@@ -24,7 +24,14 @@ void Story::table(const std::vector<std::pair<std::string, Texts>>& columns) {
 }
 
 void Story::tabulate(std::string label, const Report& group, std::string_view key) {
-  if (group.has(key)) numbers.emplace_back(std::move(label), shown(group, key));
+  if (!group.has(key)) return;
+  const bool is_text = std::holds_alternative<std::string>(group.find(key)->value);
+  numbers.emplace_back(std::move(label), shown(group, key), is_text ? NAN : group.number(key));
+}
+
+void Story::tabulate(std::string label, double value, double error) {
+  numbers.emplace_back(std::move(label), std::isnan(error) ? number(value, 4) : with_error(value, error),
+                       value, error);
 }
 
 std::string shown(const Report& group, std::string_view key, int digits) {
@@ -71,6 +78,27 @@ Vector column(const Report::List& items, std::string_view key) {
   Vector values;
   for (const Report& item : items) values.push_back(number_or_nan(item, key));
   return values;
+}
+
+std::vector<std::pair<std::string, Report>> runs_of(const Report& group) {
+  std::vector<std::pair<std::string, Report>> runs;
+  const Vector numbers = column(group, "run");
+  for (const std::string& name : texts(group, "runs")) {
+    const auto own_rows = [&]<class List>(const List& all) {
+      List kept;
+      for (std::size_t i = 0; i < all.size(); ++i) {
+        if (numbers.at(i * numbers.size() / all.size()) == static_cast<double>(runs.size()))
+          kept.push_back(all[i]);
+      }
+      return kept;
+    };
+    Report run;
+    for (const Report::Entry& entry : group.entries()) {
+      if (std::holds_alternative<Array>(entry.value)) run.set(entry.key, own_rows(group.vector(entry.key)));
+    }
+    runs.emplace_back(name, run.set("files", own_rows(group.texts("files"))));
+  }
+  return runs;
 }
 
 Vector counting(std::size_t count, double first) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,7 +15,18 @@
 namespace lossland::figures {
 
 using Texts = std::vector<std::string>;
-using Facts = std::vector<std::pair<std::string, std::string>>;
+
+// One entry of a table. If it is a number, `value` and `error` have every digit.
+struct Fact {
+  Fact(std::string name, std::string shown, double number = NAN, double standard_error = NAN)
+      : label(std::move(name)), text(std::move(shown)), value(number), error(standard_error) {}
+
+  std::string label;
+  std::string text;
+  double value;
+  double error;
+};
+using Facts = std::vector<Fact>;
 
 struct Story {
   // The page and the terminal both show these, one paragraph each.
@@ -42,6 +54,7 @@ struct Story {
   void table(const std::vector<std::pair<std::string, Texts>>& columns);
   // Adds the entry to `numbers` if the group has it.
   void tabulate(std::string label, const Report& group, std::string_view key);
+  void tabulate(std::string label, double value, double error = NAN);
 };
 
 // `model` is the report's group of that name.
@@ -86,6 +99,10 @@ Texts cells(const Report::List& items, std::string_view key, int digits = 4);
 Texts cells(const Vector& values, int digits = 4);
 Texts count_cells(const Vector& values);
 
+// The name of each run of a group with checkpoints, and the group with only that run's rows. It is empty
+// unless there are several.
+std::vector<std::pair<std::string, Report>> runs_of(const Report& group);
+
 // first, first + 1, ...
 Vector counting(std::size_t count, double first);
 // Sets `low` and `high` to the series' values less and plus `errors`, if there are any.
@@ -106,7 +123,8 @@ std::string loss_and_accuracy(const Report& group, const std::string& prefix, do
 void tell_test_score(Story& story, const Report& group);
 // "1 run", "44,426 parameters"
 std::string counted(double count, std::string_view noun);
-// " on 512 of the 60,000 samples", or nothing if the group used them all.
+// " on 512 of the 60,000 samples", or nothing if the group used them all. A page names the samples once for
+// all its findings, so its tellers get a `model` without "available_samples".
 std::string on_subset(const Report& group, const Report& model);
 
 }  // namespace lossland::figures

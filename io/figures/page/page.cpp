@@ -30,11 +30,17 @@ std::string table(const Table& table) {
   return html + "</table></div>\n";
 }
 
-std::string_view swatch(const Series& entry) {
-  if (entry.mark == Mark::points) return "point";
-  if (entry.mark == Mark::band || entry.mark == Mark::vertical_band) return "band";
-  if (entry.mark == Mark::bars) return "bar";
-  return entry.dashed ? "dashed" : "solid";
+// What a legend entry shows beside its name, as the content of a 28 x 12 SVG picture.
+std::string swatch(const Series& entry) {
+  constexpr std::array kShapes{R"(<circle cx="14" cy="6" r="4.5"/>)", R"(<path d="M10 2h8v8h-8z"/>)",
+                               R"(<path d="M14 1l5.5 10h-11z"/>)", R"(<path d="M14 0l6 6-6 6-6-6z"/>)"};
+  if (entry.mark == Mark::points) return kShapes[shape_of(entry)];
+  if (entry.mark == Mark::band || entry.mark == Mark::vertical_band || entry.mark == Mark::bars)
+    return fmt::format(R"(<path d="M0 1h28v10h-28z" opacity="{}"/>)", entry.mark == Mark::bars ? 1 : 0.3);
+  std::string dashes;
+  for (const double length : dashes_of(entry)) dashes += fmt::format("{} ", 2 * length);
+  return fmt::format(R"(<path d="M0 6h28" stroke="currentcolor" stroke-width="2" stroke-dasharray="{}"/>)",
+                     dashes);
 }
 
 std::string figure_markup(const Figure& figure) {
@@ -47,8 +53,9 @@ std::string figure_markup(const Figure& figure) {
   }
   html += "</div>\n<div class=\"legend\">";
   for (const Series& entry : legend_of(figure)) {
-    html += fmt::format(R"(<button aria-pressed="true"><i class="{}" style="color:{}"></i>{}</button>)",
-                        swatch(entry), hex(series_colour(entry.colour)), markup_escaped(entry.name));
+    html += fmt::format(
+        R"(<button aria-pressed="true"><svg width="28" height="12" color="{}">{}</svg>{}</button>)",
+        hex(series_colour(entry.colour)), swatch(entry), markup_escaped(entry.name));
   }
   return html + "</div>\n<figcaption>" + elements("p", figure.notes, "note") + element("p", figure.caption) +
          "</figcaption>\n</figure>\n";

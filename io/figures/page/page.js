@@ -2,7 +2,7 @@
 (() => {
   "use strict";
 
-  const { colours, figures } = JSON.parse(document.getElementById("data").textContent);
+  const { colours, fontScale, figures, moments } = JSON.parse(document.getElementById("data").textContent);
   const root = document.documentElement;
   const theme = (name) => getComputedStyle(root).getPropertyValue(`--${name}`).trim();
 
@@ -13,6 +13,28 @@
   const rowsOf = (field, values) => field.y.map((_, i) => values.slice(i * field.x.length, (i + 1) * field.x.length));
   // Until the log switch is touched, each axis has the scale that suits it.
   const scaleOf = (axis, state) => axis.scales.find((scale) => scale.log === state.log) ?? axis.scales[0];
+
+  const font = (size) => ({ size: size * fontScale });
+
+  // plotly.js has no symmetric-log axis, so it gets these numbers on a linear one. See Scale::to_units.
+  function spaced(scale, value) {
+    if (!scale.linearWithin || value === null) return value;
+    const ratio = value / scale.linearWithin;
+    return Math.abs(ratio) <= 1 ? ratio / 2 : Math.sign(ratio) * (0.5 + Math.log10(Math.abs(ratio)));
+  }
+
+  // The part of a series that has happened by this step, and a dot where it then is.
+  function soFar(series, step) {
+    if (step === null || !series.time.length) return [series];
+    const count = series.time.filter((time) => time <= step).length;
+    const part = (from) => ({
+      ...series,
+      x: series.x.slice(from, count),
+      y: series.y.slice(from, count),
+      paths: series.paths?.map((path) => path.slice(from, count)),
+    });
+    return [part(0), { ...part(Math.max(count - 1, 0)), mark: "points" }];
+  }
 
   // A value's place on a colour scale, from 0 to 1.
   function place(scale, value) {
@@ -118,13 +140,16 @@
   }
 
   const modes = { line: "lines", points: "markers", joinedPoints: "lines+markers" };
+  const shapes = ["circle", "square", "triangle-up", "diamond"];
+  const fullName = (series) => [series.run, series.name].filter(Boolean).join(": ");
 
   function strokeOf(series, overField) {
     return {
       mode: modes[series.mark] ?? "lines",
-      line: { color: series.colour, width: 2, dash: series.dashed ? "dash" : "solid" },
+      line: { color: series.colour, width: 2, dash: series.dashes.map((length) => `${2 * length}px`).join() || "solid" },
       marker: {
         color: series.colour,
+        symbol: shapes[series.shape],
         size: series.mark === "points" ? 8 : 6,
         line: { color: "white", width: overField ? 1.2 : 0 },
       },
@@ -137,7 +162,7 @@
       const lines =
         series.mark === "bars"
           ? [panel.y.categories[series.y[i]], `${panel.x.label}: ${digits(x)}${interval}`]
-          : [series.name, `${panel.y.label}: ${digits(series.y[i])}${interval}`, `${panel.x.label}: ${digits(x)}`];
+          : [fullName(series), `${panel.y.label}: ${digits(series.y[i])}${interval}`, `${panel.x.label}: ${digits(x)}`];
       return lines.filter(Boolean).map(plain).join("<br>");
     });
     return { hovertext: text, hoverinfo: "text" };
@@ -150,15 +175,18 @@
   }
 
   function flatTraces(panel, series, state) {
-    const [x, y] = [drawable(series.x), drawable(series.y)];
     const [across, up] = [scaleOf(panel.x, state), scaleOf(panel.y, state)];
+    const [x, y] = [drawable(series.x).map((value) => spaced(across, value)), drawable(series.y)];
+    const [left, right] = [spaced(across, across.low), spaced(across, across.high)];
     const stroke = strokeOf(series, Boolean(panel.field));
     const shade = (xs, low, high) => {
-      const kept = xs.map((_, i) => i).filter((i) => [xs[i], low[i], high[i]].every(Number.isFinite));
-      const back = [...kept].reverse();
+      // Each stretch between gaps is an outline of its own.
+      const stretches = [[]];
+      xs.forEach((at, i) => ([at, low[i], high[i]].every(Number.isFinite) ? stretches.at(-1).push(i) : stretches.push([])));
+      const outline = (lower, upper) => stretches.flatMap((kept) => [...kept.map(lower), ...kept.map(upper).reverse(), null]);
       return {
-        x: [...kept, ...back].map((i) => xs[i]),
-        y: [...kept.map((i) => low[i]), ...back.map((i) => high[i])].map((value) => Math.max(value, up.low)),
+        x: outline((i) => xs[i], (i) => xs[i]),
+        y: outline((i) => Math.max(low[i], up.low), (i) => Math.max(high[i], up.low)),
         mode: "none",
         fill: "toself",
         fillcolor: `${series.colour}38`,
@@ -172,11 +200,13 @@
       case "verticalBand":
         return [shade(x, [up.low, up.low], [up.high, up.high])];
       case "horizontalRules":
-        return [rules(y.flatMap(() => [across.low, across.high, null]), y.flatMap((at) => [at, at, null]))];
+        return [rules(y.flatMap(() => [left, right, null]), y.flatMap((at) => [at, at, null]))];
       case "verticalRules":
         return [rules(x.flatMap((at) => [at, at, null]), x.flatMap(() => [up.low, up.high, null]))];
       case "bars": {
-        const bars = { type: "bar", orientation: "h", width: 0.76, marker: { color: series.colour, line: { width: 0 } } };
+        // The outline keeps a tiny bar visible.
+        const marker = { color: series.colour, line: { color: series.colour, width: 2 } };
+        const bars = { type: "bar", orientation: "h", width: 0.7, marker };
         return [{ ...bars, x, y, ...seriesHover(panel, series), error_x: errorBars(series, x, theme("ink")) }];
       }
       default: {
@@ -191,23 +221,24 @@
     const path = series.paths[scaleNumber];
     const [x, y, z] = [0, 1, 2].map((axis) => drawable(path.map((point) => point[axis])));
     const { mode, line, marker } = strokeOf(series, true);
-    const hover = { hovertext: plain(series.name), hoverinfo: "text" };
-    return { type: "scatter3d", x, y, z, mode, line: { ...line, width: 6 }, marker: { ...marker, size: 4 }, ...hover };
+    const hover = { hovertext: plain(fullName(series)), hoverinfo: "text" };
+    const stroke = { line: { color: line.color, width: 6 }, marker: { ...marker, size: 4 } };
+    return { type: "scatter3d", x, y, z, mode, ...stroke, ...hover };
   }
 
   function flatAxis(axis, state, gridded, room) {
     const scale = scaleOf(axis, state);
     const named = axis.categories.length > 0;
     // plotly.js's own ticks follow a zoom, so they serve wherever they are good enough.
-    const ticks = named || scale.log || axis.whole ? { tickvals: scale.ticks, ticktext: scale.labels.map(plain) } : {};
+    const ticks = { tickvals: scale.ticks.map((tick) => spaced(scale, tick)), ticktext: scale.labels.map(plain) };
     return {
-      ...ticks,
-      title: { text: plain(axis.label), standoff: 8, font: { size: Math.max(8, Math.min(13, room / (0.58 * axis.label.length))) } },
+      ...(named || scale.log || scale.linearWithin || axis.whole ? ticks : {}),
+      title: { text: plain(axis.label), standoff: 8, font: { size: Math.max(8, Math.min(13 * fontScale, room / (0.58 * axis.label.length))) } },
       type: scale.log ? "log" : "linear",
-      range: [scale.low, scale.high].map(scale.log ? Math.log10 : Number),
+      range: [scale.low, scale.high].map((end) => (scale.log ? Math.log10(end) : spaced(scale, end))),
       automargin: true,
       exponentformat: "e",
-      tickfont: { size: named ? 11 : 12 },
+      tickfont: font(named ? 11 : 12),
       ticks: "outside",
       ticklen: 4,
       tickcolor: theme("rule"),
@@ -231,8 +262,8 @@
       return { xaxis: hidden, yaxis: hidden, zaxis: hidden, aspectmode: "cube", camera };
     }
     const axis = (label, more) => ({
-      title: { text: plain(label), font: { size: narrow ? 10 : 12 } },
-      tickfont: { size: narrow ? 9 : 11 },
+      title: { text: plain(label), font: font(narrow ? 10 : 12) },
+      tickfont: font(narrow ? 9 : 11),
       gridcolor: theme("rule"),
       zeroline: false,
       showspikes: false,
@@ -241,8 +272,8 @@
       ...more,
     });
     return {
-      xaxis: axis(panel.x.label),
-      yaxis: axis(panel.y.label),
+      xaxis: axis(panel.x.label, { range: [panel.x.scales[0].low, panel.x.scales[0].high] }),
+      yaxis: axis(panel.y.label, { range: [panel.y.scales[0].low, panel.y.scales[0].high] }),
       zaxis: axis("", { ...placedTicks(scale), range: [-0.06, 1.03] }),
       aspectratio: { x: 1, y: 1, z: 0.65 },
       camera: { eye: point([-0.95, -1.35, 1.15], distance), center: { x: 0, y: 0, z: -0.17 } },
@@ -258,11 +289,13 @@
   function draw(plot, panel, state) {
     const width = plot.clientWidth;
     const scale = scaleOf(panel.z, state);
-    const shown = panel.series.filter((series) => !state.hidden.has(series.name));
+    const shown = panel.series
+      .filter((series) => !state.hidden.has(series.name) && !state.hidden.has(series.run))
+      .flatMap((series) => soFar(series, state.step));
     const layout = {
       width,
       height: heightOf(panel, width),
-      font: { color: theme("ink"), family: getComputedStyle(document.body).fontFamily, size: 12 },
+      font: { color: theme("ink"), family: getComputedStyle(document.body).fontFamily, ...font(12) },
       paper_bgcolor: theme("paper"),
       plot_bgcolor: theme(panel.field ? "gap" : "paper"),
       hoverlabel: { bgcolor: theme("tint"), bordercolor: theme("soft"), font: { color: theme("ink") }, align: "left" },
@@ -307,8 +340,41 @@
   // Browsers keep only 8 to 16 WebGL pictures alive. Past that, each is drawn while it is in sight.
   const crowded = figures.flat().filter((panel) => panel.view !== "flat").length > 8;
 
-  function setUp(element, panels) {
-    const state = { log: null, hidden: new Set() };
+  // A button and a slider that show the series up to one of these steps.
+  function addPlayer(element, steps, show) {
+    const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
+    const last = steps.length - 1;
+    const button = make("button", { textContent: "Play" });
+    const slider = make("input", { type: "range", min: 0, max: last, value: last, ariaLabel: "step" });
+    const counter = make("output", { value: `step ${steps[last]}` });
+    const goTo = (place) => {
+      slider.value = place;
+      counter.value = `step ${steps[place]}`;
+      return show(place === last ? null : steps[place]);
+    };
+    // A loop that is no longer the latest one ends.
+    let playing = null;
+    const pause = () => ([playing, button.textContent] = [null, "Play"]);
+    button.addEventListener("click", async () => {
+      if (playing) return pause();
+      const loop = (playing = {});
+      button.textContent = "Pause";
+      for (let place = slider.valueAsNumber % last; playing === loop; ++place) {
+        await Promise.all([goTo(place), new Promise((done) => setTimeout(done, 100))]);
+        if (place === last && playing === loop) pause();
+      }
+    });
+    slider.addEventListener("input", () => {
+      pause();
+      goTo(slider.valueAsNumber);
+    });
+    const player = make("div", { className: "player" });
+    player.append(button, slider, counter);
+    element.querySelector("figcaption").before(player);
+  }
+
+  function setUp(element, panels, steps) {
+    const state = { log: null, hidden: new Set(), step: null };
     const plots = [...element.querySelectorAll(".plot")];
     const resting = new Set(plots.filter((_, i) => crowded && panels[i].view !== "flat"));
     const redraw = () => Promise.all(plots.map((plot, i) => resting.has(plot) || draw(plot, panels[i], state)));
@@ -344,10 +410,16 @@
         redraw();
       });
     }
+    if (steps.length) {
+      addPlayer(element, steps, (step) => {
+        state.step = step;
+        return redraw();
+      });
+    }
     return redraw;
   }
 
-  const redraws = [...document.querySelectorAll("figure")].map((element, i) => setUp(element, figures[i]));
+  const redraws = [...document.querySelectorAll("figure")].map((element, i) => setUp(element, figures[i], moments[i]));
   let drawnWidth = 0;
   function redrawAll() {
     drawnWidth = document.querySelector("main").clientWidth;

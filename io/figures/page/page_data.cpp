@@ -3,6 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "io/figures/animation.hpp"
 #include "io/figures/geometry.hpp"
 #include "io/figures/style.hpp"
 
@@ -32,6 +33,7 @@ Json to_json(const Scale& scale) {
   json["low"] = scale.range.low;
   json["high"] = scale.range.high;
   json["log"] = scale.logarithmic;
+  json["linearWithin"] = scale.linear_within;
   json["ticks"] = json["labels"] = Json::array();
   for (const Tick& tick : scale.ticks) {
     json["ticks"].push_back(tick.value);
@@ -55,7 +57,10 @@ Json to_json(const Series& series) {
   json["mark"] = kMarks[static_cast<std::size_t>(series.mark)];
   json["name"] = series.name;
   json["colour"] = hex(series_colour(series.colour));
-  json["dashed"] = series.dashed;
+  json["run"] = series.run;
+  json["dashes"] = dashes_of(series);
+  json["shape"] = shape_of(series);
+  json["time"] = numbers(series.time);
   json["x"] = numbers(series.x);
   json["y"] = numbers(series.y);
   json["low"] = numbers(series.low);
@@ -100,10 +105,13 @@ Json to_json(const Panel& panel, const Frame& frame) {
 
 std::string page_data(std::span<const Figure> figures) {
   Json json;
-  for (int i = 0; i < kBands; ++i) json["colours"].push_back(hex(field_colour(i / (kBands - 1.0))));
+  const Look look = figures.empty() ? Look() : figures[0].look;
+  for (int i = 0; i < kBands; ++i) json["colours"].push_back(hex(field_colour(i / (kBands - 1.0), look)));
+  json["fontScale"] = look.font_size / 10;
   json["figures"] = Json::array();
   for (const Figure& figure : figures) {
     const std::vector<Frame> frames = fit_frames(figure);
+    json["moments"].push_back(moments_of(figure));
     Json& panels = json["figures"].emplace_back(Json::array());
     for (std::size_t i = 0; i < frames.size(); ++i) panels.push_back(to_json(figure.panels[i], frames[i]));
   }

@@ -154,11 +154,12 @@ TEST_CASE("a comparison of unlike reports claims nothing of both") {
   part.report.run.settings.set("only", Report::Texts{"fc1.*", "b"});
   const Figure figure = describe({formula, part}).figures[0];
   CHECK(figure.caption.empty());
-  CHECK(figure.notes == std::vector<std::string>{"Not alike in directions: axes (f), random (part).",
-                                                 "Not alike in --only: all parameters (f), fc1.* b (part)."});
+  CHECK(figure.notes ==
+        std::vector<std::string>{"Not alike in directions: axes (f), random (part).",
+                                 "Not alike in tensors varied: all parameters (f), fc1.* b (part)."});
 }
 
-TEST_CASE("findings say where their numbers hold") {
+TEST_CASE("findings say once which samples they used") {
   NamedReport named = slice_report("m", bowl, Report().set("rise", 0.1).set("width_y", 0.4));
   Report& content = named.report.content;
   content.set("model", Report().set("samples", 50).set("available_samples", 900));
@@ -167,8 +168,10 @@ TEST_CASE("findings say where their numbers hold") {
               Report().set("worst", 2.0).set("average", 1.0).set("rho", 0.1).set("adaptive", false));
   const std::vector<std::string> findings = describe({named}).findings;
   CHECK_THAT(findings.at(0), Contains("rises by less than 0.1 over a width of 0.4 along y."));
-  CHECK_THAT(findings.at(1), Contains("trace") && Contains("on 50 of the 900 samples"));
-  CHECK_THAT(findings.at(2), Contains("ball") && Contains("on 50 of the 900 samples"));
+  CHECK_THAT(findings.at(1), Contains("trace") && !Contains("samples"));
+  CHECK_THAT(findings.at(2), Contains("ball") && !Contains("samples"));
+  CHECK_THAT(findings.at(3),
+             Contains("100 of the 900 samples for the slice; 50 for the loss, spectrum, sharpness."));
 }
 
 TEST_CASE("a sheet leaves no hole that a later figure fills") {

@@ -80,14 +80,33 @@ SliceTask task_of(const Context& context, SliceInputs& inputs) {
   return task;
 }
 
+// What the figures call the model itself and each model of --to.
+std::vector<std::string> model_names(const Settings& settings, const Problem& problem) {
+  std::vector<std::string> paths = settings.texts("to");
+  const std::string& own = problem.origin().name;
+  const bool has_path =
+      !settings.has("name") && settings.has("model") && Path(settings.text("model")).filename() == own;
+  paths.insert(paths.begin(), has_path ? settings.text("model") : own);
+  std::vector<std::string> names = short_names(paths);
+  if (!has_path) names[0] = own;
+  const std::vector<std::string> labels = settings.texts("label");
+  for (std::size_t i = 1; i < names.size(); ++i) {
+    if (settings.held.contains(paths[i]) && !std::filesystem::exists(paths[i]))
+      names[i] = i == 1 ? "second model" : "third model";
+    if (i <= labels.size() && !labels[i - 1].empty()) names[i] = labels[i - 1];
+  }
+  return names;
+}
+
 SliceInputs inputs_of(const Context& context) {
   const Settings& settings = context.settings;
   const Problem& problem = context.problem();
   return {.is_subset = settings.has("samples") || problem.landscape()->samples() < problem.data().available(),
-          .checkpoints = list_checkpoints(settings.texts("trajectory"), settings.held),
+          .checkpoints = trajectory_of(settings),
           .directions = directions_of(settings),
           .is_aligned = settings.flag("align"),
-          .is_repaired = settings.flag("repair")};
+          .is_repaired = settings.flag("repair"),
+          .model_names = model_names(settings, problem)};
 }
 
 Needs needs_of(const Context& context) {
@@ -209,6 +228,8 @@ Options slice_options() {
       method_option(),
       repair_option(),
       trajectory_option("checkpoints to project onto the slice, and to fit --directions pca to"),
+      runs_option(),
+      label_option("a name for each model of --to, then for each run of --trajectory; repeatable"),
       {.name = "eigenvectors",
        .type = integers,
        .help = fmt::format(

@@ -106,13 +106,9 @@ Index count_not_finite(const Surface& surface) {
   return count;
 }
 
-Report models_report(const Slice& slice) {
-  Report::Texts names;
+Report models_report(const Slice& slice, const Report::Texts& names) {
   Vector own_losses;
-  for (const Landmark& model : slice.frame.models) {
-    names.push_back(model.name);
-    own_losses.push_back(model.own_loss);
-  }
+  for (const Landmark& model : slice.frame.models) own_losses.push_back(model.own_loss);
   Report report;
   set_positions(report.set("names", names), slice.frame.models);
   report.set("loss", losses(slice.model_values)).set("accuracy", accuracies(slice.model_values));
@@ -122,8 +118,8 @@ Report models_report(const Slice& slice) {
 Report trajectory_report(const Slice& slice, const Checkpoints& checkpoints) {
   Vector distances;
   for (const Projected& place : slice.checkpoints) distances.push_back(place.distance);
-  Report report;
-  set_positions(report.set("files", checkpoints.files).set("step", checkpoints.steps), slice.checkpoints);
+  Report report = checkpoint_columns(checkpoints, checkpoints.size());
+  set_positions(report, slice.checkpoints);
   report.set("distance", distances).set("loss", losses(slice.checkpoint_values));
   return report.set("accuracy", accuracies(slice.checkpoint_values));
 }
@@ -184,8 +180,8 @@ std::string label_of(const Frame& frame, std::size_t axis, const FrameOptions& o
   if (frame.kind == file)
     return fmt::format("{}direction of {}", "xy"[axis], Path(inputs.directions).filename().string());
   if (frame.kind == models && axis == 0)
-    return fmt::format("from {} (0) to {} (1)", frame.models[0].name, frame.models[1].name);
-  if (frame.models.size() == 3) return "at a right angle, towards " + frame.models[2].name;
+    return fmt::format("from {} (0) to {} (1)", inputs.model_names[0], inputs.model_names[1]);
+  if (frame.models.size() == 3) return "at a right angle, towards " + inputs.model_names[2];
   const auto& norm = options.scaling.norm;
   return fmt::format("random {} {} ({})", is_curved(problem.manifold()) ? "geodesic" : "direction", axis + 1,
                      norm ? "norm " + kNormNames.at(static_cast<std::size_t>(*norm)) : "length 1");
@@ -251,7 +247,7 @@ Outcome slice_outcome(const Slice& slice, const SliceOptions& options, const Pro
     for (const auto& [key, field] : kMeasures) report.set(key, found.*field);
   }
   if (!frame.models.empty())
-    report.set("models", models_report(slice))
+    report.set("models", models_report(slice, inputs.model_names))
         .set("aligned", inputs.is_aligned)
         .set("repaired", inputs.is_repaired);
   if (!frame.models.empty() && finished) add_barrier(report, slice);

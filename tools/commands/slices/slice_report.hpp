@@ -21,6 +21,8 @@ struct SliceInputs {
   // What was done to the models of --to, and to the points between them.
   bool is_aligned = false;
   bool is_repaired = false;
+  // The names of the frame's models.
+  std::vector<std::string> model_names;
 };
 
 // The report of a slice, finished or not. docs/slices.md lists its keys.

@@ -26,6 +26,7 @@ SpectrumOptions options_of(const Context& context) {
   if (settings.flag("density")) {
     options.density = {settings.integer("density-steps"), settings.integer("density-probes"),
                        settings.optional_number("margin")};
+    options.density->logarithmic = settings.flag("log-density");
   }
   if (settings.flag("per-layer")) options.layer_products = settings.integer("layer-products");
   options.group_by = settings.texts("group-by");
@@ -51,6 +52,13 @@ Report density_report(const Density& density) {
   report.set("grid", density.grid, Shown::file_only).set("mean", density.mean, Shown::file_only);
   report.set("low", density.low, Shown::file_only).set("high", density.high, Shown::file_only);
   report.set("nodes", nodes, Shown::file_only).set("weights", weights, Shown::file_only);
+  if (const auto& log = density.log) {
+    Report curve;
+    curve.set("resolution", log->resolution).set("unresolved_share", log->unresolved_share);
+    curve.set("limited_by_rounding", log->limited_by_rounding);
+    curve.set("grid", log->grid, Shown::file_only).set("mean", log->mean, Shown::file_only);
+    report.set("log", curve.set("low", log->low, Shown::file_only).set("high", log->high, Shown::file_only));
+  }
   return report.set("node_probes", probes, Shown::file_only);
 }
 
@@ -72,11 +80,12 @@ Report layer_densities_report(const std::vector<LayerCurvature>& layers) {
 }
 
 Report layers_report(const std::vector<LayerCurvature>& layers) {
-  Report::Texts names;
+  Report::Texts names, kinds;
   Indices parameters;
   Vector top, residual, trace, trace_error, share;
   for (const LayerCurvature& layer : layers) {
     names.push_back(layer.name);
+    kinds.push_back(layer.kind);
     parameters.push_back(layer.parameters);
     top.push_back(layer.top);
     residual.push_back(layer.top_residual);
@@ -86,7 +95,7 @@ Report layers_report(const std::vector<LayerCurvature>& layers) {
   }
   Report report;
   report.set("names", names).set("parameters", parameters).set("top", top).set("top_residual", residual);
-  report.set("trace", trace).set("trace_error", trace_error).set("share", share);
+  report.set("trace", trace).set("trace_error", trace_error).set("share", share).set("kinds", kinds);
   return layers.front().density.grid.empty() ? report : report.merge(layer_densities_report(layers));
 }
 
@@ -138,6 +147,11 @@ void prepare(Settings& settings) {
                                      {"layer-products", "per-layer"},
                                      {"group-by", "per-layer"}}) {
     if (settings.given(option) && !settings.given(part)) settings.set(part, "true");
+  }
+  if (settings.flag("log-density")) {
+    settings.set("density", "true");
+    if (!settings.given("density-steps")) settings.set("density-steps", std::to_string(kLogDensitySteps));
+    if (!settings.given("density-probes")) settings.set("density-probes", std::to_string(kLogDensityProbes));
   }
   if (settings.flag("per-layer") && settings.has("manifold") && settings.text("manifold") != "euclidean") {
     refuse("--per-layer cannot be used with --manifold, whose directions mix the layers");
@@ -205,6 +219,11 @@ Command spectrum_command() {
            count_option("trace-products", TraceOptions{}.products, "products for the trace",
                         kLeastTraceProducts),
            {.name = "density", .type = OptionType::flag, .help = "estimate the density of all eigenvalues"},
+           {.name = "log-density",
+            .type = OptionType::flag,
+            .help =
+                fmt::format("also resolve it on a symmetric-log axis, by default with {} probes of {} steps",
+                            kLogDensityProbes, kLogDensitySteps)},
            count_option("density-steps", DensityOptions{}.steps,
                         "Lanczos steps for each probe of the density", 2, 2000),
            count_option("density-probes", DensityOptions{}.probes, "random probes of the density", 2, 10'000),

@@ -14,15 +14,17 @@ from ._core import version as __version__
 from ._keras import from_keras
 from ._land import Land, NotConvergedWarning
 from ._open import from_formula, from_functions, from_pretrained, from_torch, load
-from ._result import Group, Result, open_report
+from ._result import Comparison, Group, Result, compare, open_report
 
 __all__ = [
+    "Comparison",
     "Group",
     "InputError",
     "Land",
     "NotConvergedWarning",
     "Result",
     "__version__",
+    "compare",
     "from_formula",
     "from_functions",
     "from_keras",

@@ -49,6 +49,13 @@ def state_dict_of(weights: Any, source: str) -> dict[str, Any]:
     raise InputError(f"{source} holds no arrays by name, at its top or under one of {', '.join(_NESTINGS)}")
 
 
+def is_labelled(given: Any) -> bool:
+    """Whether it is {label: a model, or checkpoints}, rather than a state dict or a dict that holds one."""
+    if not isinstance(given, dict) or any(isinstance(given.get(key), Mapping) for key in _NESTINGS):
+        return False
+    return bool(given) and not any(map(is_array, given.values()))
+
+
 def checkpoint_files(folder: str) -> list[str]:
     """The files that a folder may stand for. The core chooses among them and sorts them."""
     found = (

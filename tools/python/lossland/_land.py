@@ -14,7 +14,7 @@ import numpy as np
 
 from . import _core, _threads
 from ._arrays import Array, by_name, host_array, joined
-from ._checkpoints import TORCH_SUFFIXES, checkpoint_files, is_path, read_file, state_dict_of
+from ._checkpoints import TORCH_SUFFIXES, checkpoint_files, is_labelled, is_path, read_file, state_dict_of
 from ._core import InputError
 from ._options import Values, describe, in_keywords, options_of, values_of
 from ._result import Result
@@ -147,7 +147,7 @@ class Land:
             if np.iscomplexobj(columns):
                 return times(columns.real) + 1j * times(columns.imag)
             rows = np.array(np.transpose(columns), dtype=np.float64, order="C")
-            products = _threads.run(lambda _: curvature.multiply(rows), self._source.dispatcher)
+            products = self._compute(lambda _: curvature.multiply(rows))
             return products.reshape(rows.shape).T
 
         shape = (self._size, self._size)
@@ -193,10 +193,11 @@ class Land:
         return moved[1]
 
     def _with_problem(self, work: Callable[[_core.Problem], T], name: str = "evaluate") -> T:
-        source = self._source
-        return _threads.run(
-            lambda _: work(self._problem(_core.Job(name, source.values, {}))), source.dispatcher
-        )
+        return self._compute(lambda job: work(self._problem(job)), name)
+
+    def _compute(self, work: Callable[[_core.Job], T], name: str = "evaluate") -> T:
+        job = _core.Job(name, self._source.values, {})
+        return _threads.run(lambda _: job.within_threads(lambda: work(job)), self._source.dispatcher)
 
     def _tensors(self, move: Callable[[_core.Problem], _core.Problem] = lambda problem: problem) -> Weights:
         model = self._with_problem(lambda problem: move(problem).model(), self._first)
@@ -256,6 +257,11 @@ class Land:
             }
         return names
 
+    def _name_runs(self, runs: Mapping[Any, Any], readers: Readers) -> dict[str, Any]:
+        """The options that say the same as trajectory={label: checkpoints}."""
+        named = [self._name_checkpoints(run, f"{label} checkpoint", readers) for label, run in runs.items()]
+        return {"trajectory": [name for names in named for name in names], "runs": list(map(len, named))}
+
     def _run(self, name: str, keywords: dict[str, Any]) -> Result:
         if self._source.for_training and trains(name, keywords):
             return self._source.for_training(self._tensors())._run(name, keywords)
@@ -268,15 +274,28 @@ class Land:
         for key, value in keywords.items():
             kind = options[key].type if key in options and value is not None else None
             if kind == "inputs" and not source.moved:
-                given[key] = self._name_checkpoints(
-                    value, "checkpoint" if key == "trajectory" else "model", readers
-                )
+                if key == "trajectory" and is_labelled(value):
+                    given |= self._name_runs(value, readers)
+                else:
+                    models = list(value.values()) if is_labelled(value) else value
+                    given[key] = self._name_checkpoints(
+                        models, "checkpoint" if key == "trajectory" else "model", readers
+                    )
+            elif (
+                key == "directions"
+                and isinstance(value, Mapping | list | tuple)
+                and not isinstance(value, Result)
+            ):
+                given[key] = "the given tensors"
+                readers[given[key]] = _directions_from(value).copy
             elif kind == "inputs" and key == "to" and source.moved:
                 given[key] = "the given point"
                 readers[given[key]] = {"point": Land(source.moved(value)).point}.copy
             elif kind == "input" and isinstance(value, Result):
                 given[key] = f"the given {value.command}"
                 readers[given[key]] = functools.partial(getattr, value, "_finding")
+        if "label" in options and (labels := _labels_of(keywords, given)):
+            given["label"] = labels
         values = source.values | values_of(given, options, name)
         try_first(text for key in given for text in values.get(key.replace("_", "-"), []))
         # The core asks on its own threads, and this thread reads.
@@ -293,7 +312,8 @@ class Land:
                     errands.post(lambda: line.write(text))
 
             courier.errands = errands
-            return job.run(self._problem(job, held), write, line.columns if line else 0)
+            problem = job.within_threads(lambda: self._problem(job, held))
+            return job.run(problem, write, line.columns if line else 0)
 
         finding = _threads.run(work, source.dispatcher, job.stop)
         in_memory = source.in_memory or self._weights is not None or bool(held)
@@ -303,6 +323,32 @@ class Land:
         if not result.converged:
             warnings.warn(f"{name} did not converge:\n{result.summary}", NotConvergedWarning, stacklevel=3)
         return result
+
+
+def _labels_of(keywords: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
+    """The keys of `to` and of `trajectory`, in the order in which `label` lists them."""
+    to, runs = keywords.get("to"), keywords.get("trajectory")
+    if keywords.get("label") is not None:
+        if is_labelled(to) or is_labelled(runs):
+            raise InputError("give the names either as `label` or as the keys of a dict, not both")
+        return []
+    # An empty label leaves a model its usual name.
+    labels = list(to) if is_labelled(to) else [""] * len(given.get("to") or [])
+    labels += list(runs) if is_labelled(runs) else []
+    return list(map(str, labels)) if is_labelled(to) or is_labelled(runs) else []
+
+
+def _directions_from(given: Any) -> dict[str, Weights]:
+    """One dict of tensors by name, or two, as the groups of a file of directions."""
+    directions = [given] if isinstance(given, Mapping) else given
+    if len(directions) not in (1, 2) or not all(isinstance(direction, Mapping) for direction in directions):
+        raise InputError(
+            "`directions` takes a dict of tensors by the parameters' names, or a pair of such dicts"
+        )
+    return {
+        f"{axis}direction": {name: host_array(tensor) for name, tensor in direction.items()}
+        for axis, direction in zip("xy", directions, strict=False)
+    }
 
 
 def trains(name: str, keywords: Mapping[str, Any]) -> bool:

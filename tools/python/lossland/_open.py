@@ -11,10 +11,10 @@ from . import _core
 from ._arrays import dataset, host_array, is_array
 from ._checkpoints import is_path
 from ._core import InputError
+from ._figures import FilePath
 from ._land import Land, Source
 from ._objective import Functions
 from ._options import OPENING, in_keywords, values_of
-from ._result import FilePath
 from ._threads import Dispatcher
 
 

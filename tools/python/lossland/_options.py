@@ -44,7 +44,7 @@ class Option(NamedTuple):
 def _text(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else "" if value is None else str(value)
 
 
 def _by_keyword(declared: Iterable[Any], left_out: set[str]) -> dict[str, Option]:
@@ -53,6 +53,7 @@ def _by_keyword(declared: Iterable[Any], left_out: set[str]) -> dict[str, Option
 
 
 OPENING = _by_keyword(_core.problem_options(), _NEVER)
+OPENING["threads"] = _by_keyword(_core.describe_command("info")[1], set())["threads"]
 _known = set(OPENING)
 
 

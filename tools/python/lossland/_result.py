@@ -1,25 +1,19 @@
 """Reports as Python objects."""
 
-import base64
 import functools
-import html
-import io
 import json
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _core
 from ._arrays import Array, by_name
 from ._core import InputError
+from ._figures import Figures, FilePath
 from ._options import in_keywords
 from ._trial import try_first
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-FilePath = str | os.PathLike[str]
 
 
 class Group(Mapping[str, Any]):
@@ -63,7 +57,7 @@ class Group(Mapping[str, Any]):
         return f"<Group of {', '.join(self._entries)}>"
 
 
-class Result(Group):
+class Result(Figures, Group):
     """What a command found: the entries of its group in the report, then those of the report's root."""
 
     def __init__(
@@ -79,7 +73,8 @@ class Result(Group):
             if content.pop(f"{key}_seed", None):
                 content[key] = functools.partial(finding.direction, key)
         own = content.pop(self.command, {})
-        super().__init__(own | {key: value for key, value in content.items() if key not in own})
+        Figures.__init__(self, [finding])
+        Group.__init__(self, own | {key: value for key, value in content.items() if key not in own})
 
     @property
     def command(self) -> str:
@@ -120,77 +115,66 @@ class Result(Group):
 
         return {name: torch.tensor(values) for name, values in self.weights.items()}
 
-    @property
-    def figures(self) -> list[str]:
-        """The names that plot() takes."""
-        return [figure["name"] for figure in self._finding.figures()]
-
     def to_json(self) -> dict[str, Any]:
         """What the command line prints with --json."""
         return json.loads(self._finding.json())
 
-    def plot(self, figure: str | None = None, *, ax: "Axes | None" = None, panel: int = 0) -> "Axes":
-        """Draws a figure, by default the first, and returns the axes of one of its panels.
-
-        With `ax`, only that panel is drawn, there. A surface or a sphere needs 3D axes.
-        """
-        from matplotlib import pyplot
-
-        from ._draw import draw_figure, draw_panel
-
-        description = self._figure(figure)
-        if ax is None:
-            return draw_figure(description, pyplot.figure())[panel]
-        return draw_panel(description["panels"][panel], ax)
-
-    def save(self, path: FilePath, figure: str | None = None) -> Path:
-        """Writes the report (.h5), its page (.html) or one figure (.png, .svg, .pdf).
-
-        It replaces an earlier report or figure, but no other file.
-        """
+    def save(self, path: FilePath, figure: str | None = None, **options: Any) -> Path:
+        """Writes the report if the name ends in .h5, and otherwise what Comparison.save() writes."""
         file = Path(path)
+        if file.suffix.lower() not in (".h5", ".hdf5"):
+            return super().save(file, figure, **options)
+        if figure or options:
+            raise InputError(f"{file} would be the whole report, which takes no figure and no options")
         try_first([str(file)])
-        if file.suffix.lower() in (".h5", ".hdf5"):
-            self._finding.save(str(file))
-        elif file.suffix.lower() == ".html":
-            self._finding.save_figure(str(file), self._finding.page())
-        elif file.suffix.lower() in (".png", ".svg", ".pdf"):
-            self._finding.save_figure(str(file), _picture(self._figure(figure), file.suffix.lower()[1:], 200))
-        else:
-            raise InputError(
-                f"cannot tell a format from the name {file}. End it in .h5, .html, .png, .svg or .pdf"
-            )
+        self._finding.save(str(file))
         return file
 
-    def _figure(self, name: str | None) -> dict[str, Any]:
-        for figure in self._finding.figures():
-            if name in (None, figure["name"]):
-                return figure
-        names = ", ".join(self.figures)
-        raise InputError(
-            f"there is no figure {name!r}, only {names}" if names else "there is nothing to draw"
-        )
+    def __reduce__(self) -> tuple[Callable[..., "Result"], tuple[bytes, Any]]:
+        state = self.state_dict() if self._as_state_dict and self._finding.model() else None
+        # A pickle holds the report's file, which every later version can read.
+        with tempfile.TemporaryDirectory() as folder:
+            return _unpickled, (self.save(Path(folder, "report.h5")).read_bytes(), state)
 
     def __repr__(self) -> str:
         return f"{self.summary}({self.engine} engine)"
 
-    def _repr_html_(self) -> str:
-        parts = [f"<pre>{html.escape(repr(self))}</pre>"]
-        for figure in self._finding.figures():
-            data = base64.b64encode(_picture(figure, "png", 90)).decode()
-            parts.append(f'<img src="data:image/png;base64,{data}" alt="{html.escape(figure["caption"])}">')
-        return "".join(parts)
+
+def _unpickled(report: bytes, state: dict[str, Any] | None) -> Result:
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "report.h5")).write_bytes(report)
+        return Result(_core.Finding.read(str(file)), (lambda _: dict(state)) if state else None)
 
 
-def _picture(description: dict[str, Any], kind: str, dpi: int) -> bytes:
-    from matplotlib.figure import Figure
+class Comparison(Figures):
+    """Several results in the same figures. Make one with compare()."""
 
-    from ._draw import draw_figure
+    def __init__(self, results: Mapping[str, Result]) -> None:
+        self.results = dict(results)
+        super().__init__([result._finding for result in results.values()], list(results))
 
-    figure, picture = Figure(), io.BytesIO()
-    draw_figure(description, figure)
-    figure.savefig(picture, format=kind, dpi=dpi)
-    return picture.getvalue()
+    def __reduce__(self) -> tuple[type["Comparison"], tuple[dict[str, Result]]]:
+        return Comparison, (self.results,)
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {', '.join(self.results)}>"
+
+
+def compare(results: Mapping[Any, Result | FilePath]) -> Comparison:
+    """Results, or the files of reports, by the labels that the figures give them.
+
+    Curves share a panel, with a colour for each result. Surfaces stand side by side, on one scale.
+    """
+    if not isinstance(results, Mapping) or isinstance(results, Group) or not results:
+        raise InputError('compare() takes results by their labels, as in compare({"SGD": a, "Adam": b})')
+    opened = {}
+    for label, result in results.items():
+        if not isinstance(result, Result | str | os.PathLike):
+            raise InputError(f"{label!r} is a {type(result).__name__}, not a result or the path of a report")
+        opened[str(label)] = result if isinstance(result, Result) else open_report(result)
+    if len(opened) < len(results) or "" in opened:
+        raise InputError("each result needs a label of its own")
+    return Comparison(opened)
 
 
 def open_report(path: FilePath) -> Result:
