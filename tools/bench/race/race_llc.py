@@ -28,7 +28,9 @@ def write_minimum(course: Course) -> None:
 def run_llc(ours: Lossland, course: Course) -> Run:
     chains = {"chains": CHAINS, "warmup": WARMUP, "draws": DRAWS, "batch_size": BATCH}
     density = {"nbeta": NBETA, "localization": LOCALIZATION, "step_size": STEP}
-    run = ours.run(course.folder, "llc", "model.onnx", data="data.h5", **chains, **density)
+    run = ours.run(
+        course.folder, "llc", "model.onnx", data="data.h5", loss="cross-entropy", **chains, **density
+    )
     run.passes = run.result["gradients"]
     return run
 

@@ -19,7 +19,7 @@ const std::vector<std::string> kFaults{"none", "diverged", "sank", "stuck", "bia
 GradientCost cost_of(const Problem& problem) {
   // A landscape that states no footprint is the caller's own code, such as a Python function.
   if (problem.landscape()->footprint({Work::Kind::gradient}).total() == 0) {
-    return {problem.is_network() ? 1e7 : 1e6, static_cast<double>(problem.weights().layout.size())};
+    return {problem.is_network() ? 3e7 : 1e6, static_cast<double>(problem.weights().layout.size())};
   }
   if (!problem.is_network()) return {};
   const graph::Graph& graph = *problem.weights().model->graph;
