@@ -47,8 +47,7 @@ Files held_models_in(const Path& folder, const HeldInputs& held) {
 
 Files files_in(const Path& folder, const HeldInputs& held, bool may_descend) {
   if (const Files models = held_models_in(folder, held); !models.empty()) return models;
-  if (const auto weights = pretrained_weights(folder, held)) return {*weights};
-  Files files, in_folders;
+  Files files, in_folders, of_trainer;
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(folder, error)) {
     if (entry.path().filename().string().starts_with('.')) continue;
@@ -56,10 +55,19 @@ Files files_in(const Path& folder, const HeldInputs& held, bool may_descend) {
       if (is_checkpoint(entry.path()) || held.contains(entry.path())) files.push_back(entry.path());
     } else if (may_descend) {
       std::ranges::copy(files_in(entry.path(), held, false), std::back_inserter(in_folders));
+      const auto weights = pretrained_weights(entry.path(), held);
+      if (weights && is_digit(entry.path().native().back())) of_trainer.push_back(*weights);
     }
   }
   if (error && may_descend) refuse("{} cannot be listed: {}", folder.string(), error.message());
-  if (files.empty()) files = in_folders;
+  // A trainer leaves its final or best model, and its arguments, beside the numbered folders.
+  if (!of_trainer.empty()) {
+    files = of_trainer;
+  } else if (const auto weights = pretrained_weights(folder, held)) {
+    files = {*weights};
+  } else if (files.empty()) {
+    files = in_folders;
+  }
   std::ranges::sort(files, natural_less);
   return files;
 }

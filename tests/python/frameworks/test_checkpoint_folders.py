@@ -21,8 +21,10 @@ def test_a_trainers_folders_are_one_checkpoint_each(tmp_path, engine, name):
         (folder := tmp_path / f"checkpoint-{step}").mkdir()
         (torch.save if name.endswith(".bin") else save_file)(model.state_dict(), folder / name)
         torch.save({"state": {}}, folder / "optimizer.pt")
+    (torch.save if name.endswith(".bin") else save_file)(model.state_dict(), tmp_path / name)
+    torch.save({"lr": 0.1}, tmp_path / "training_args.bin")
     land = lossland.from_torch(model, (x, y), engine=engine)
-    for path in (tmp_path, sorted(tmp_path.iterdir()), sorted(tmp_path.glob(f"*/{name}"))):
+    for path in (tmp_path, sorted(tmp_path.glob("checkpoint-*")), sorted(tmp_path.glob(f"*/{name}"))):
         found = land.slice(directions="pca", x=3, y=3, trajectory=path, progress=False).trajectory
         assert list(found.step) == STEPS
         assert list(found.loss) == pytest.approx(losses, rel=1e-5)
