@@ -65,6 +65,9 @@ class Refiner {
   }
 
  private:
+  // The length of a network's weights says how far its features reach. A function's origin means nothing.
+  double reach() const { return landscape_->samples() > 0 ? length_scale(here_.chart.origin()) : 1; }
+
   void record() {
     result_.losses.push_back(here_.loss);
     result_.gradient_norms.push_back(here_.gradient_norm);
@@ -104,8 +107,8 @@ class Refiner {
       if (std::isfinite(there.loss) &&
           there.gradient_norm < here_.gradient_norm - kSufficient * share * predicted) {
         const bool as_predicted = here_.gradient_norm - there.gradient_norm > share * predicted / 4;
-        // The bound does not depend on where the origin is, and keeps a run to infinity from overflowing.
-        radius_ = std::min(std::max(1.0, travelled_),
+        // The bound keeps a run to infinity from overflowing.
+        radius_ = std::min(std::max(reach(), travelled_),
                            halvings > 0 || !as_predicted ? share * length : std::max(radius_, 2 * length));
         travelled_ += share * length;
         here_ = std::move(there);
@@ -141,7 +144,7 @@ class Refiner {
   ManifoldPtr manifold_;
   Runner& runner_;
   Position here_;
-  double radius_ = 1;
+  double radius_ = reach();
   double travelled_ = 0;
   Index idle_steepest_steps_ = 0;
   Refinement result_;
