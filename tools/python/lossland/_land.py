@@ -166,7 +166,12 @@ class Land:
         return Land(self._source, self._weights_from(weights))
 
     if TYPE_CHECKING:
-        # Each command is a method, added below.
+        # Each command is a method, added below. Editors cannot see that, so they are told the names.
+        def _command(self, /, **options: Any) -> Result: ...
+
+        analyze = info = evaluate = train = slice = align = merge = connect = _command
+        spectrum = sharpness = optimize = classify = dimension = convert = _command
+
         def __getattr__(self, command: str) -> Callable[..., Result]: ...
 
     def __repr__(self) -> str:
