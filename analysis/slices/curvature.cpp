@@ -11,10 +11,11 @@ namespace {
 
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 constexpr Index kLongestChain = 16;
-// lambda_min, lambda_max, products, unconverged
-constexpr Index kNumbersPerPoint = 4;
+// lambda_min, lambda_max, products, unconverged, product_error
+constexpr Index kNumbersPerPoint = 5;
 
-// The numbers say whether all converged, then give each rank's eigenvalue, residual and slope.
+// The numbers say whether all converged, then give each rank's eigenvalue, residual and slope, and last the
+// error of the products.
 Record find_eigen_axes(const Landscape& landscape, const Vec& point, const Indices& ranks,
                        const EigenOptions& options, Runner& runner) {
   const Eigenpairs pairs = extreme_eigenpairs(*landscape.curvature(point, Matrix::hessian), options, runner);
@@ -31,6 +32,7 @@ Record find_eigen_axes(const Landscape& landscape, const Vec& point, const Indic
     record.numbers.insert(record.numbers.end(), {pair.value, pair.residual, dot(gradient, pair.vector)});
     record.vectors.push_back(pair.vector);
   }
+  record.numbers.push_back(pairs.product_error);
   return record;
 }
 
@@ -45,11 +47,12 @@ Vector solve_chain(const HessianAt& hessian, const Grid& grid, const Indices& ch
     try {
       const Eigenpairs pairs = extreme_eigenpairs(*hessian(grid.coordinates({&point, 1})), eigen, runner);
       const bool found = !pairs.top.empty() && !pairs.bottom.empty();
-      packed.insert(packed.end(), {found ? pairs.bottom[0].value : kNaN, found ? pairs.top[0].value : kNaN,
-                                   static_cast<double>(pairs.products), pairs.converged ? 0.0 : 1.0});
+      packed.insert(packed.end(),
+                    {found ? pairs.bottom[0].value : kNaN, found ? pairs.top[0].value : kNaN,
+                     static_cast<double>(pairs.products), pairs.converged ? 0.0 : 1.0, pairs.product_error});
       if (found) eigen.start = sum_of_vectors(pairs);
     } catch (const NotFinite&) {
-      packed.insert(packed.end(), {kNaN, kNaN, 0, 0});
+      packed.insert(packed.end(), {kNaN, kNaN, 0, 0, 0});
     }
     if (options.after_point) options.after_point(--left);
   }
@@ -79,7 +82,7 @@ EigenAxes eigen_axes(const Landscape& landscape, const Vec& point, const Indices
                     return find_eigen_axes(landscape, point, ranks, options, inner);
                   }});
   const Record& record = results.front();
-  EigenAxes axes{.converged = record.numbers[0] != 0};
+  EigenAxes axes{.converged = record.numbers[0] != 0, .product_error = record.numbers.back()};
   for (Index k = 0; k < std::ssize(ranks); ++k) {
     axes.eigenvalues.push_back(record.numbers[3 * k + 1]);
     axes.residuals.push_back(record.numbers[3 * k + 2]);
@@ -184,6 +187,7 @@ CurvatureMap curvature_map(const HessianAt& hessian, const Grid& grid, const Cur
         map.lambda_max[point] = rest[1];
         map.products += static_cast<Index>(rest[2]);
         map.unconverged += static_cast<Index>(rest[3]);
+        map.product_error = std::max(map.product_error, rest[4]);
         map.computed[point] = 1;
         rest = rest.subspan(kNumbersPerPoint);
       }

@@ -13,6 +13,8 @@ struct EigenAxes {
   // The gradient's component along each.
   Vector slopes;
   bool converged = false;
+  // As Eigenpairs::product_error.
+  double product_error = 0;
 };
 
 // `ranks` counts from the top (1, 2, ...) or from the bottom (-1, -2, ...); each names a different
@@ -40,6 +42,8 @@ struct CurvatureMap {
   std::vector<std::uint8_t> computed;
   Index unconverged = 0;
   Index products = 0;
+  // The largest Eigenpairs::product_error at any point.
+  double product_error = 0;
 
   // |lambda_min / lambda_max|, the convexity map of Li et al.
   Vector ratio() const;

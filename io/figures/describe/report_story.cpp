@@ -18,7 +18,13 @@ struct Teller {
   const char* prefix = "";
 
   Story story_of(const Report& result, const Report& model) const {
-    return result.has("files") ? tell_series(result) : tell(result, model);
+    if (result.has("files")) return tell_series(result);
+    Story story = tell(result, model);
+    if (result.has("product_error")) {
+      story.find("The products are central differences of gradients, with a relative error of {}.",
+                 shown(result, "product_error"));
+    }
+    return story;
   }
 };
 

@@ -177,10 +177,6 @@ void add_extremes(Story& story, const Report& group, const Report& model) {
              -bottom[0] > std::abs(top[0]) + errors_of(group, "bottom")[0] + errors_of(group, "top")[0]) {
     story.go_on("The sharpest curvature is therefore downward.");
   }
-  if (group.has("product_error")) {
-    story.go_on("The products are central differences of gradients, with a relative error of {}.",
-                shown(group, "product_error"));
-  }
   if (is(group, "settled", false))
     story.go_on("These have not settled, since a subset inflates extreme eigenvalues. Raise --samples.");
   add_stable_step(story, group);

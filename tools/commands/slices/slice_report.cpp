@@ -254,6 +254,9 @@ Outcome slice_outcome(const Slice& slice, const SliceOptions& options, const Pro
   if (!slice.checkpoints.empty()) report.set("trajectory", trajectory_report(slice, inputs.checkpoints));
   if (slice.draws.size() > 1) report.set("repeats", repeats_report(slice.draws, grid, problem, rise));
   if (slice.curvature) report.set("curvature", curvature_report(*slice.curvature, grid));
+  const double product_error = std::max(frame.eigen ? frame.eigen->product_error : 0,
+                                        slice.curvature ? slice.curvature->product_error : 0);
+  if (product_error > 0) report.set("product_error", product_error);
   return outcome;
 }
 
