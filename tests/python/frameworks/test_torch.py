@@ -262,7 +262,6 @@ def test_mistakes_are_named(tmp_path):
     for call, message in [
         (lambda: lossland.from_torch(copy.deepcopy(model).requires_grad_(False), (x, y)), "no trainable"),
         (lambda: lossland.from_torch(model, closure=lambda: model(x).sum() + captured.sum()), "earlier"),
-        (lambda: lossland.from_torch(model, (x, y), loss=nn.MSELoss(reduction="sum")), "mean"),
         (lambda: lossland.from_torch(model, (x, y), loss=nn.L1Loss(), engine="native"), "custom loss"),
         (lambda: lossland.from_torch(model, (x, y[:, 0])), "cannot compare"),
         (lambda: lossland.from_torch(model, x), "no targets"),

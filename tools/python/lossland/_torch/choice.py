@@ -61,8 +61,6 @@ def choose_loss(module: Module, sets: dict[str, Samples], given: Any) -> Loss:
     """A loss that proves to be a usual one gets an accuracy and the native engine."""
     if not (given is None or callable(given) or given in _core.loss_names):
         raise InputError(f"loss is a function or one of {', '.join(_core.loss_names)}; not {given!r}")
-    if getattr(given, "reduction", None) == "sum":
-        raise InputError('the loss is a mean over samples. Give it reduction="mean"')
     if callable(given):
         name = _usual_name(given)
         return (name and _Chooser(module, sets).in_place_of_usual(name)) or Custom(given)

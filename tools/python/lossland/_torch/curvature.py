@@ -36,12 +36,22 @@ Verdicts = dict[tuple[str, str, frozenset[type]], Method]
 
 
 def _operations(terms: Terms) -> frozenset[type]:
-    seen, waiting = set(), [terms.sums.grad_fn]
+    return _operations_before([terms.sums])
+
+
+def _operations_before(tensors: Sequence[Tensor]) -> frozenset[type]:
+    seen, waiting = set(), [tensor.grad_fn for tensor in tensors]
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:
             seen.add(node)
             waiting += [following for following, _ in node.next_functions]
     return frozenset(map(type, seen))
+
+
+def _custom_functions(operations: frozenset[type]) -> str:
+    return ", ".join(
+        sorted(kind._forward_cls.__name__ for kind in operations if hasattr(kind, "_forward_cls"))
+    )
 
 
 def _random_like(weights: list[Tensor]) -> list[Tensor]:
@@ -60,14 +70,34 @@ def _estimate(
     return function, differences.product(function, vector)
 
 
+def _nearby(function: BatchLoss) -> BatchLoss:
+    """At a nearby point, where nothing is 0 or on a kink by design."""
+    point = nearby_point(function.module, function.loss, function.batch, function.precision)
+    return function.at([point[name] for name in function.module.parameters])
+
+
+def refuse_cut_gradient(function: BatchLoss, differentiated: Sequence[Tensor]) -> None:
+    """If a loss holds derivatives, its gradient needs second ones, which a custom Function may cut."""
+    if not (custom := _custom_functions(_operations_before(differentiated))):
+        return
+    function = _nearby(function)
+    for pins_detached in (False, True):
+        differences = Differences("hessian", pins_detached)
+        if _estimate(differences, function, _random_like(function.weights))[1].gradient_is_true:
+            return
+    raise InputError(
+        f"the loss differentiates through {custom}, and PyTorch's gradient of it is not its slope. Write "
+        "backward() with PyTorch's operations on the saved inputs, so that it can be differentiated too"
+    )
+
+
 def _checked_method(function: BatchLoss, matrix: str, operations: frozenset[type]) -> Method:
-    """Compares one product with differences at a nearby point, where nothing is 0 or on a kink by design."""
+    """Compares one product with differences."""
     if (sample_count(function.batch) or 0) > _CHECKED_SAMPLES:
         few = replace(function, batch=rows_of(function.batch, slice(_CHECKED_SAMPLES)))
         with contextlib.suppress(TorchError):
             function = few if few.run(_operations) == operations else function
-    nearby = nearby_point(function.module, function.loss, function.batch, function.precision)
-    function = function.at([nearby[name] for name in function.module.parameters])
+    function = _nearby(function)
     vector = _random_like(function.weights)
 
     function, estimate = _estimate(Differences(matrix), function, vector)
@@ -93,9 +123,9 @@ def _checked_method(function: BatchLoss, matrix: str, operations: frozenset[type
             "gradient is not the slope of the loss. Stop gradients with .detach() rather than with "
             "no_grad(), .data or a custom Function"
         )
-    if custom := sorted(kind.__name__ for kind in operations if hasattr(kind, "_forward_cls")):
+    if custom := _custom_functions(operations):
         warnings.warn(
-            f"the gradient is not the slope of the loss, so the second derivatives of {', '.join(custom)} "
+            f"the gradient is not the slope of the loss, so the second derivatives of {custom} "
             "could not be checked. They are right only if each backward() is differentiable",
             RuntimeWarning,
             stacklevel=2,

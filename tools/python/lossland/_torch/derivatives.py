@@ -2,14 +2,29 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from .._core import InputError
 from .losses import Terms
 
 Product = Callable[[list[Tensor]], Sequence[Tensor]]
+
+
+class Differentiations(TorchFunctionMode):
+    """Collects what a loss differentiates itself, as a gradient penalty does."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.outputs: list[Tensor] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.autograd.grad and kwargs.get("create_graph"):
+            self.outputs += args[0]
+        return func(*args, **(kwargs or {}))
 
 
 def derivative(

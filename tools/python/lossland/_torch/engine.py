@@ -16,8 +16,8 @@ from .._arrays import FROZEN, Array, by_name, joined
 from .._core import InputError
 from .._objective import Objective, Operator, Value
 from .batches import Samples
-from .curvature import Curvature, Verdicts
-from .derivatives import derivative
+from .curvature import Curvature, Verdicts, refuse_cut_gradient
+from .derivatives import Differentiations, derivative
 from .differences import BatchLoss
 from .losses import Loss, Terms, UsersLoss, size_of
 from .module import Mode, Module, Tensors, cast
@@ -68,15 +68,22 @@ class Network:
         # The plain dropouts of training mode, or None if it differs from eval mode in other ways too.
         self.dropouts: int | None = None
         own = [tensor for tensor in module.model.parameters() if tensor.requires_grad]
-        module.run(module.copies(), lambda: self._look(own))
+        differentiated = module.run(module.copies(), lambda: self._look(own))
+        if differentiated:
+            function = BatchLoss(
+                module, self.loss, module.copies(), self.example(), "eval", 0, module.precision
+            )
+            refuse_cut_gradient(function, differentiated)
 
     def example(self) -> Any:
         return next(iter(self.sets.values())).example(self.module.precision)
 
-    def _look(self, own: list[Tensor]) -> None:
-        """Runs a batch in both modes, and refuses a loss that would be wrong without an error."""
+    def _look(self, own: list[Tensor]) -> list[Tensor]:
+        """Runs a batch in both modes, and refuses a loss that would be wrong without an error. Returns the
+        tensors that the model or the loss differentiates itself."""
         module, before = self.module, self.module.random_state()
-        total = self._aligned_terms().sums.sum()
+        with Differentiations() as inner:
+            total = self._aligned_terms().sums.sum()
         self.is_random = (after := module.random_state()) != before
         if not total.requires_grad:
             raise InputError("the loss does not depend on the trainable parameters. Is it detached?")
@@ -92,6 +99,7 @@ class Network:
             trained = self.loss.terms(module.model, self.example()).sums.sum()
             if module.random_state() == after and math.isclose(trained.item(), total.item(), rel_tol=1e-6):
                 self.dropouts = dropouts.count
+        return inner.outputs
 
     def _aligned_terms(self) -> Terms:
         """Gives the targets the axes of the outputs, if the loss would broadcast one against the other."""

@@ -113,7 +113,7 @@ class UsersLoss(Loss):
     # Whether targets such as (N,) take the shape of outputs such as (N, 1), or the reverse.
     target_rank: int | None = None
     # The operations in which the watched code may compare outputs with targets.
-    comparisons: ClassVar[tuple[str, ...]] = ("sub",)
+    comparisons: ClassVar[tuple[str, ...]] = ("sub", "subtract", "dist")
 
     def _call(self, model: nn.Module, batch: Any, watcher: Watcher) -> tuple[Any, Any]:
         """The loss and the outputs that it was computed from."""
@@ -125,7 +125,7 @@ class UsersLoss(Loss):
             shape = [len(target), *(target.shape[axis] for axis in long_axes(target))]
             aligned = target.reshape(shape + [1] * (self.target_rank - len(shape)))
             batch = mapped(lambda leaf: aligned if leaf is target else leaf, batch)
-        watcher = Watcher(self.comparisons if checks_shapes else ())
+        watcher = Watcher(self.comparisons if checks_shapes else (), split_batch(batch)[1])
         loss, output = self._call(model, batch, watcher)
         if not isinstance(loss, Tensor):
             raise InputError(
@@ -160,7 +160,7 @@ class Own(UsersLoss):
 class Custom(UsersLoss):
     function: Callable[[Any, Any], Any]
     name = "a custom loss"
-    comparisons = ("sub", "add", "mul", "div")
+    comparisons = (*UsersLoss.comparisons, "add", "mul", "div")
 
     def _call(self, model: nn.Module, batch: Any, watcher: Watcher) -> tuple[Any, Any]:
         inputs, target = split_batch(batch)
