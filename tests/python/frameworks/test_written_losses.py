@@ -4,7 +4,8 @@ import lossland
 import numpy as np
 import pytest
 import torch
-from test_live_models import CutSine, around, labelled
+from test_live_models import CutSine, around, hessian_of, labelled
+from test_torch import dense
 from torch import nn
 from torch.distributions import Bernoulli
 from torch.nn import functional as F
@@ -89,6 +90,19 @@ def test_a_derivative_inside_the_loss_needs_a_differentiable_backward_pass():
     sines.append(CutSine.apply)
     with pytest.raises(lossland.InputError, match="differentiates through CutSine"):
         lossland.from_torch(model, closure=residual)
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_custom_function_is_checked_on_all_samples(batched):
+    sines, (x, y) = [torch.sin], labelled(24)
+    model = around(lambda net, h: torch.where(h.abs() > 1, sines[-1](h), h))
+    # Only the last samples reach the function.
+    x[:16] *= 0.01
+    x[16:] *= 3
+    expected = hessian_of(model, x, y)
+    sines.append(CutSine.apply)
+    found = dense(lossland.from_torch(model, batches(x, y) if batched else (x, y), engine="torch"))
+    assert np.abs(found - expected).max() < 1e-5
 
 
 @pytest.mark.parametrize("sine", [torch.sin, CutSine.apply])

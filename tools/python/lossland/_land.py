@@ -170,7 +170,7 @@ class Land:
         def _command(self, /, **options: Any) -> Result: ...
 
         analyze = info = evaluate = train = slice = align = merge = connect = _command
-        spectrum = sharpness = optimize = classify = dimension = convert = _command
+        spectrum = sharpness = optimize = classify = llc = dimension = convert = _command
 
         def __getattr__(self, command: str) -> Callable[..., Result]: ...
 

@@ -93,7 +93,7 @@ def refuse_cut_gradient(function: BatchLoss, differentiated: Sequence[Tensor]) -
 
 def _checked_method(function: BatchLoss, matrix: str, operations: frozenset[type]) -> Method:
     """Compares one product with differences."""
-    if (sample_count(function.batch) or 0) > _CHECKED_SAMPLES:
+    if (sample_count(function.batch) or 0) > _CHECKED_SAMPLES and not _custom_functions(operations):
         few = replace(function, batch=rows_of(function.batch, slice(_CHECKED_SAMPLES)))
         with contextlib.suppress(TorchError):
             function = few if few.run(_operations) == operations else function
@@ -142,7 +142,6 @@ class Curvature:
         self._batches, self._matrix = batches, matrix
         # Float64 would draw other random numbers than the loss itself does.
         self._is_random = is_random
-        self._methods: list[Method] = []
         self._differences = {
             Method.DIFFERENCES: Differences(matrix),
             Method.DETACHED_DIFFERENCES: Differences(matrix, pins_detached=True),
@@ -152,14 +151,18 @@ class Curvature:
         self.counts: list[Tensor] = []
         # The largest relative error of a product so far, which is 0 while none needed differences.
         self.error = 0.0
+        keys, known = [], set(verdicts)
         for function in batches():
             operations, counts = function.run(lambda terms: (_operations(terms), terms.counts.detach()))
-            if (key := (matrix, function.mode, operations)) not in verdicts:
+            keys.append(key := (matrix, function.mode, operations))
+            # A custom Function may be wrong only for some values, so it has to pass on all samples.
+            is_open = key not in known and verdicts.get(key) is Method.AUTOGRAD
+            if key not in verdicts or (is_open and _custom_functions(operations)):
                 verdicts[key] = (
                     _checked_method(function, matrix, operations) if operations else Method.AUTOGRAD
                 )
-            self._methods.append(verdicts[key])
             self.counts.append(counts)
+        self._methods = [verdicts[key] for key in keys]
         if set(self._methods) != {Method.AUTOGRAD}:
             self.multiply(_random_like(function.weights))
 
