@@ -26,6 +26,28 @@ double height_of(const PathScores& path) {
   return path.barrier_of(path.train).value_or(Barrier{INFINITY}).height;
 }
 
+// A trained curve can hurry over a ridge, so that the crest falls between two of the places. On a formula,
+// which is cheap, the place beside the highest crest therefore moves onto it.
+void show_crest(PathScores& path, const Landscape& landscape, const Curve& curve, Runner& runner) {
+  constexpr Index kPlaces = 4000, kPlacesPerStep = 64;
+  constexpr double kNoticeable = 1e-3;
+  const Vector shown = losses(path.train);
+  if (landscape.samples() > 0 || !all_finite(shown)) return;
+  const Index last = std::ssize(shown) - 1;
+  double highest = std::ranges::max(shown) + kNoticeable * range_of(path.train).height;
+  std::optional<double> crest;
+  for (Index i = 1; i < kPlaces; ++i) {
+    const double t = static_cast<double>(i) / kPlaces;
+    if (i % kPlacesPerStep == 0) runner.step("looking for the crest", t, 1);
+    if (const double loss = landscape.value(curve.at(t)).loss; loss > highest)
+      std::tie(highest, crest) = std::pair(loss, t);
+  }
+  if (!crest) return;
+  const Index nearest = std::clamp<Index>(std::llround(*crest * static_cast<double>(last)), 1, last - 1);
+  path.t[nearest] = *crest;
+  path.train[nearest].loss = highest;
+}
+
 Axis axis_over(const std::vector<const Vector*>& lists, Index count) {
   double low = INFINITY, high = -INFINITY;
   for (const Vector* list : lists) {
@@ -96,6 +118,7 @@ Connection connect(const SliceTask& task, const Vec& end, const ConnectOptions& 
   Connection found{.line = score_curve(task, {.points = {task.point, end}}, points, "straight", runner)};
   if (!std::isfinite(found.line.train.front().loss) || !std::isfinite(found.line.train.back().loss))
     refuse("The loss is not finite at one of the two ends. Give points at which it is");
+  show_crest(found.line, *task.landscape, straight, runner);
 
   // Aligning may have made the two ends one.
   if (norm(moved(end, -1, task.point)) == 0) {
@@ -110,9 +133,11 @@ Connection connect(const SliceTask& task, const Vec& end, const ConnectOptions& 
       train_curve(trained_on, straight, range_of(found.line.train), options.training, runner);
   found.rate = rate;
   found.along = score_curve(task, curve, points, "curved", runner);
+  show_crest(found.along, *task.landscape, curve, runner);
   found.is_straight = height_of(found.line) < height_of(found.along);
   found.curve = found.is_straight ? straight : std::move(curve);
-  if (found.is_straight) static_cast<Scores&>(found.along) = found.line;
+  if (found.is_straight) found.along = found.line;
+  found.along.name = "curved";
   if (options.for_pass) found.pass = find_mountain_pass(options.for_pass, found.curve, options.pass, runner);
   found.plane = plane_of(task, found, options, runner);
   return found;

@@ -70,6 +70,33 @@ class String {
     return longest;
   }
 
+  // A ridge may be narrow enough to lie between two images. If the polygon through them rises above them
+  // all, the nearest one moves to its top. Returns whether one did.
+  bool climb_hidden_ridge() {
+    constexpr Index kPerPiece = 64;
+    constexpr double kNoticeable = 1e-3;
+    const Curve polygon{CurveKind::chain, points_};
+    const Index last = std::ssize(points_) - 1;
+    const auto at = [&](Index place) {
+      return polygon.at(static_cast<double>(place) / static_cast<double>(last * kPerPiece));
+    };
+    const auto [low, high] = std::ranges::minmax(losses_);
+    double top_loss = high + kNoticeable * (high - low);
+    Index top = 0;
+    for (Index place = 1; place < last * kPerPiece; ++place) {
+      const double loss = landscape_.value(at(place)).loss;
+      if (std::isfinite(loss) && loss > top_loss) std::tie(top_loss, top) = std::pair(loss, place);
+    }
+    if (top == 0) return false;
+    const Index nearest = std::clamp<Index>((top + kPerPiece / 2) / kPerPiece, 1, last - 1);
+    points_[nearest] = at(top);
+    measure();
+    // Its first move must not throw it off the ridge.
+    Image& image = images_[nearest];
+    image.rate = std::min(image.rate, distance(at(top), at(top + 1)) / norm(image.gradient));
+    return true;
+  }
+
   Record record() const { return {losses_, points_}; }
 
   static Index highest(const Vector& losses) { return std::ranges::max_element(losses) - losses.begin(); }
@@ -112,11 +139,17 @@ MountainPass find_mountain_pass(const LandscapePtr& landscape, const Curve& curv
     // The highest image climbs only once the string lies near its valley, or half of the steps are gone.
     constexpr double kNear = 1e-2, kSettled = 1e-4;
     String string(*landscape, curve, options.images);
-    bool climbs = false;
+    // Searching between the images takes a thousand losses, which only a formula can afford.
+    bool climbs = false, has_searched = landscape->samples() > 0;
     for (Index step = 0; step < options.steps; ++step) {
       runner.step("relaxing the path", static_cast<double>(step), static_cast<double>(options.steps));
       const double move = string.step(climbs);
-      if (climbs && move < kSettled) break;
+      bool has_settled = climbs && move < kSettled;
+      if (!has_searched && (has_settled || 4 * step >= 3 * options.steps)) {
+        has_searched = true;
+        if (string.climb_hidden_ridge()) has_settled = false;
+      }
+      if (has_settled) break;
       climbs = climbs || move < kNear || 2 * step >= options.steps;
     }
     return string.record();
@@ -125,6 +158,7 @@ MountainPass find_mountain_pass(const LandscapePtr& landscape, const Curve& curv
   MountainPass pass{.losses = relaxed.numbers};
   for (Index i = 0; i < std::ssize(relaxed.vectors); ++i)
     pass.path.push_back(relaxed.vector(i, landscape->backend()));
+  if (!all_finite(pass.losses)) return pass;
   const Index top = String::highest(pass.losses);
   if (pass.losses[top] <= std::max(pass.losses.front(), pass.losses.back())) return pass;
   pass.refinement = refine(landscape, nullptr, pass.path[top], options.refine, runner);

@@ -124,6 +124,8 @@ void draw_plane(Story& story, const Report& plane, const Report& group, const Re
 
 void tell_pass(Story& story, const Report& group, const Report& model) {
   if (group.find("saddle") == nullptr) return;
+  if (!all_finite(column(group, "valley_loss")))
+    return story.find("The loss is not finite on part of the path, so no pass could be found.");
   if (!group.has("saddle"))
     return story.find("The relaxed path never rises above both ends, so no pass lies on it.");
   const Report& pass = group.group("saddle");
@@ -160,6 +162,12 @@ Story tell_align(const Report& group, const Report& model) {
                counted(group.number("groups"), "group"), group.text("method"),
                shown(group, "distance_before"), shown(group, "distance_after"));
     story.go_on("The reordered model computes the same function.");
+    const auto is_unused = [](const Report& axis) {
+      return axis.text("reason").ends_with("does not depend on it");
+    };
+    if (std::ranges::any_of(list_in(group, "fixed"), is_unused))
+      story.go_on(
+          "Tensors that this output does not use were not reordered, so a second head no longer fits.");
   }
   story.tabulate("distance after aligning", group, "distance_after");
   if (paths.size() != 2) return story;

@@ -168,6 +168,39 @@ TEST_CASE("a pass is found off the straight line in several dimensions, and none
                   .has("saddle"));
 }
 
+TEST_CASE("a narrow ridge counts in the barrier, and has its pass") {
+  // Every path crosses the ridge at x1 = 0.07. The second term is 0.1 or 0 at the ends.
+  const auto [rest, height] =
+      GENERATE(std::pair("0.1*x1^2", 0.90049), std::pair("0.3*(x1^2-1)^2*(1-x1)", 1.27629));
+  const Words words{"connect",   "--function", std::string("exp(-2000*(x1-0.07)^2) + x2^2 + ") + rest,
+                    "--at=-1,0", "--to",       "1,0"};
+  const Report found = result_of(words + Words{"--saddle"});
+  REQUIRE(found.has("saddle"));
+  CHECK(found.group("saddle").number("height") == Approx(height).epsilon(1e-5));
+  CHECK(found.group("saddle").integer("negative") == 1);
+  CHECK(found.number("barrier") == Approx(height).epsilon(0.01));
+  const Report coarse = result_of(words + Words{"--points", "5"});
+  CHECK(coarse.number("line_barrier") == Approx(height).epsilon(0.01));
+  CHECK(coarse.vector("t").size() == 5);
+}
+
+TEST_CASE("a path across a gap in the formula's domain is not said to have no pass") {
+  const testing::Scratch scratch;
+  CHECK(testing::run({"connect", "--function", "sqrt(x1^2-0.25)+x2^2", "--at=-1,0", "--to", "1,0", "--saddle",
+                      "-o", scratch / "gap.h5"})
+            .status == kNotConverged);
+}
+
+TEST_CASE("a model with the same tensors and another activation is refused") {
+  const testing::Scratch scratch;
+  const std::string other = scratch / "tanh.h5";
+  REQUIRE(testing::run({"convert", "mlp:2-48-48-2", "--activation", "tanh", "-o", other}).status == kDone);
+  for (const Words& command :
+       {Words{"align"}, {"merge"}, {"connect"}, {"analyze"}, Words{"slice", "--align"}})
+    CHECK_THAT(refusal_of(command + Words{model("none", 1), "--to", other} + kData),
+               Contains("computes other outputs"));
+}
+
 TEST_CASE("the pass between two minima of a smooth network is a critical point below the curve") {
   const testing::Scratch scratch;
   const Words problem = kData + Words{"--samples", "64", "--weight-decay", "0.001", "--precision", "float64"};

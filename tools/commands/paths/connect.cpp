@@ -136,6 +136,7 @@ Outcome connection_outcome(Connection found, const Problem& problem) {
   if (found.plane) report.set("plane", report_of(*found.plane), Shown::file_only);
   if (!found.pass) return outcome;
   report.set("valley_loss", found.pass->losses).set("saddle", nullptr);
+  outcome.converged = all_finite(found.pass->losses);
   if (!found.pass->refinement) return outcome;
   const Outcome pass = pass_outcome(std::move(*found.pass), problem);
   report.set("saddle", pass.report);

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 
 #include "analysis/alignment/repair.hpp"
+#include "io/models/load_model.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/random.hpp"
+#include "landscapes/graph/ops.hpp"
 #include "tools/problem/checkpoints.hpp"
 
 namespace lossland {
@@ -40,6 +43,46 @@ Problem at_point(const Context& context, const std::string& text) {
     refuse("--to gives {} numbers, but {} has {} variables", point.size(), problem.origin().name,
            problem.layout().size());
   return problem.at(problem.point().space().upload(point));
+}
+
+Vector random_outputs(const Model& model) {
+  const Probe probe(model, 0, host_backend());
+  Probe::Query query(probe);
+  return query.run({spread(query.trace(model, {&model.output, 1})[0])}, probe.samples())[0].to_doubles();
+}
+
+// Whether the file holds a whole model, and computes something else than `fitted`, which has its weights.
+bool computes_otherwise(const std::string& file, const Model& fitted, const ImportOptions& import) try {
+  const Model own = load_model(file, import);
+  const auto shape_in = [](const Model& model) {
+    return [&model](const ModelInput& input) { return (*model.graph)[input.node].shape; };
+  };
+  if (!own.graph || !std::ranges::equal(own.inputs, fitted.inputs, {}, shape_in(own), shape_in(fitted)))
+    return false;
+  const Vector expected = random_outputs(own), found = random_outputs(fitted);
+  constexpr double kRounding = 1e-3;
+  const double allowed = kRounding * norm(expected);
+  return !std::ranges::equal(expected, found,
+                             [&](double a, double b) { return !(std::abs(a - b) > allowed); });
+} catch (const InputError&) {
+  // The file holds weights alone.
+  return false;
+}
+
+Problem at_other_model(const Context& context, const std::string& name) {
+  const Problem& problem = context.problem();
+  const Weights& weights = problem.weights();
+  const HeldInputs& held = context.settings.held;
+  const Model fitted = with_checkpoint(*weights.model, name, held, weights.import);
+  if (fitted.graph && !held.contains(name) && std::filesystem::is_regular_file(name) &&
+      computes_otherwise(name, fitted, weights.import)) {
+    refuse(
+        "{} has the tensors of {}, but computes other outputs with them, as it would with another "
+        "activation. "
+        "The two lie on different landscapes. Give models of one architecture",
+        name, problem.origin().name);
+  }
+  return problem.at_model(fitted, Path(name).filename());
 }
 
 }  // namespace
@@ -99,8 +142,7 @@ void recompute_by_default(Settings& settings) {
 }
 
 Problem partner_of(const Context& context, const std::string& name) {
-  return context.problem().is_network() ? at_checkpoint(context.problem(), name, context.settings.held)
-                                        : at_point(context, name);
+  return context.problem().is_network() ? at_other_model(context, name) : at_point(context, name);
 }
 
 Probe probe_of(const Problem& problem) {
