@@ -9,8 +9,7 @@
 // package opens them.
 namespace lossland {
 
-// A folder that save_pretrained() or a Trainer wrote, or a name such as "openai-community/gpt2" that is no
-// path.
+// A folder that save_pretrained() or a Trainer wrote, or a name on the Hub such as "openai-community/gpt2".
 bool names_pretrained_model(const std::string& name);
 
 // Whether MODEL is one, or else the run of --trajectory that stands for it.

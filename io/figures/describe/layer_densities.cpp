@@ -3,13 +3,14 @@
 #include <algorithm>
 
 #include "io/figures/style.hpp"
+#include "io/names.hpp"
 #include "landscapes/core/error.hpp"
 
 namespace lossland::figures {
 namespace {
 
-// More panels than this could not be read.
-constexpr std::size_t kMostPanels = 12;
+// More panels or names than this could not be read.
+constexpr std::size_t kMostPanels = 12, kMostNames = 40;
 
 Figure densities_figure(const Report& layers) {
   const Texts& names = layers.texts("names");
@@ -41,11 +42,11 @@ Figure distances_figure(const Texts& names, const Vector& distances) {
   constexpr double kEdge = 0.499;
   Field field;
   Texts numbered;
-  for (const double place : counting(names.size(), 0)) {
-    field.x.insert(field.x.end(), {place + 1 - kEdge, place + 1 + kEdge});
-    field.y.insert(field.y.end(), {place - kEdge, place + kEdge});
-    numbered.push_back(fmt::format("{} ({})", names[numbered.size()], place + 1));
+  for (const double place : counting(names.size(), 1)) {
+    field.x.insert(field.x.end(), {place - kEdge, place + kEdge});
+    numbered.push_back(fmt::format("{} is {}", place, names[numbered.size()]));
   }
+  field.y = field.x;
   for (std::size_t row = 0; row < field.y.size(); ++row) {
     for (std::size_t column = 0; column < field.x.size(); ++column)
       field.values.push_back(distances[row / 2 * names.size() + column / 2]);
@@ -53,11 +54,11 @@ Figure distances_figure(const Texts& names, const Vector& distances) {
   return {"layer-distances",
           "Distances between the layers' spectra",
           "The Jensen-Shannon distance is 0 between equal densities and 1 between disjoint ones. Where it is "
-          "large, "
-          "no single learning rate suits both layers.",
-          {},
-          {{.x = {.label = "layer, by its number", .whole = true},
-            .y = {.categories = numbered},
+          "large, no single learning rate suits both layers.",
+          {names.size() <= kMostNames ? join(numbered, "; ") + "."
+                                      : "The layers are numbered in the model's order."},
+          {{.x = {.label = "layer", .whole = true},
+            .y = {.label = "layer", .whole = true},
             .z = {"Jensen-Shannon distance"},
             .field = std::move(field)}}};
 }

@@ -12,8 +12,7 @@ namespace lossland::io {
 // The shape of one sample of the data, by input name. The name is empty where the data has only one input.
 using SampleShapes = std::map<std::string, Shape>;
 
-// Values for a file's external tensors, by name. They are shared, and the files that would hold them are not
-// read.
+// Values for a file's external tensors, by name. They are shared, and no file is read for them.
 using GivenTensors = std::map<std::string, Array>;
 
 // The network that computes `output_name`, or the file's first output, traced for one sample.

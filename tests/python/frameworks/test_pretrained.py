@@ -348,3 +348,13 @@ def test_groups_of_a_transformer(tmp_path):
     sizes = {"embedding": (44 + 16 + 2) * 16, "norm": 6 * 32, "attention": 2 * 4 * 272, "MLP": 2 * (768 + 40)}
     assert dict(zip(kinds.names, kinds.parameters, strict=True)) == sizes | {"other": 272 + 44}
     assert {"bert.encoder.layer.0", "bert.encoder.layer.1"} < set(groups("block").names)
+
+
+def test_a_classifier_of_tokens_on_either_engine(tmp_path):
+    torch.manual_seed(0)
+    model = tf.BertForTokenClassification(tf.BertConfig(**SIZES, **TOKENS, num_labels=3)).eval()
+    model.save_pretrained(tmp_path)
+    batch = {"input_ids": ROWS, "labels": (ROWS % 4 - 1).masked_fill(ROWS % 4 == 0, -100)}
+    for engine in ("native", "torch"):
+        land = lossland.from_pretrained(tmp_path, batch, engine=engine, progress=False)
+        assert (land.engine, land.loss()) == (engine, pytest.approx(model(**batch).loss.item(), rel=1e-5))
