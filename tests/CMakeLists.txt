@@ -3,7 +3,7 @@ add_compile_options($<$<CONFIG:Release,Sanitize>:-O0>)
 add_library(catch_main OBJECT main.cpp)
 target_link_libraries(catch_main PUBLIC Catch2::Catch2)
 # The sealed backend copies every number that it touches, so it is optimised.
-add_library(test_support STATIC support/sealed_backend.cpp)
+add_library(test_support STATIC support/backends.cpp support/sealed_backend.cpp)
 target_link_libraries(test_support PUBLIC lossland_landscapes)
 target_compile_options(test_support PRIVATE -O2)
 
@@ -29,3 +29,4 @@ add_test(NAME example_own_landscape COMMAND example_own_landscape)
 set_tests_properties(example_own_landscape PROPERTIES PASS_REGULAR_EXPRESSION "from -1 to 2.99.*saddle")
 
 add_subdirectory(fuzz)
+add_subdirectory(gpu EXCLUDE_FROM_ALL)

@@ -147,7 +147,8 @@ Vector losses(const std::vector<Value>& values) {
 
 Index points_per_unit(const Landscape& landscape, bool shared_out) {
   if (landscape.samples() == 0) return std::clamp<Index>((Index{1} << 26) / (landscape.size() + 1), 1, 1024);
-  const double per_unit = shared_out ? 2e9 : 2e11;
+  // A GPU is that much faster only if many points share its launches.
+  const double per_unit = (shared_out ? 2e9 : 2e11) * (landscape.backend().own_memory() ? 16 : 1);
   // A layout does not say at how many positions a convolution's kernel is used.
   constexpr double kTypicalPositions = 100;
   double per_sample = 1;

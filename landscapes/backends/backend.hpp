@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "landscapes/backends/program.hpp"
@@ -11,6 +12,25 @@ namespace lossland {
 namespace graph {
 class Graph;
 }
+
+// The sum of a row x, and the sum of (x[i] - weights[i] sum / total_weight)^2.
+struct RowSum {
+  double sum = 0, spread = 0;
+};
+
+// Zeros and ones for each sample, as dropout needs them. Sample s draws from the stream key.number + s, which
+// gives two entries for each word. An entry is 1 if its 32 bits reach the threshold.
+struct RandomMask {
+  RandomKey key;
+  Index size = 0;
+  std::uint32_t threshold = 0;
+};
+
+// What a device with memory of its own has done so far.
+struct Traffic {
+  Index launches = 0, threads = 0, library_products = 0;
+  Index bytes_to_host = 0, bytes_from_host = 0;
+};
 
 // A device: its memory, a few operations on vectors, and a compiler for graphs. Nothing above this seam knows
 // where numbers lie. A backend lives until the process ends, and may be called concurrently.
@@ -42,8 +62,11 @@ class Backend {
 
   // The CPU borrows an array that is in this precision already.
   virtual Vec upload(const Array& values, Precision precision) const;
-  // Every backend gives the numbers that Random does.
+  // Every backend gives the numbers that Random does, up to the rounding of its log, sin and cos in double.
   virtual void fill_random(View out, const RandomKey& key, Distribution distribution) const;
+  virtual ColumnPtr random_mask(const RandomMask& mask) const;
+  // For each row of a float64 vector. A row is as long as `weights`.
+  virtual std::vector<RowSum> row_sums(const Vec& rows, ConstSpan weights, double total_weight) const;
   // Prepares data for sessions, once. A device with memory of its own copies it there.
   virtual ColumnPtr bind(ColumnPtr column) const { return column; }
   virtual std::unique_ptr<Projection> projection(const ProjectionOptions& options) const;
@@ -51,11 +74,16 @@ class Backend {
   virtual Index entrywise_piece() const { return Index{1} << 24; }
   // Frees memory that waits to be reused.
   virtual void release_idle_memory() const {}
+  // The bytes that this process may take on a device that does not use the host's memory.
+  virtual std::optional<Index> own_memory() const { return std::nullopt; }
 
   // For benchmarks: the multiply-adds of all contractions so far, and those of a few milliseconds at the
   // device's peak rate. Each is 0 if it is not known.
   virtual Index multiplications_performed() const { return 0; }
   virtual Index run_at_peak(Precision /*precision*/) const { return 0; }
+  virtual Traffic traffic() const { return {}; }
+  // Returns once the device has done all that it was given.
+  virtual void wait() const {}
 };
 
 // The CPU. It is the default backend, and the one on which files are read.

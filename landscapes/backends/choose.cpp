@@ -9,6 +9,4 @@ const Backend& host_backend() { return cpu::backend(); }
 
 void limit_simd_from_environment() { cpu::limit_simd_from_environment(); }
 
-Index projection_column_bytes(ProjectionKind kind, Index rows) { return cpu::column_bytes(kind, rows); }
-
 }  // namespace lossland

@@ -15,6 +15,8 @@ class Random {
  public:
   Random(std::uint64_t seed, std::string_view purpose, std::uint64_t number = 0);
 
+  // With the number, it is all that a device needs to draw the same bits.
+  const std::array<std::uint64_t, 2>& key() const { return key_; }
   // Jumps to where the stream is after `count` calls of bits(). Each pair of fill_normal() takes two.
   void seek(Index count);
   std::uint64_t bits();

@@ -71,15 +71,16 @@ class NetworkPlane : public Plane {
     for (Index first = 0; first < points; first += together) {
       const Index count = std::min(together, points - first);
       const auto point = [&](Index i) { return coordinates.subspan((first + i) * rank_, rank_); };
-      std::vector<Batches::Scores> scores;
-      for (Index i = 0; i < count; ++i) scores.emplace_back(batches_);
+      Batches::Scores scores(batches_, count);
       for (Index batch = 0; batch < batches_.size(); ++batch) {
         std::vector<Call> calls;
         for (Index i = 0; i < count; ++i)
-          calls.push_back({{all.view().part((first + i) * rank_, rank_)}, scores[i].outputs(batch)});
+          calls.push_back({{all.view().part((first + i) * rank_, rank_)}, scores.outputs(batch, i)});
         sessions_[batch]->run(calls);
       }
-      for (Index i = 0; i < count; ++i) values.push_back(scores[i].value(decay_at(point(i))));
+      Vector decays;
+      for (Index i = 0; i < count; ++i) decays.push_back(decay_at(point(i)));
+      std::ranges::copy(scores.values(decays), std::back_inserter(values));
     }
     return values;
   }

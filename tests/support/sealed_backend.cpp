@@ -136,6 +136,10 @@ class Sealed final : public SealedBackend {
 
   double largest(View x) const override { return host_backend().largest(unsealed(x).view()); }
 
+  std::vector<RowSum> row_sums(const Vec& rows, ConstSpan weights, double total_weight) const override {
+    return host_backend().row_sums(unsealed(rows.view()), weights, total_weight);
+  }
+
   ProgramPtr compile(const graph::Graph& graph, const Signature& signature,
                      Precision precision) const override {
     return std::make_shared<SealedProgram>(host_backend().compile(graph, signature, precision));

@@ -10,6 +10,7 @@
 #include "analysis/optimizers/training.hpp"
 #include "io/models/load_model.hpp"
 #include "landscapes/backends/backend.hpp"
+#include "landscapes/backends/devices.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/random.hpp"
 #include "landscapes/networks/network_landscape.hpp"
@@ -23,6 +24,7 @@ struct Settings {
   std::vector<std::string> models = standard_workloads();
   std::vector<std::string> jobs = {"forward", "gradient", "hessian", "slice", "subspace", "train"};
   std::vector<std::string> to_match;
+  std::string device = "cpu";
   Index samples = 0;
   int threads = 0;
   double seconds = 0.5;
@@ -62,6 +64,7 @@ struct Job {
   std::function<void()> work;
   // Samples in one call, times grid points.
   Index samples;
+  Index points = 1;
 };
 
 Job make_job(const std::string& name, const LandscapePtr& landscape, const Vec& point) {
@@ -84,7 +87,7 @@ Job make_job(const std::string& name, const LandscapePtr& landscape, const Vec& 
         landscape->plane(point, std::array{random_direction(0), random_direction(1)});
     Vector coordinates(2 * kPoints);
     Random(0, "benchmark grid").fill_normal(coordinates);
-    return {[=] { plane->values(coordinates); }, samples * kPoints};
+    return {[=] { plane->values(coordinates); }, samples * kPoints, kPoints};
   }
   if (name != "subspace" && name != "train") throw std::invalid_argument("there is no job named " + name);
   const TrainingOptions options{parse_optimizer("adam"), 1, kBatch};
@@ -94,7 +97,7 @@ Job make_job(const std::string& name, const LandscapePtr& landscape, const Vec& 
                             make_subspace_landscape(landscape, std::make_shared<Subspace>(
                                                                    landscape->layout(), point,
                                                                    ProjectionKind::fastfood, kSubspace, 0)),
-                            host_vector(Vector(kSubspace)), options);
+                            point.space().in(Precision::float64).resized(kSubspace).zeros(), options);
   return {[=] { trainer->step(); }, std::min(samples, kBatch)};
 }
 
@@ -110,8 +113,41 @@ void time_matching(const Settings& settings) {
   fmt::print("Weight matching: {:.3f} ms\n", 1e3 * time_of(match, settings.seconds));
 }
 
+// The counts that decide a GPU's speed are the same on any machine. They are for one grid point or product.
+void run_on_device(const Settings& settings, const Backend& device) {
+  fmt::print("{}, {}\n\n", device.name(), settings.float64 ? "float64" : "float32");
+  fmt::print("{:20} {:9} {:>8} {:>10} {:>9} {:>10} {:>15} {:>14} {:>16}\n", "model", "job", "samples", "ms",
+             "launches", "BLAS calls", "threads/launch", "bytes to host", "bytes from host");
+  for (const std::string& name : settings.models) {
+    const Workload workload = make_workload(name, settings.samples);
+    const LandscapePtr landscape = make_network_landscape(
+        workload.model, workload.data,
+        {.precision = settings.precision(), .memory = device.own_memory().value() / 2, .backend = &device});
+    for (const std::string& job_name : settings.jobs) {
+      const Job job =
+          make_job(job_name, landscape, parameters_of(workload.model, settings.precision(), device));
+      const auto work = [&] {
+        job.work();
+        device.wait();
+      };
+      const double seconds = time_of(work, settings.seconds), points = static_cast<double>(job.points);
+      const Traffic before = device.traffic();
+      work();
+      const Traffic after = device.traffic();
+      const auto each = [&](Index Traffic::*count) {
+        return static_cast<double>(after.*count - before.*count) / points;
+      };
+      fmt::print("{:20} {:9} {:8} {:10.3f} {:9.1f} {:10.1f} {:15.0f} {:14.0f} {:16.0f}\n", name, job_name,
+                 job.samples / job.points, 1e3 * seconds / points, each(&Traffic::launches),
+                 each(&Traffic::library_products), each(&Traffic::threads) / each(&Traffic::launches),
+                 each(&Traffic::bytes_to_host), each(&Traffic::bytes_from_host));
+    }
+  }
+}
+
 void run(const Settings& settings) {
   if (!settings.to_match.empty()) return time_matching(settings);
+  if (settings.device != "cpu") return run_on_device(settings, open_device(settings.device));
   const double peak = measure_peak(settings);
   fmt::print("{}, {} threads, {}: FMA peak {:.0f} GFLOP/s\n\n", host_backend().name(), thread_count(),
              settings.float64 ? "float64" : "float32", 2e-9 * peak);
@@ -147,8 +183,9 @@ int main(int argc, char** argv) try {
   auto add = options.add_options();
   add("help", "show this text");
   add("models", po::value(&settings.models)->multitoken(),
-      "model files, architectures, vit, dense-768x3072, conv-256");
+      "model files, architectures, vit, gpt2-small, dense-768x3072, conv-256");
   add("jobs", po::value(&settings.jobs)->multitoken(), "forward, gradient, hessian, slice, subspace, train");
+  add("device", po::value(&settings.device), "cpu, cuda or opencl; the last two also print their counts");
   add("samples", po::value(&settings.samples), "by default a number that suits the model");
   add("threads", po::value(&settings.threads), "by default one per core");
   add("seconds", po::value(&settings.seconds), "spent on each measurement (0.5)");

@@ -33,8 +33,8 @@ Dataset seeded_data(Index samples, Shape shape) {
 
 class Builder {
  public:
-  Tensor input(const Shape& shape) {
-    model_.inputs.push_back({"x", graph_->sample_input(shape).id});
+  Tensor input(const Shape& shape, bool integer = false) {
+    model_.inputs.push_back({.name = "x", .node = graph_->sample_input(shape).id, .integer = integer});
     return graph_->tensor(model_.inputs.back().node);
   }
 
@@ -55,9 +55,24 @@ class Builder {
     return scaled + weights({x.extent(1)}, x.extent(1));
   }
 
+  // `mask` is added to the attention's scores.
+  Tensor transformer_block(Tensor x, Index heads, Tensor mask = {}) {
+    const Index tokens = x.extent(0), width = x.extent(1);
+    const Tensor all = reshape(dense(layer_norm(x), 3 * width), {tokens, 3, heads, -1});
+    const auto part = [&](Index i) { return reshape(slice(all, 1, i, 1), {tokens, heads, -1}); };
+    const Tensor scores = einsum("qhd,khd->hqk", part(0), part(1)) * (1 / std::sqrt(all.extent(-1)));
+    const Tensor attention = layers::softmax(mask ? scores + mask : scores, -1);
+    x = x + dense(reshape(einsum("hqk,khd->qhd", attention, part(2)), {tokens, width}), width);
+    return x + dense(layers::gelu(dense(layer_norm(x), 4 * width)), width);
+  }
+
   // A linear classifier on the mean over the tokens.
   Model finish(Tensor tokens) {
-    model_.output = reshape(dense(mean(tokens, {0}, true), kClasses), {kClasses}).id;
+    return with_output(reshape(dense(mean(tokens, {0}, true), kClasses), {kClasses}));
+  }
+
+  Model with_output(Tensor output) {
+    model_.output = output.id;
     model_.graph = graph_;
     return model_;
   }
@@ -74,14 +89,19 @@ Model vision_transformer() {
   Tensor x = net.dense(
       reshape(transpose(reshape(net.input({28, 28}), {7, 4, 7, 4}), {0, 2, 1, 3}), {kTokens, 16}), kWidth);
   x = x + net.weights({kTokens, kWidth}, kWidth);
-  for (int block = 0; block < 4; ++block) {
-    const Tensor all = reshape(net.dense(net.layer_norm(x), 3 * kWidth), {kTokens, 3, kHeads, -1});
-    const auto part = [&](Index i) { return reshape(slice(all, 1, i, 1), {kTokens, kHeads, -1}); };
-    const Tensor attention = layers::softmax(einsum("qhd,khd->hqk", part(0), part(1)) * 0.25, -1);
-    x = x + net.dense(reshape(einsum("hqk,khd->qhd", attention, part(2)), {kTokens, kWidth}), kWidth);
-    x = x + net.dense(layers::gelu(net.dense(net.layer_norm(x), 4 * kWidth)), kWidth);
-  }
+  for (int block = 0; block < 4; ++block) x = net.transformer_block(x, kHeads);
   return net.finish(net.layer_norm(x));
+}
+
+// GPT-2's architecture, with 1.1 million parameters.
+Model small_gpt2() {
+  constexpr Index kTokens = 64, kWidth = 128, kHeads = 4, kVocabulary = 2048;
+  Builder net;
+  const Tensor table = net.weights({kVocabulary, kWidth}, kWidth), places = iota(*table.graph, kTokens);
+  const Tensor mask = less(reshape(places, {-1, 1}), places) * -1e9;
+  Tensor x = take(table, net.input({kTokens}, true), 0) + net.weights({kTokens, kWidth}, kWidth);
+  for (int block = 0; block < 4; ++block) x = net.transformer_block(x, kHeads, mask);
+  return net.with_output(einsum("tk,nk->tn", net.layer_norm(x), table));
 }
 
 Model wide_dense() {
@@ -100,8 +120,7 @@ Model wide_convolution() {
 }
 
 // Every input gets normal numbers, or the tokens 0 and 1. The last axis of the output holds the classes.
-Workload from_file(const std::string& file, Index samples) {
-  Model model = load_model(file);
+Workload with_any_data(Model model, Index samples) {
   model.loss.reset();
   Random random(0, "benchmark data");
   const auto column = [&](Shape shape, bool integer) {
@@ -132,7 +151,8 @@ Workload make_workload(const std::string& name, Index samples) {
   if (name == "vit") return {vision_transformer(), seeded_data(or_usually(256), {28, 28})};
   if (name == "dense-768x3072") return {wide_dense(), seeded_data(or_usually(4), {128, 768})};
   if (name == "conv-256") return {wide_convolution(), seeded_data(or_usually(4), {256, 14, 14})};
-  if (!is_architecture(name)) return from_file(name, or_usually(256));
+  if (name == "gpt2-small") return with_any_data(small_gpt2(), or_usually(64));
+  if (!is_architecture(name)) return with_any_data(load_model(name), or_usually(256));
   const Dataset data = seeded_data(or_usually(name.starts_with("resnet") ? 256 : 4096), {28, 28});
   return {make_architecture(name, &data), data};
 }

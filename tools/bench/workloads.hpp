@@ -16,8 +16,8 @@ struct Workload {
 
 std::vector<std::string> standard_workloads();
 
-// One of standard_workloads(), a built-in architecture on 28x28 images, or a model file. With 0 samples, a
-// usual number.
+// One of standard_workloads(), gpt2-small, a built-in architecture on 28x28 images, or a model file. With 0
+// samples, a usual number.
 Workload make_workload(const std::string& name, Index samples);
 
 }  // namespace lossland::bench

@@ -106,6 +106,9 @@ struct Command {
   // Optional. Whether several ranks share out the samples, instead of the units of rounds. The command must
   // then call its landscape from one thread at a time, other than through its runner.
   std::function<bool(const Settings&)> splits_samples;
+  // Optional. What the command line prints in place of a run, if the options ask for something without a
+  // model.
+  std::function<std::optional<Outcome>(const Settings&)> answer;
 };
 
 // Every command, in the order of --help.

@@ -83,6 +83,8 @@ Introduction introduce(const Problem& problem) {
     if (problem.is_network()) add_data(problem, introduction, facts);
     facts.emplace_back(problem.landscape()->precision() == Precision::float32 ? "float32" : "float64");
     introduction.report.set("precision", facts.back()).merge(report_of(problem.value()));
+    if (const Backend& backend = problem.landscape()->backend(); backend.own_memory())
+      introduction.report.set("device", backend.name());
     value_line =
         fmt::format("At {}: {}\n", problem.is_network() ? "the model" : describe_point(problem.point()),
                     format_value(problem.value()));

@@ -4,6 +4,8 @@
 
 #include "io/datasets/load_dataset.hpp"
 #include "io/side_files.hpp"
+#include "landscapes/agreement.hpp"
+#include "landscapes/backends/devices.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/random.hpp"
 #include "landscapes/functions/formula.hpp"
@@ -53,6 +55,13 @@ Indices matching_tensors(const Layout& layout, const std::vector<std::string>& p
   return {matched.begin(), matched.end()};
 }
 
+void require_agreement_with_cpu(const Landscape& on_device, const Landscape& on_cpu, const Vec& point) {
+  if (const std::optional<std::string> difference = disagreement(on_device, on_cpu, point)) {
+    refuse("{} does not agree with the CPU: {}. Use --device cpu, and please report this",
+           on_device.backend().name(), *difference);
+  }
+}
+
 void check_default_loss(const Problem& problem) {
   constexpr Index kSamples = 256;
   const NetworkLandscape& whole = *problem.objective().whole();
@@ -84,17 +93,22 @@ class Problem::Loader {
     LandscapePtr& landscape = problem_.landscape_;
     if (subject_.function) {
       refuse_given(settings_, {"at", "coordinates"}, "applies to a formula");
+      refuse_device("Python functions compute where they choose");
       landscape = subject_.function->in_precision(precision_of(settings_, subject_.function->precision()));
       if (subject_.point.size() != landscape->size())
         refuse("{} has {} variables, not {}", origin_.name, landscape->size(), subject_.point.size());
       weights_.parameters = landscape->space().in(Precision::float64).adopt(subject_.point);
     } else {
       const Function function = make_function(origin_.name, text_or_empty(settings_, "coordinates"));
-      landscape = make_function_landscape(function, precision_of(settings_, Precision::float64));
+      const Precision precision = precision_of(settings_, Precision::float64);
+      landscape = make_function_landscape(function, precision, device());
       weights_.parameters =
           landscape->space()
               .in(Precision::float64)
               .upload(function_point(function, settings_.has("at") ? settings_.numbers("at") : Vector{0}));
+      if (&device() != &host_backend())
+        require_agreement_with_cpu(*landscape, *make_function_landscape(function, precision),
+                                   weights_.parameters);
     }
     weights_.layout = landscape->layout();
     problem_.select();
@@ -128,6 +142,7 @@ class Problem::Loader {
     weights_.only = matching_tensors(weights_.layout, settings_.texts("only"));
     const bool guesses_loss = !model.loss && !origin_.is_fresh && !subject_.engine;
     problem_.take_tensors(std::move(model));
+    if (problem_.landscape_ && &device() != &host_backend()) check_network_on_device();
     if (guesses_loss && problem_.landscape_) check_default_loss(problem_);
   }
 
@@ -139,13 +154,35 @@ class Problem::Loader {
                  "applies to --data that is a CSV file");
   }
 
+  const Backend& device() const { return open_device(settings_.text("device")); }
+
+  void refuse_device(std::string_view reason) const {
+    if (settings_.text("device") != "cpu") refuse("--device is for the native engine. {}", reason);
+  }
+
+  void check_network_on_device() const {
+    NetworkLoss on_cpu = problem_.objective_;
+    DataSelection data = problem_.data_;
+    on_cpu.options.backend = &host_backend();
+    on_cpu.forget_compiled();
+    on_cpu.fit(*weights_.model, data, !weights_.state.empty());
+    const auto varied = [&](const LandscapePtr& whole) {
+      if (weights_.only.empty()) return whole;
+      return whole->restricted(weights_.only, whole->space().adopt(weights_.parameters));
+    };
+    require_agreement_with_cpu(*varied(problem_.objective_.whole()), *varied(on_cpu.whole()),
+                               problem_.point_);
+  }
+
   void choose_objective() {
     if (settings_.has("loss")) network_.loss = settings_.choice<LossKind>("loss");
     network_.weight_decay = settings_.number("weight-decay");
     network_.batch_norm = settings_.choice<BatchNormMode>("batch-norm");
     network_.batch_norm_samples = settings_.integer("batch-norm-size");
     network_.precision = precision_of(settings_, Precision::float32);
-    network_.memory = memory_limit(settings_) / 2;
+    if (subject_.engine) refuse_device("The torch engine computes where the model is");
+    network_.backend = &device();
+    network_.memory = device().own_memory().value_or(memory_limit(settings_)) / 2;
     if (!subject_.engine) return;
     refuse_given(settings_, {"scale", "mean", "std", "loss"}, "is fixed by the engine of this model");
     problem_.objective_.engine = subject_.engine;

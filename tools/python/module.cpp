@@ -5,6 +5,7 @@
 #include "io/hdf5/crash.hpp"
 #include "io/models/load_model.hpp"
 #include "landscapes/backends/backend.hpp"
+#include "landscapes/backends/devices.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "tools/cli/cli.hpp"
@@ -235,6 +236,14 @@ NB_MODULE(_core, module) {
   bind_problem(module);
   bind_monitor(module);
 
+  module.def(
+      "devices",
+      [] {
+        std::map<std::string, std::string> models;
+        for (const DeviceDescription& device : list_devices().devices) models[device.name] = device.model;
+        return models;
+      },
+      "The names that `device` takes, each with its model.");
   module.def("problem_options", [] { return describe(problem_options()); });
   module.def("commands", [] {
     std::vector<std::string> names;

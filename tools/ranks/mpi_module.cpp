@@ -30,12 +30,14 @@ class MpiRanks : public Ranks {
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
     MPI_Comm machine = MPI_COMM_NULL;
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+    MPI_Comm_rank(machine, &rank_on_this_machine_);
     MPI_Comm_size(machine, &size_on_this_machine_);
     MPI_Comm_free(&machine);
   }
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
+  int rank_on_this_machine() const override { return rank_on_this_machine_; }
   int size_on_this_machine() const override { return size_on_this_machine_; }
 
   void broadcast(Vector& values) override {
@@ -142,6 +144,7 @@ class MpiRanks : public Ranks {
 
   int rank_ = 0;
   int size_ = 1;
+  int rank_on_this_machine_ = 0;
   int size_on_this_machine_ = 1;
   std::mutex mutex_;
 };

@@ -26,6 +26,7 @@ class Ranks {
   virtual ~Ranks() = default;
   virtual int rank() const = 0;
   virtual int size() const = 0;
+  virtual int rank_on_this_machine() const = 0;
   virtual int size_on_this_machine() const = 0;
 
   // Every rank makes these calls in the same order, one at a time.

@@ -9,6 +9,7 @@
 
 #include "io/figures/describe/describe.hpp"
 #include "io/models/model_file.hpp"
+#include "landscapes/backends/devices.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "tools/cli/cli.hpp"
@@ -153,8 +154,9 @@ class Execution {
   std::optional<Output> output_;
 };
 
-// By default, the ranks on one machine share its cores and its memory.
-void share_machine(Settings& settings, int ranks) {
+// By default, the ranks on one machine share its cores, its memory and its GPUs.
+void share_machine(Settings& settings, int rank, int ranks) {
+  share_devices(rank, ranks);
   const int cores =
       std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / ranks, 1, thread_count());
   if (!settings.has("threads")) settings.set("threads", std::to_string(cores));
@@ -165,9 +167,13 @@ void share_machine(Settings& settings, int ranks) {
 
 int execute(const Command& command, Settings settings, std::ostream& out, std::ostream& err, Ranks* ranks,
             const PretrainedOpener& opener) {
+  if (const std::optional<Outcome> answer = command.answer ? command.answer(settings) : std::nullopt) {
+    out << (settings.flag("json") ? to_json(answer->report) + "\n" : answer->summary);
+    return kDone;
+  }
   if (ranks != nullptr && command.writes == Writes::own_file)
     return ranks->rank() == 0 ? execute(command, settings, out, err, nullptr) : kDone;
-  if (ranks != nullptr) share_machine(settings, ranks->size_on_this_machine());
+  if (ranks != nullptr) share_machine(settings, ranks->rank_on_this_machine(), ranks->size_on_this_machine());
   if (command.writes == Writes::own_file && !settings.has("out")) refuse("{} needs -o FILE", command.name);
   const double started = seconds_now();
   const Subject subject =

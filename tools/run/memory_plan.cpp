@@ -1,6 +1,7 @@
 #include "tools/run/memory_plan.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "landscapes/backends/backend.hpp"
 #include "landscapes/core/error.hpp"
@@ -140,10 +141,44 @@ class Planner {
   Index loaded_ = 0, need_ = 0, counted_ = 0;
 };
 
+// On a GPU, the vectors and the engine count against its memory, and --memory only limits the data that the
+// host reads ahead.
+MemoryPlan plan_on_device(const Command& command, const Settings& settings, const Problem& problem,
+                          Ranks* ranks) {
+  const Backend& device = problem.landscape()->backend();
+  // What is free varies a little from run to run, which must not change the solvers' room.
+  const auto free = static_cast<std::uint64_t>(device.own_memory().value());
+  const auto memory = static_cast<Index>(free - free % std::max<std::uint64_t>(std::bit_floor(free) / 8, 1));
+  const Needs needs = needs_of(command, settings, problem);
+  const Weights& weights = problem.weights();
+  const Index least = whole(std::max(weights.tensor_bytes(), weights.point_bytes())) + whole(needs.least());
+  const Index critical_test = whole(needs.critical_test), wish = whole(needs.ample_solver - needs.solver);
+  const std::string refusal =
+      fmt::format("{} needs {} of memory on {}, which has {} for it. Use --device cpu{}{}", command.name,
+                  format_bytes(least + critical_test), device.name(), format_bytes(memory),
+                  needs.remedies.empty() ? "" : ". Less is needed with ", join(needs.remedies, ", or "));
+  // The ranks' devices may differ, but all must take the same steps.
+  Vector agreed = {static_cast<double>(memory),
+                   static_cast<double>(std::clamp<Index>((memory - least - critical_test) / 2, 0, wish))};
+  if (ranks != nullptr) ranks->broadcast(agreed);
+  const Index extra = whole(agreed[1]), left = memory - least - extra;
+  if (left < 0) throw InputError(refusal);
+  return {.limit = whole(agreed[0]),
+          .solver = whole(needs.solver) + extra,
+          .limits_solver = extra < wish,
+          .no_critical_test = left < critical_test ? refusal : "",
+          .spare = left < critical_test ? left : left - critical_test,
+          .task = whole(needs.task),
+          .slack = AllocatorSlack::kUsual,
+          .threads = thread_count()};
+}
+
 }  // namespace
 
 MemoryPlan plan_memory(const Command& command, const Settings& settings, const Problem& problem,
                        Ranks* ranks) {
+  if (problem.landscape() && problem.landscape()->backend().own_memory())
+    return plan_on_device(command, settings, problem, ranks);
   return Planner(command, settings, problem).plan(ranks);
 }
 

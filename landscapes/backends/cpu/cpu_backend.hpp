@@ -11,8 +11,7 @@ const Backend& backend();
 Reals reals_of(View view);
 Numbers numbers_of(View view);
 
-// As Backend::projection() and projection_column_bytes().
+// As Backend::projection().
 std::unique_ptr<Projection> make_projection(const ProjectionOptions& options);
-Index column_bytes(ProjectionKind kind, Index rows);
 
 }  // namespace lossland::cpu

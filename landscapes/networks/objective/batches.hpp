@@ -26,20 +26,24 @@ class Batches {
   std::unique_ptr<Session> start(Index batch, const ObjectiveProgram& program, std::vector<Vec> tensors,
                                  Index memory, std::uint64_t dropout_seed = 0) const;
 
-  // The scores of all samples at one point.
+  // The scores of all samples at some points. They stay on the device, and only their sums leave it.
   class Scores {
    public:
     static constexpr Index kBytesPerSample = 3 * sizeof(double);
 
-    explicit Scores(const Batches& batches);
+    explicit Scores(const Batches& batches, Index points = 1);
     // Where a call on one batch writes them.
-    std::vector<View> outputs(Index batch);
-    Value value(double weight_decay) const;
+    std::vector<View> outputs(Index batch, Index point = 0);
+    // Takes a weight decay for each point.
+    std::vector<Value> values(ConstSpan weight_decays) const;
+    Value value(double weight_decay) const { return values({&weight_decay, 1}).front(); }
 
    private:
     const Batches& batches_;
-    // Each sample's loss, then each one's regulariser and correct answers, then the shared regulariser.
-    Vec all_;
+    // For each point: each sample's loss, then each one's regulariser, then each one's correct answers.
+    Vec per_sample_;
+    // Each point's shared regulariser.
+    Vec shared_;
   };
 
  private:

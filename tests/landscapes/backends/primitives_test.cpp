@@ -22,7 +22,7 @@ namespace {
 // Sample counts below, at and above every vector width, with and without a ragged last tile.
 void for_seeds(int seeds, const std::function<Tensor(Experiment&)>& build) {
   const Indices sample_counts = {8, 1, 19, 4, 32, 3, 70};
-  for (int seed = 0; seed < seeds; ++seed) {
+  for (int seed = 0; seed < testing::seeds_to_run(seeds); ++seed) {
     CAPTURE(seed);
     Experiment experiment(seed, sample_counts[seed % sample_counts.size()]);
     experiment.check(build(experiment));

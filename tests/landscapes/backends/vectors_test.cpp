@@ -183,7 +183,16 @@ TEST_CASE("random vectors hold the numbers of Random, wherever they start") {
     }
     Vec vector = Space{&backend, offset + size + 1, precision}.zeros();
     backend.fill_random(vector.edit().part(offset, size), {5, "stream", 2}, distribution);
-    CHECK(largest_difference(vector.to_doubles(), expected) == 0);
+    // A device has its own log, sin and cos, which OpenCL allows 3, 4 and 4 units in the last place of a
+    // double.
+    const bool rounds_itself =
+        backend.own_memory() && distribution == Distribution::normal && precision == kDouble;
+    const Vector found = vector.to_doubles();
+    Index wrong = 0;
+    for (std::size_t i = 0; i < found.size(); ++i)
+      wrong +=
+          !(std::abs(found[i] - expected[i]) <= (rounds_itself ? 8 * 0x1p-52 * std::abs(expected[i]) : 0));
+    CHECK(wrong == 0);
   }
 }
 

@@ -1,7 +1,10 @@
 #include <map>
 
 #include "io/models/model_file.hpp"
+#include "landscapes/backends/devices.hpp"
+#include "landscapes/core/error.hpp"
 #include "tools/commands/command.hpp"
+#include "tools/options/text.hpp"
 
 namespace lossland {
 namespace {
@@ -80,6 +83,24 @@ Outcome info(const Context& context) {
   return outcome;
 }
 
+std::optional<Outcome> devices(const Settings& settings) {
+  if (!settings.flag("devices")) return std::nullopt;
+  if (settings.has("model") || settings.has("function") || settings.has("out"))
+    refuse("--devices lists what this machine has, so it takes no model and writes no report");
+  const DeviceList list = list_devices();
+  Outcome outcome;
+  Report::List entries;
+  for (const DeviceDescription& device : list.devices) {
+    const auto memory = device.memory > 0 ? std::optional(device.memory) : std::nullopt;
+    entries.push_back(Report().set("name", device.name).set("model", device.model).set("memory", memory));
+    outcome.summary +=
+        fmt::format("{:10} {}{}\n", device.name, device.model, memory ? ", " + format_bytes(*memory) : "");
+  }
+  for (const std::string& note : list.notes) outcome.summary += "Note: " + note + ".\n";
+  outcome.report.set("devices", entries).set("notes", list.notes);
+  return outcome;
+}
+
 }  // namespace
 
 Command info_command() {
@@ -91,7 +112,11 @@ Command info_command() {
           .takes = Takes::model,
           .writes = Writes::report_if_asked,
           .on_manifolds = true,
-          .run = info};
+          .options = {{.name = "devices",
+                       .type = OptionType::flag,
+                       .help = "list what --device can choose from, instead"}},
+          .run = info,
+          .answer = devices};
 }
 
 }  // namespace lossland

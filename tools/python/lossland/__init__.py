@@ -9,7 +9,7 @@ land.analyze().save("report.h5")
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._core import InputError
+from ._core import InputError, devices
 from ._core import version as __version__
 from ._keras import from_keras
 from ._land import Land, NotConvergedWarning
@@ -25,6 +25,7 @@ __all__ = [
     "Result",
     "__version__",
     "compare",
+    "devices",
     "from_formula",
     "from_functions",
     "from_keras",

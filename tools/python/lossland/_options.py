@@ -16,7 +16,7 @@ from . import _core
 Values = dict[str, list[str]]
 
 # These belong to the command line, or say what is analysed and so are given when it is opened.
-_NEVER = {"out", "json", "config", "model", "data", "function"}
+_NEVER = {"out", "json", "config", "model", "data", "function", "devices"}
 _AT_OPENING = {"weights", "output", "normalization", "activation", "test-data", "at", "coordinates"}
 _AT_OPENING |= {"context", "tokenizer"}
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "landscapes/backends/cpu/plans/tile_layout.hpp"
+#include "landscapes/backends/cpu/plans/memory.hpp"
 
 namespace lossland::cpu {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "landscapes/backends/cpu/plans/tile_layout.hpp"
+#include "landscapes/backends/cpu/plans/memory.hpp"
 
 namespace lossland::cpu {
 

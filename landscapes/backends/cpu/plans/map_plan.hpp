@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "landscapes/backends/cpu/plans/map_code.hpp"
-#include "landscapes/backends/cpu/plans/tile_layout.hpp"
+#include "landscapes/backends/cpu/plans/memory.hpp"
 
 namespace lossland::cpu {
 

@@ -89,6 +89,11 @@ def source_of(
             source.as_state_dict = partial(as_state_dict, module)
             return source
         except NotNative as reason:
+            if values.get("device", ["cpu"]) != ["cpu"]:
+                raise InputError(
+                    f"`device` is for the native engine, which cannot run this: {reason}. Without `device`, "
+                    "the torch engine computes where the model is"
+                ) from reason
             if engine == "native":
                 raise InputError(
                     f'the native engine cannot run this: {reason}. Use engine="torch"'
@@ -116,6 +121,7 @@ def _term_sources(network: Network, values: Values, note: str) -> dict[str, Sour
 
 @torch.inference_mode(False)
 def _for_training(network: Network, values: Values, weights: Weights) -> Land:
+    values = {name: texts for name, texts in values.items() if name != "device"}
     land = Land(_torch_source(network, values, "the export lacks what the model does in training mode"))
     return land.at({name: weights.get(name, array) for name, array in network.module.arrays.items()})
 

@@ -4,21 +4,11 @@
 
 #include "landscapes/backends/schedule/schedule.hpp"
 
-namespace lossland::cpu {
-
-using namespace scheduling;
+namespace lossland::scheduling {
 
 struct Address {
   int region = 0;
   Index offset = 0;
-};
-
-// The start of each region.
-template <class T>
-struct Memory {
-  std::vector<T*> regions;
-
-  T* operator[](const Address& address) const { return regions[address.region] + address.offset; }
 };
 
 // Positions in memory, samples included.
@@ -50,4 +40,4 @@ class TileLayout {
   Indices region_sizes_;
 };
 
-}  // namespace lossland::cpu
+}  // namespace lossland::scheduling

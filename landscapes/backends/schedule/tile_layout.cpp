@@ -1,10 +1,10 @@
-#include "landscapes/backends/cpu/plans/tile_layout.hpp"
+#include "landscapes/backends/schedule/tile_layout.hpp"
 
 #include <algorithm>
 #include <map>
 #include <set>
 
-namespace lossland::cpu {
+namespace lossland::scheduling {
 namespace {
 
 // In elements: a cache line or more.
@@ -117,4 +117,4 @@ Access TileLayout::access(const Operand& operand, bool over_samples) const {
   return access;
 }
 
-}  // namespace lossland::cpu
+}  // namespace lossland::scheduling

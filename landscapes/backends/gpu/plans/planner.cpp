@@ -1,0 +1,172 @@
+#include "landscapes/backends/gpu/plans/planner.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include "landscapes/graph/strided.hpp"
+
+namespace lossland::gpu {
+namespace {
+
+using scheduling::Access;
+using scheduling::Combine;
+
+Index power_of_two_below(Index n) {
+  return static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(std::max<Index>(n, 1))));
+}
+
+Axes axes_of(const Access& access, Counter counter) {
+  const graph::StridedMap map = graph::simplified({access.shape, access.strides, 0});
+  const Indices places = row_major_strides(map.shape);
+  Axes axes;
+  for (std::size_t i = 0; i < places.size(); ++i)
+    axes.push_back({map.shape[i], counter, {map.strides[i], places[i]}});
+  return axes;
+}
+
+// It is enough that each stride is longer than all the shorter ones can go together.
+bool reaches_each_place_once(Axes axes) {
+  std::ranges::sort(axes, {}, [](const Axis& axis) { return std::abs(axis.strides[0]); });
+  Index span = 0;
+  for (const Axis& axis : axes) {
+    if (std::abs(axis.strides[0]) <= span) return false;
+    span += std::abs(axis.strides[0]) * (axis.extent - 1);
+  }
+  return true;
+}
+
+// Loops that leave the result in place hold its terms. Where the others overlap, as the windows of a pool do,
+// the shortest become passes.
+void assign_counters(Axes& axes) {
+  Indices longest_first = index_range(std::ssize(axes));
+  std::ranges::stable_sort(longest_first, std::greater(), [&](Index i) { return axes[i].extent; });
+  Axes results;
+  for (const Index i : longest_first) {
+    Axis& axis = axes[i];
+    results.push_back(axis);
+    axis.counter = axis.strides[0] == 0 ? kTerm : reaches_each_place_once(results) ? kResult : kPass;
+    if (axis.counter != kResult) results.pop_back();
+  }
+}
+
+}  // namespace
+
+Index range_of(const Axes& axes, Counter counter) {
+  Index range = 1;
+  for (const Axis& axis : axes) range *= axis.counter == counter ? axis.extent : 1;
+  return range;
+}
+
+Digits digits_of(const Axes& axes, std::size_t tensor) {
+  Digits digits;
+  for (int number = 0; number < kCounters; ++number) {
+    const auto counter = static_cast<Counter>(number);
+    graph::StridedMap map;
+    for (const Axis& axis : axes) {
+      if (axis.counter != counter) continue;
+      map.shape.push_back(axis.extent);
+      map.strides.push_back(axis.strides[tensor]);
+    }
+    map = graph::simplified(map);
+    const Indices places = row_major_strides(map.shape);
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      if (map.strides[i] != 0) digits.push_back({counter, places[i], map.shape[i], map.strides[i], i == 0});
+    }
+  }
+  return digits;
+}
+
+Location Planner::locate(scheduling::Address address) const {
+  const Location start = region_starts_[address.region];
+  return {start.bank, start.offset + address.offset};
+}
+
+Location Planner::reserve(Index size, Index taken) {
+  constexpr Index kAlignment = 64;
+  const Index offset = round_up(taken, kAlignment);
+  workspace_ = std::max(workspace_, round_up(offset + size, kAlignment));
+  return {kWorkspace, offset};
+}
+
+void Planner::append(Loop loop, bool may_split) {
+  constexpr Index kLeastTermsEach = 4, kWarp = 32, kTermsWorthALaunch = 64;
+  const Index wanted = std::max(kEnoughThreads / loop.results, loop.terms_adjacent ? kWarp : 1);
+  const Index ways = power_of_two_below(std::min(wanted, loop.terms / kLeastTermsEach));
+  // Neighbouring threads must stay on neighbouring results, if those are what lies together.
+  const Index side_by_side =
+      loop.terms_adjacent ? 1 : std::min(kWarp, power_of_two_below(2 * loop.results - 1));
+  loop.lanes = std::min(ways, kGroup / side_by_side);
+  if (!may_split || loop.passes > 1 || ways == loop.lanes || loop.terms <= loop.lanes * kTermsWorthALaunch) {
+    launches_.emplace_back(std::move(loop));
+    return;
+  }
+  loop.splits = ways / loop.lanes;
+  const auto partial = [&](Counter split) {
+    return Tensor{reserve(loop.splits * loop.results),
+                  {{kResult, 1, loop.results, 1, true}, {split, 1, loop.splits, loop.results, true}}};
+  };
+  Loop second{.results = loop.results,
+              .terms = loop.splits,
+              .maximum = loop.maximum,
+              .term = {{.source = partial(kTerm)}},
+              .finish = std::exchange(loop.finish, {{Op::input}}),
+              .out = std::exchange(loop.out, partial(kSplit))};
+  launches_.emplace_back(std::move(loop));
+  append(std::move(second), false);
+}
+
+void Planner::add(const MapStep& step, const MapStep* start) {
+  const Access out = layout_.access(step.out, step.per_sample);
+  if (element_count(out.shape) == 0) return;
+  // The second strides give the flat index, from which each operand's position follows.
+  Axes axes = axes_of(out, kResult);
+  if (step.combine != Combine::store) assign_counters(axes);
+  Loop loop{.results = range_of(axes, kResult),
+            .passes = range_of(axes, kPass),
+            .terms_adjacent = !axes.empty() && axes.back().counter == kTerm,
+            .maximum = step.combine == Combine::max,
+            .flat = digits_of(axes, 1),
+            .out = {locate(out.start), digits_of(axes, 0)}};
+  Code code;
+  for (const scheduling::Instruction& instruction : step.code) {
+    Operation& operation = code.emplace_back(Operation{instruction.op, instruction.operands});
+    if (instruction.op != Op::view) continue;
+    const Access source = layout_.access(instruction.source, step.per_sample);
+    operation.source = {locate(source.start), digits_of(axes_of(source, kFlat), 0)};
+  }
+  if (step.combine == Combine::store) {
+    loop.finish = std::move(code);
+    return append(std::move(loop));
+  }
+
+  Tensor so_far = loop.out;
+  if (start != nullptr) {
+    const Index whole = element_count(layout_.access(start->out, start->per_sample).shape);
+    if (loop.results == whole && loop.passes == 1) {
+      so_far = {locate(layout_.access(start->code.front().source, false).start)};
+    } else {
+      add(*start);
+    }
+  }
+  loop.terms = range_of(axes, kTerm);
+  loop.term = std::move(code);
+  loop.finish = {{.source = so_far}, {Op::input}, {loop.maximum ? Op::max : Op::add, {0, 1, -1}}};
+  append(std::move(loop));
+}
+
+void Planner::add(const LookupStep& step) {
+  Lookup lookup{step.put, step.table_rows, step.count, step.width, step.per_sample ? layout_.samples() : 1};
+  for (int i = 0; const scheduling::BufferId id : {step.table, step.rows, step.picked}) {
+    lookup.starts[i] = locate(layout_.address(id));
+    lookup.per_sample[i++] = layout_.sample_stride(id) != 0;
+  }
+  // The sums do not depend on this number, so it may suit the device.
+  const Index per_owner = step.width * (lookup.per_sample[0] ? lookup.samples : 1);
+  const Index entries = step.count * (lookup.per_sample[0] ? 1 : lookup.samples);
+  lookup.owners =
+      power_of_two_below(std::min({device_.properties().threads / per_owner, step.table_rows, entries}));
+  launches_.emplace_back(lookup);
+}
+
+}  // namespace lossland::gpu

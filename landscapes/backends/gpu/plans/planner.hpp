@@ -1,0 +1,69 @@
+#pragma once
+
+#include <utility>
+
+#include "landscapes/backends/gpu/device.hpp"
+#include "landscapes/backends/gpu/kernels/launches.hpp"
+#include "landscapes/backends/schedule/tile_layout.hpp"
+
+// Turns the steps of a schedule into launches. Plans follow from the step, the tile and the tuning alone, so
+// the order of every sum is the same in each run.
+namespace lossland::gpu {
+
+using scheduling::ContractStep;
+using scheduling::LookupStep;
+using scheduling::MapStep;
+
+// The first banks are the regions of the schedule. Then come a step's temporaries, and each fixed input.
+inline constexpr int kWorkspace = scheduling::kFirstInput, kFirstFixedInput = kWorkspace + 1;
+
+// A step is divided until it has about this many threads.
+inline constexpr Index kEnoughThreads = Index{1} << 16;
+
+// A loop with the counter that runs it, and its stride in each of some tensors.
+struct Axis {
+  Index extent;
+  Counter counter;
+  Indices strides;
+};
+// Outermost first.
+using Axes = std::vector<Axis>;
+
+Index range_of(const Axes& axes, Counter counter);
+// The position in one of the tensors, with the fewest digits.
+Digits digits_of(const Axes& axes, std::size_t tensor);
+
+class Planner {
+ public:
+  // `region_starts` says where each region of the schedule lies.
+  Planner(const Device& device, Precision precision, const scheduling::TileLayout& layout,
+          const std::vector<Location>& region_starts)
+      : device_(device), precision_(precision), layout_(layout), region_starts_(region_starts) {}
+
+  // If `start` is given, the step's whole result was to be filled with that constant first.
+  void add(const MapStep& step, const MapStep* start = nullptr);
+  void add(const ContractStep& step);
+  void add(const LookupStep& step);
+
+  std::vector<Launch> take() { return std::exchange(launches_, {}); }
+  // The most numbers that a step takes for itself.
+  Index workspace() const { return workspace_; }
+
+ private:
+  friend class ContractionPlanner;
+
+  Location locate(scheduling::Address address) const;
+  // Room in the workspace that does not overlap the first `taken` numbers.
+  Location reserve(Index size, Index taken = 0);
+  // Shares out the terms among threads, and appends the launches.
+  void append(Loop loop, bool may_split = true);
+
+  const Device& device_;
+  Precision precision_;
+  const scheduling::TileLayout& layout_;
+  const std::vector<Location>& region_starts_;
+  std::vector<Launch> launches_;
+  Index workspace_ = 0;
+};
+
+}  // namespace lossland::gpu

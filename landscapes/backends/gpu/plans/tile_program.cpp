@@ -1,0 +1,106 @@
+#include "landscapes/backends/gpu/plans/tile_program.hpp"
+
+#include <algorithm>
+#include <set>
+
+namespace lossland::gpu {
+namespace {
+
+using scheduling::Combine;
+using scheduling::Step;
+
+// Whether `step` only fills the buffer that the reduction `next` goes on with.
+bool starts(const Schedule& schedule, const MapStep& step, const Step& next) {
+  const auto* reduction = std::get_if<MapStep>(&next);
+  return reduction != nullptr && reduction->combine != Combine::store && step.combine == Combine::store &&
+         reduction->out.buffer == step.out.buffer && step.code.size() == 1 &&
+         step.code[0].source.map.strides == Indices{0} &&
+         !schedule.buffers[step.code[0].source.buffer].per_sample &&
+         element_count(step.out.map.shape) == schedule.buffers[step.out.buffer].size;
+}
+
+}  // namespace
+
+TileProgram::TileProgram(Device& device, Precision precision, const Schedule& schedule,
+                         const std::vector<Location>& region_starts, Index samples)
+    : device_(device),
+      precision_(precision),
+      schedule_(schedule),
+      region_starts_(region_starts),
+      layout_(schedule, samples) {
+  Planner planner(device, precision, layout_, region_starts);
+  for (const scheduling::StageSteps& stage : schedule.stages) {
+    StageLaunches& planned = stages_.emplace_back();
+    if (stage.stage.over_samples() != (samples > 0)) continue;
+    for (auto step = stage.steps.begin(); step != stage.steps.end(); ++step) {
+      if (const auto* map = std::get_if<MapStep>(&*step)) {
+        const bool only_starts = step + 1 != stage.steps.end() && starts(schedule, *map, step[1]);
+        only_starts ? planner.add(std::get<MapStep>(*++step), map) : planner.add(*map);
+      } else if (const auto* lookup = std::get_if<LookupStep>(&*step)) {
+        planner.add(*lookup);
+      } else {
+        planner.add(std::get<ContractStep>(*step));
+      }
+      const bool adds_to_sums = schedule.buffers[buffer_written(*step)].region == stage.sums;
+      for (Launch& launch : planner.take()) planned.entries.push_back({std::move(launch), adds_to_sums});
+    }
+  }
+  workspace_ = planner.workspace();
+}
+
+Bank TileProgram::find(BufferId id, const Banks& banks) const {
+  const auto [region, offset] = layout_.address(id);
+  const Bank& bank = banks[region_starts_[region].bank];
+  return {bank.start + (region_starts_[region].offset + offset), bank.call_stride};
+}
+
+void TileProgram::compile(StageLaunches& stage) const {
+  std::set<std::string> texts;
+  std::vector<std::string_view> sources;
+  std::vector<Entry*> generated;
+  Indices tables;
+  for (Entry& entry : stage.entries) {
+    KernelCall& call = entry.call;
+    if (std::holds_alternative<LibraryProduct>(entry.launch)) continue;
+    if (const auto* loop = std::get_if<Loop>(&entry.launch))
+      call = generate(*loop, precision_, device_.tuning().own_kernel_work);
+    if (const auto* product = std::get_if<TiledProduct>(&entry.launch)) call = generate(*product, precision_);
+    if (const auto* lookup = std::get_if<Lookup>(&entry.launch)) call = generate(*lookup, precision_);
+    entry.first = std::ssize(tables);
+    std::ranges::copy(std::exchange(call.table, {}), std::back_inserter(tables));
+    sources.push_back(*texts.insert(std::exchange(call.source, {})).first);
+    generated.push_back(&entry);
+  }
+  const std::vector<Kernel> kernels = device_.kernels(sources);
+  for (std::size_t i = 0; i < kernels.size(); ++i) generated[i]->kernel = kernels[i];
+  stage.tables = device_.upload(std::as_bytes(std::span(tables)));
+}
+
+void TileProgram::run(Stage stage, const Banks& banks, Index calls, bool adds_to_sums) const {
+  StageLaunches& planned = stages_[schedule_.number_of(stage)];
+  if (!planned.entries.empty() && !planned.tables) compile(planned);
+  for (const Entry& entry : planned.entries) {
+    if (entry.adds_to_sums && !adds_to_sums) continue;
+    if (const auto* library = std::get_if<LibraryProduct>(&entry.launch)) {
+      // One product fills the device, and in a larger batch the library might sum it in another order.
+      for (Index call = 0; call < calls; ++call) {
+        MatrixProduct product = library->product;
+        for (int i = 0; i < 3; ++i) {
+          const auto& [start, call_stride] = banks[library->banks[i]];
+          product.matrices[i].memory = start.memory;
+          product.matrices[i].offset += start.offset + call * call_stride;
+        }
+        device_.multiply(product);
+      }
+      continue;
+    }
+    for (Index pass = 0; pass < entry.call.passes; ++pass) {
+      Arguments arguments(*planned.tables, entry.first, pass);
+      for (const int bank : entry.call.banks)
+        arguments.add(banks[bank].start.memory, banks[bank].start.offset, banks[bank].call_stride);
+      device_.launch(entry.kernel, entry.call.groups, calls, arguments);
+    }
+  }
+}
+
+}  // namespace lossland::gpu

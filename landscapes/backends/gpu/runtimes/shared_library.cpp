@@ -1,0 +1,26 @@
+#include "landscapes/backends/gpu/runtimes/shared_library.hpp"
+
+#include <dlfcn.h>
+
+#include "landscapes/core/error.hpp"
+
+namespace lossland::gpu {
+
+SharedLibrary::SharedLibrary(const std::vector<std::string>& files, std::string_view advice) {
+  std::string first_error;
+  for (const std::string& file : files) {
+    file_ = file;
+    handle_ = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle_ != nullptr) return;
+    if (first_error.empty()) first_error = dlerror();
+  }
+  refuse("{} ({})", advice, first_error);
+}
+
+SharedLibrary::Symbol SharedLibrary::operator[](const char* name) const {
+  void* const address = dlsym(handle_, name);
+  if (address == nullptr) refuse("{} lacks the function {}. Install a newer version of it.", file_, name);
+  return {address};
+}
+
+}  // namespace lossland::gpu

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lossland::gpu {
+
+// A library that is loaded at run time, and stays until the process ends.
+class SharedLibrary {
+ public:
+  // Loads the first of `files` that can be loaded, and otherwise refuses with `advice`.
+  SharedLibrary(const std::vector<std::string>& files, std::string_view advice);
+
+  // Converts to a pointer to any function.
+  struct Symbol {
+    void* address;
+
+    template <class Function>
+    operator Function*() const {
+      return reinterpret_cast<Function*>(address);
+    }
+  };
+  Symbol operator[](const char* name) const;
+
+ private:
+  std::string file_;
+  void* handle_ = nullptr;
+};
+
+}  // namespace lossland::gpu

@@ -1,0 +1,25 @@
+# Stand-ins for NVIDIA's libraries, under their names. They need NVIDIA's headers, but no GPU. The one for NVRTC
+# has a folder of its own, so that a test can take the real one instead.
+find_path(CUDA_INCLUDE_DIR nvrtc.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+if(NOT CUDA_INCLUDE_DIR)
+  message(STATUS "Without a CUDA toolkit, the tests leave out the CUDA runtime")
+  return()
+endif()
+file(STRINGS ${CUDA_INCLUDE_DIR}/cuda.h cuda_version REGEX "^#define CUDA_VERSION")
+string(REGEX REPLACE "[^0-9]*([0-9]+)...$" "\\1" cuda_major "${cuda_version}")
+
+function(cuda_double source name version folder)
+  add_library(double_${name} SHARED ${source} ${ARGN})
+  target_include_directories(double_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(double_${name} SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+  target_compile_options(double_${name} PRIVATE -O2)
+  set_target_properties(double_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version}
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda_double/${folder})
+endfunction()
+cuda_double(driver.cpp cuda 1 driver declarations.cpp)
+cuda_double(cublas.cpp cublas ${cuda_major} driver)
+cuda_double(nvrtc.cpp nvrtc ${cuda_major} compiler)
+target_link_libraries(double_cuda PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(double_cublas PRIVATE double_cuda)
+target_compile_definitions(double_nvrtc PRIVATE HOST_COMPILER="${CMAKE_CXX_COMPILER}")
+add_dependencies(gpu_tests double_cuda double_cublas double_nvrtc)

@@ -1,0 +1,195 @@
+"""Checks both of lossland's routes to a GPU against PyTorch, and races them against it.
+
+It needs PyTorch. Without a GPU, the native route runs on OpenCL and the rest on the CPU, with few samples.
+Each contender has a process of its own, and all together get --minutes.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import lossland
+import torch
+from race_models import MODELS, Attention, Entry, LanguageModel, transformer
+from torch import Tensor, nn
+
+SMALL_GPT2 = Entry(
+    lambda: [LanguageModel(2048, 64, 128, nn.Sequential(*transformer(4, 4, 128, causal=True)))],
+    64,
+    24,
+    (64,),
+    2048,
+)
+ENTRIES = {"lenet": MODELS["lenet"], "resnet20": MODELS["resnet20"], "gpt2-small": SMALL_GPT2}
+# In the order in which they start, so that a slow compiler takes no time from the others.
+CONTENDERS = ["native engine", "torch engine", "eager PyTorch", "compiled PyTorch"]
+TOLERANCES = {"loss": 1e-4, "product": 2e-3}
+
+
+def mean_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(logits.flatten(0, -2), labels.flatten())
+
+
+class Course:
+    """A seeded model with its data, on PyTorch's device."""
+
+    def __init__(self, entry: Entry, samples: int, device: str) -> None:
+        torch.manual_seed(0)
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
+        self.model = nn.Sequential(*entry.layers()).eval().to(device)
+        for layer in self.model.modules():
+            if isinstance(layer, Attention):
+                layer.fused = False
+        shape, is_text = (samples, *entry.shape), len(entry.shape) == 1
+        self.x = (torch.randint(entry.classes, shape) if is_text else torch.randn(shape)).to(device)
+        self.y = torch.randint(entry.classes, shape if is_text else (samples,)).to(device)
+        self.weights = {name: w.detach() for name, w in self.model.named_parameters()}
+        self.vector = {name: torch.randn(w.shape).to(w) for name, w in self.weights.items()}
+
+    def loss(self, weights: dict[str, Tensor]) -> Tensor:
+        return mean_loss(torch.func.functional_call(self.model, weights, self.x), self.y)
+
+    def slice_point(self) -> Tensor:
+        return self.loss({name: w + 0.01 * self.vector[name] for name, w in self.weights.items()})
+
+    def product(self) -> dict[str, Tensor]:
+        return dict(torch.func.jvp(torch.func.grad(self.loss), (self.weights,), (self.vector,))[1])
+
+
+def flat(tensors: dict[str, Tensor]) -> Tensor:
+    return torch.cat([tensor.flatten() for tensor in tensors.values()]).cpu().double()
+
+
+def seconds_each(work: Callable[[], int]) -> float:
+    """`work` returns how many results it made. The first call may compile."""
+    best, started = float("inf"), 0.0
+    for call in range(20):
+        start = time.perf_counter()
+        count = work()
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        if call == 0:
+            started = time.perf_counter()
+            continue
+        best = min(best, (time.perf_counter() - start) / count)
+        if time.perf_counter() - started > 1:
+            break
+    return best
+
+
+def run_pytorch(course: Course, compiled: bool, repeats: int) -> dict[str, float]:
+    point, product = course.slice_point, course.product
+    if compiled:
+        point, product = torch.compile(point, dynamic=False), torch.compile(product, dynamic=False)
+    else:
+        # The gradient's graph is built once, as lossland keeps its activations.
+        leaves = {name: w.clone().requires_grad_() for name, w in course.weights.items()}
+        inputs, vector = list(leaves.values()), list(course.vector.values())
+        gradient = torch.autograd.grad(course.loss(leaves), inputs, create_graph=True)
+
+        def product() -> dict[str, Tensor]:
+            return dict(zip(leaves, torch.autograd.grad(gradient, inputs, vector, True), strict=True))
+
+    with torch.no_grad():
+        each_point = seconds_each(lambda: len([point() for _ in range(repeats)]))
+    return {"point": each_point, "hessian": seconds_each(lambda: len([product() for _ in range(repeats)]))}
+
+
+def run_lossland(course: Course, device: str | None, repeats: int) -> dict[str, float]:
+    """The times are those of whole commands, with their set-up and the eigensolver's own work."""
+    loss, product = float(course.loss(course.weights)), flat(course.product())
+    model, data = course.model, (course.x, course.y)
+    if device:
+        cpu_data = tuple(tensor.cpu() for tensor in data)
+        land = lossland.from_torch(
+            model.cpu(), cpu_data, loss="cross-entropy", engine="native", device=device
+        )
+    else:
+        land = lossland.from_torch(
+            model, data, loss="cross-entropy", engine="torch", batch_size=len(course.x)
+        )
+    found = torch.from_numpy(land.hessian() @ flat(course.vector).numpy())
+    warnings.simplefilter("ignore", lossland.NotConvergedWarning)
+
+    def points() -> int:
+        land.slice(x=(-1, 1, repeats), y=(-1, 1, repeats), progress=False)
+        return repeats**2
+
+    def products() -> int:
+        return int(land.spectrum(top=2, tolerance=1e-7, max_products=4 * repeats, progress=False).products)
+
+    return {
+        "loss": abs(land.loss() / loss - 1),
+        "product": float((found - product).norm() / product.norm()),
+        "point": seconds_each(points),
+        "hessian": seconds_each(products),
+    }
+
+
+def run_one(model: str, contender: str, options: argparse.Namespace) -> dict[str, float]:
+    has_gpu = torch.cuda.is_available()
+    samples, repeats = (ENTRIES[model].samples, 21) if has_gpu else (2, 3)
+    course = Course(ENTRIES[model], options.samples or samples, "cuda" if has_gpu else "cpu")
+    if contender.endswith("PyTorch"):
+        return run_pytorch(course, contender.startswith("compiled"), repeats)
+    return run_lossland(course, options.device if contender == "native engine" else None, repeats)
+
+
+def in_own_process(model: str, contender: str, seconds: float) -> Any:
+    """Its figures, or a text that says why there are none."""
+    command = [sys.executable, __file__, *sys.argv[1:], "--one", model, contender]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        return f"not finished in {seconds:.0f} s"
+    if done.returncode != 0:
+        return f"failed: {(done.stderr.strip().splitlines() or [f'status {done.returncode}'])[-1]}"
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "opencl")
+    parser.add_argument("--models", nargs="+", choices=ENTRIES, default=list(ENTRIES))
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    parser.add_argument("--samples", type=int, help="by default a number that suits the model")
+    parser.add_argument("--minutes", type=float, default=9.5)
+    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.one:
+        print(json.dumps(run_one(options.one[0], options.one[1], options)))
+        return 0
+
+    end, failures = time.monotonic() + 60 * options.minutes, 0
+    place = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
+    print(f"PyTorch {torch.__version__} on {place}, the native engine on {options.device}")
+    print(f"Devices: {lossland.devices()}")
+    print(f"{'contender':17} {'model':11} {'ms/point':>9} {'ms/product':>11}  errors against PyTorch")
+    runs = [(contender, model) for contender in options.contenders for model in options.models]
+    for done, (contender, model) in enumerate(runs):
+        # A run may take three times its share of what is left.
+        left = max(end - time.monotonic(), 0)
+        figures = in_own_process(model, contender, min(left, 3 * left / (len(runs) - done)))
+        if isinstance(figures, str):
+            text, is_right = figures, contender.endswith("PyTorch")
+        else:
+            errors = {key: figures[key] for key in TOLERANCES if key in figures}
+            is_right = all(error <= TOLERANCES[key] for key, error in errors.items())
+            text = f"{1e3 * figures['point']:9.3f} {1e3 * figures['hessian']:11.3f}  "
+            text += ", ".join(f"{key} {error:.1e}" for key, error in errors.items()) + " WRONG" * (
+                not is_right
+            )
+        failures += not is_right
+        print(f"{contender:17} {model:11} {text}", flush=True)
+    print(f"{failures} of lossland's checks failed." if failures else "All of lossland's checks passed.")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
