@@ -207,9 +207,10 @@ class Analysis : public OverviewListener {
 };
 
 Needs needs_of(const Context& context) {
-  // The page holds its script.
+  // The page holds its script, and is made from the report as it is read again.
   constexpr double kPageBytes = 20 << 20;
   Needs needs = context.settings.has("to") ? basins_needs(context) : Analysis(context).needs();
+  needs.holds(2 * needs.result - needs.solver);
   needs.vectors += kPageBytes;
   return needs;
 }
