@@ -1,4 +1,7 @@
-"""Both edges of stability: a BatchNorm CNN sharpens until it meets its optimiser's limit, and stays there."""
+"""Both edges of stability: a BatchNorm CNN sharpens until it meets its optimiser's limit, and stays there.
+
+It needs scikit-learn for its data.
+"""
 
 import lossland
 import torch
@@ -19,7 +22,7 @@ def run(kind: type[torch.optim.Optimizer], lr: float) -> lossland.Result:
     model = nn.Sequential(block(1, 8), block(8, 16), nn.Flatten(), nn.Linear(64, 10))
     optimizer = kind(model.parameters(), lr=lr)
     monitor = lossland.Monitor(model, (x, y), optimizer, every=20, loss="mse")
-    for _ in range(2000):
+    for _ in range(1200):
         optimizer.zero_grad()
         nn.functional.mse_loss(model(x), y).backward()
         optimizer.step()
@@ -27,5 +30,5 @@ def run(kind: type[torch.optim.Optimizer], lr: float) -> lossland.Result:
     return monitor.result()
 
 
-runs = lossland.compare({"SGD": run(torch.optim.SGD, 1.0), "Adam": run(torch.optim.Adam, 0.01)})
+runs = lossland.compare({"SGD": run(torch.optim.SGD, 0.25), "Adam": run(torch.optim.Adam, 0.003)})
 runs.save("sgd_against_adam.png", "stability", size=(3.3, 2.8), font_size=8)

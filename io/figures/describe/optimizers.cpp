@@ -204,8 +204,13 @@ Figure add_stability(Story& story, const Report& track) {
   Panel stability{
       .x = step_axis(), .y = {"curvature", Spacing::automatic}, .series = {curve(track, "λmax", "top", 0)}};
   if (adaptive) stability.series.push_back(curve(track, watched, "preconditioned_top", 2));
-  story.find("Over the run, λmax went from {} to {}.", number(track.vector("top").at(0)),
-             number(track.vector("top").back()));
+  Vector known = track.vector("top");
+  std::erase_if(known, [](double value) { return std::isnan(value); });
+  if (known.empty()) {
+    story.find("No measurement of λmax succeeded.");
+  } else {
+    story.find("Over the run, λmax went from {} to {}.", number(known.front()), number(known.back()));
+  }
   if (const Vector limit = column(track, "stability_limit"); has_numbers(limit)) {
     stability.series.push_back(
         {.name = "stability limit", .x = steps, .y = limit, .colour = 1, .dashed = true});
@@ -269,7 +274,7 @@ Story tell_monitor(const Report& group, const Report& /*model*/) {
   }
   add_track_table(story, group);
   story.figures.push_back(add_stability(story, group));
-  story.tabulate("last loss", Report().set("loss", group.vector("loss").back()), "loss");
+  story.tabulate("last loss", group.vector("loss").back());
   for (const auto& [key, label] : {std::pair<std::string, std::string>{"loss", "loss"},
                                    {"trace", "trace of the Hessian"},
                                    {"llc", "local learning coefficient"}}) {

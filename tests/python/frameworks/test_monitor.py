@@ -201,6 +201,14 @@ def test_a_warm_start_saves_products():
     assert warm["top"] == pytest.approx(1, rel=1e-3) and warm["products"] < 0.7 * cold["products"]
 
 
+def test_the_learning_coefficient_of_a_regular_minimum_is_half_its_dimension():
+    torch.manual_seed(0)
+    model, x = nn.Linear(3, 1).double(), torch.randn(500, 3).double()
+    options = {"nbeta": 1000, "localization": 1, "draws": 300}
+    row = lossland.Monitor(model, (x, model(x).detach()), llc=options).measure()
+    assert row["llc"] == pytest.approx(2, abs=4 * row["llc_error"]) and row["llc_error"] < 0.25
+
+
 class Augmented(Dataset):
     def __init__(self, x, y):
         self.x, self.y, self.generator = x, y, np.random.default_rng(0)
@@ -230,6 +238,23 @@ def test_training_is_bit_for_bit_the_same(engine):
         return [x.numpy().tobytes() for x in tensors], random.random(), np.random.rand(), model.training
 
     assert run(True) == run(False)
+
+
+class Rotating:
+    """A sampler whose order depends on how often it has been read."""
+
+    epoch = 0
+
+    def __iter__(self):
+        self.epoch += 1
+        return iter(np.roll(range(24), self.epoch))
+
+
+def test_a_sampler_keeps_its_state():
+    model, x, y = problem()
+    loader = DataLoader(TensorDataset(x, y), 8, sampler=Rotating())
+    lossland.Monitor(model, loader)
+    assert loader.sampler.epoch == 0
 
 
 def test_failures_only_warn():

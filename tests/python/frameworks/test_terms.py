@@ -52,6 +52,18 @@ def test_each_term_has_a_landscape_and_they_add_up(model, given):
     np.testing.assert_allclose(dense(land), sum(expected.values()) + 0.5 * np.eye(73), atol=1e-11)
 
 
+def test_a_command_runs_term_by_term(model):
+    land, expected = lossland.from_torch(model, closure=losses), hessians(model)
+    expected["sum"] = sum(expected.values()) + 0.5 * np.eye(73)
+    found = land.spectrum(top=1, by_term=True, weight_decay=0.5, progress=False)
+    tops = {name: result.top[0] for name, result in found.results.items()}
+    assert tops == pytest.approx({name: np.linalg.eigvalsh(matrix)[-1] for name, matrix in expected.items()})
+    equation, value, whole = land.slice(x=(-1, 1, 5), by_term=True, progress=False).results.values()
+    np.testing.assert_allclose(equation.loss + value.loss, whole.loss)
+    with pytest.raises(lossland.InputError, match="dict of named terms"):
+        land.terms["value"].spectrum(by_term=True)
+
+
 def test_residuals_have_a_gauss_newton_matrix(model):
     land = lossland.from_torch(model, residuals=residuals)
     jacobians = {name: jacobian(values, model).numpy() for name, values in residuals(model).items()}

@@ -17,7 +17,7 @@ from ._arrays import Array, by_name, host_array, joined
 from ._checkpoints import TORCH_SUFFIXES, checkpoint_files, is_labelled, is_path, read_file, state_dict_of
 from ._core import InputError
 from ._options import Values, describe, in_keywords, options_of, values_of
-from ._result import Result
+from ._result import Comparison, Result
 from ._trial import try_first
 
 if TYPE_CHECKING:
@@ -363,8 +363,20 @@ def trains(name: str, keywords: Mapping[str, Any]) -> bool:
 
 
 def _add_method(command: str) -> None:
-    def method(self: Land, /, **options: Any) -> Result:
-        return self._run(command, options)
+    def method(self: Land, /, *, by_term: bool = False, **options: Any) -> Result | Comparison:
+        if not by_term:
+            return self._run(command, options)
+        if not (terms := self.terms):
+            raise InputError("`by_term` needs a closure that returns a dict of named terms")
+        lands = terms | {"sum": self} if len(terms) > 1 else terms
+        # Weight decay belongs to the sum alone.
+        plain = options | {"weight_decay": None}
+        return Comparison(
+            {
+                name: land._run(command, dict(options if land is self else plain))
+                for name, land in lands.items()
+            }
+        )
 
     describe(method, command)
     setattr(Land, command, method)

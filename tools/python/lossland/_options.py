@@ -104,6 +104,8 @@ def describe(method: Callable[..., Any], command: str) -> None:
         lines += textwrap.wrap(
             in_keywords(option.help) + default, 100, initial_indent="    ", subsequent_indent="    "
         )
+    parameters.append(inspect.Parameter("by_term", inspect.Parameter.KEYWORD_ONLY, default=False))
+    lines += ["by_term : bool", "    return a comparison of a closure's named terms and their sum"]
     parameters.append(inspect.Parameter("progress", inspect.Parameter.KEYWORD_ONLY, default=True))
     method.__doc__ = "\n".join([*lines, "progress : bool", "    show progress and notes"])
     method.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from torch.utils.data import DataLoader, IterableDataset
+
 from ..._core import InputError
 from ..._result import Result
 from . import Monitor, MonitorWarning
@@ -27,8 +29,9 @@ class Callback:
         return self.monitor.result()
 
     def _first_batches(self, loader: Any) -> Iterable[Any]:
-        if loader is None or hasattr(loader, "__next__"):
-            raise InputError("the training data can be read only once. Give the callback data of its own")
+        # Reading from a stream could take samples away from training.
+        if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
+            raise InputError("training reads a stream or several loaders. Give the callback data of its own")
         with same_random_numbers(loader):
             return read_batches(loader, _SAMPLES)
 

@@ -25,13 +25,23 @@ _LARGEST_BATCH = 2048
 _USUAL_BATCH = 256
 
 
+def _twin_of(loader: Any) -> Any:
+    """A loader of the same data set that can be read without a trace. A sampler may count its epochs, and
+    persistent workers have one iterator, which training needs for itself."""
+    twin = copy.copy(loader)
+    samplers = {"sampler": loader.sampler, "batch_sampler": loader.batch_sampler}
+    # A sampler that holds something like an open file cannot be copied, and is shared.
+    with contextlib.suppress(TypeError, RuntimeError):
+        vars(twin).update(copy.deepcopy(samplers, {id(loader.dataset): loader.dataset}))
+    vars(twin).update(persistent_workers=False, _iterator=None)
+    return twin
+
+
 def read_batches(data: Iterable[Any], samples: int | None = None) -> deque[Any]:
     """Copies of all batches, or of the first few that hold this many samples. A list of them could be taken
     for one batch."""
-    if isinstance(data, DataLoader) and data.persistent_workers:
-        # Persistent workers have one iterator, which training needs for itself.
-        data = copy.copy(data)
-        vars(data).update(persistent_workers=False, _iterator=None)
+    if isinstance(data, DataLoader):
+        data = _twin_of(data)
     batches: deque[Any] = deque()
     count = 0
     for batch in data:
@@ -89,8 +99,8 @@ class Follower:
         self._values = values_of(options, OPENING, "Monitor")
         if [data is not None, bool(self._closure), bool(self._residuals)].count(True) != 1:
             raise InputError("give Monitor one of data, closure and residuals")
-        self._data = None if data is None else _kept(data, batch_size)
-        batches = [] if data is None else [self._data] if is_one_batch(data) else self._data
+        self._data: Any = None if data is None else _kept(data, batch_size)
+        batches: Any = [] if data is None else [self._data] if is_one_batch(data) else self._data
         sizes = [size_of(batch) or 1 for batch in batches]
         self.samples, self._given_batch_size = sum(sizes), batch_size
         # That of training, as far as it is known.

@@ -28,7 +28,8 @@ class TrainerMonitor(Callback, TrainerCallback):
         def log(values: dict[str, float], step: int) -> None:
             state.log_history.append({f"lossland/{key}": x for key, x in values.items()} | {"step": step})
 
-        options, data = {"log": log} | self._options, self._data
+        options: dict[str, Any] = {"log": log} | self._options
+        data = self._data
         if not options.keys() & {"loss", "closure", "residuals"} and args.label_smoothing_factor:
             raise InputError(
                 "the trainer smooths labels, and the model does not. Give TrainerMonitor a `loss`"

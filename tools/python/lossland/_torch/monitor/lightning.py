@@ -68,7 +68,8 @@ class LightningMonitor(Callback, LightningCallback):
 
         if len(trainer.optimizers) != 1:
             raise InputError("LightningMonitor follows one optimiser. Give each of several its own Monitor")
-        options, data = {"log": log} | self._options, self._data
+        options: dict[str, Any] = {"log": log} | self._options
+        data = self._data
         if not options.keys() & {"closure", "residuals"}:
             data = self._first_batches(trainer.train_dataloader) if data is None else data
             if "loss" not in options:

@@ -77,7 +77,7 @@ def stability_of(optimizer: optim.Optimizer, parameters: Sequence[Tensor]) -> St
         rate = (1 if stands_still else float(group["lr"])) / (
             1 + max(steps - 1, 0) * group.get("lr_decay", 0)
         )
-        limit, divisor = math.inf, np.float32(1)
+        limit, divisor = math.inf, np.ones(())
         if steps and rate:
             limit, root_scale, offset = _core.stability_rule(_as_option(method, group), rate, steps)
             if method != "sgd":
