@@ -1,4 +1,4 @@
-"""A physics-informed network for u_t + 5 u_x = 0. The equation's term is the one that is ill-conditioned."""
+"""A physics-informed network for u_t + 5 u_x = 0. The figure shows the positive end of each term's spectrum."""
 
 import lossland
 import torch
@@ -31,4 +31,6 @@ for _ in range(3000):
 terms = lossland.from_torch(model, residuals=residuals).spectrum(log_density=True, by_term=True)
 for name, result in terms.results.items():
     print(f"{name}: top eigenvalue {result.top[0]:.4g}")
-terms.save("physics_terms.png", "log-density", size=(3.3, 2.8), font_size=8)
+terms.save(
+    "physics_terms.png", "log-density", x_range=(1e-4, 1e3), no_notes=True, size=(3.3, 2.4), font_size=8
+)

@@ -31,4 +31,4 @@ def run(kind: type[torch.optim.Optimizer], lr: float) -> lossland.Result:
 
 
 runs = lossland.compare({"SGD": run(torch.optim.SGD, 0.25), "Adam": run(torch.optim.Adam, 0.003)})
-runs.save("sgd_against_adam.png", "stability", size=(3.3, 2.8), font_size=8)
+runs.save("sgd_against_adam.png", "edge", size=(3.3, 2.4), font_size=8)

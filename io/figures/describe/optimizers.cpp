@@ -237,6 +237,20 @@ Figure add_stability(Story& story, const Report& track) {
           {std::move(stability)}};
 }
 
+// Optimisers whose limits differ by orders of magnitude meet on this scale.
+Figure edge_figure(const Report& track) {
+  const bool adaptive = has_numbers(column(track, "preconditioned_top"));
+  Series share = curve(track, "share of the limit", adaptive ? "preconditioned_top" : "top", 0);
+  const Vector limit = track.vector("stability_limit");
+  for (std::size_t i = 0; i < share.y.size(); ++i) share.y[i] /= limit.at(i);
+  const Series edge{.mark = Mark::horizontal_rules, .y = {1}, .colour = kNeutral, .dashed = true};
+  return {"edge",
+          "The edge of stability",
+          "Steps are stable below 1. An adaptive method's λmax is the preconditioned one.",
+          {},
+          {{.x = step_axis(), .y = {"λmax / stability limit"}, .series = {edge, share}}}};
+}
+
 Figure noise_figure(const Report& track) {
   return {"noise",
           "Gradient noise during training",
@@ -274,6 +288,7 @@ Story tell_monitor(const Report& group, const Report& /*model*/) {
   }
   add_track_table(story, group);
   story.figures.push_back(add_stability(story, group));
+  if (has_numbers(column(group, "stability_limit"))) story.figures.push_back(edge_figure(group));
   story.tabulate("last loss", group.vector("loss").back());
   for (const auto& [key, label] : {std::pair<std::string, std::string>{"loss", "loss"},
                                    {"trace", "trace of the Hessian"},

@@ -313,7 +313,7 @@ def test_the_result_is_a_report(tmp_path):
     train(model, optimizer, x, y, 2, monitor)
     result = lossland.open_report(monitor.result().save(tmp_path / "run.h5"))
     assert result.to_json()["top"] == monitor.result().top.tolist()
-    assert result.figures == ["stability", "loss", "trace"]
+    assert result.figures == ["stability", "edge", "loss", "trace"]
     assert "stability limit" in result.save(tmp_path / "run.html").read_text()
 
 
