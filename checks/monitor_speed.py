@@ -8,13 +8,12 @@ import sys
 import time
 from pathlib import Path
 
+import lossland
 import numpy as np
 import torch
 from scipy.sparse.linalg import LinearOperator, eigsh
 from torch import nn
 from torch.nn.functional import cross_entropy
-
-import lossland
 
 DATA = Path("/usr/share/datasets/fashion-mnist")
 
@@ -59,9 +58,7 @@ def main() -> int:
         middle = time.process_time()
         value, vector = with_scipy(model, x[:1024], y[:1024], vector)
         seconds.append((middle - start, time.process_time() - middle))
-        print(
-            f"{seconds[-1][0]:8.3f} {seconds[-1][1]:8.3f} {row['top']:9.4f} {value:9.4f} {row['products']:4.0f}"
-        )
+        print(*(f"{number:9.4g}" for number in (*seconds[-1], row["top"], value, row["products"])))
         if not abs(row["top"] - value) <= 0.01 * value:
             return 1
     # The first measurement includes the export.

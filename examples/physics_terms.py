@@ -1,4 +1,4 @@
-"""A physics-informed network for u_t + 5 u_x = 0. The figure shows the positive end of each term's spectrum."""
+"""A physics-informed network for u_t + 5 u_x = 0, and the positive end of each term's spectrum."""
 
 import lossland
 import torch
