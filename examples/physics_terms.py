@@ -25,7 +25,7 @@ def residuals(model: nn.Module) -> dict[str, torch.Tensor]:
 optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
 for _ in range(3000):
     optimizer.zero_grad()
-    sum(values.square().mean() for values in residuals(model).values()).backward()
+    torch.stack([values.square().mean() for values in residuals(model).values()]).sum().backward()
     optimizer.step()
 
 terms = lossland.from_torch(model, residuals=residuals).spectrum(log_density=True, by_term=True)
