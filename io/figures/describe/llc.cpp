@@ -73,7 +73,9 @@ void tell_estimate(Story& story, const Report& group, const Report& model) {
   } else {
     story.go_on("It has not converged. {}", reason_for(group.text("fault")));
   }
-  story.numbers.emplace_back(fmt::format("{} {}", kLabel, at), value + (is_sound ? "" : ", not converged"));
+  story.numbers.emplace_back(fmt::format("{} {}", kLabel, at), value + (is_sound ? "" : ", not converged"),
+                             is_sound ? group.number("llc") : NAN,
+                             is_sound ? number_or_nan(group, "llc_error") : NAN);
 }
 
 void tell_chains(Story& story, const Report& group) {

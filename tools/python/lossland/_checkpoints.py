@@ -4,7 +4,7 @@ import glob
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from ._arrays import is_array
 from ._core import InputError, read_weights
@@ -49,7 +49,7 @@ def state_dict_of(weights: Any, source: str) -> dict[str, Any]:
     raise InputError(f"{source} holds no arrays by name, at its top or under one of {', '.join(_NESTINGS)}")
 
 
-def is_labelled(given: Any) -> bool:
+def is_labelled(given: Any) -> TypeGuard[dict[Any, Any]]:
     """Whether it is {label: a model, or checkpoints}, rather than a state dict or a dict that holds one."""
     if not isinstance(given, dict) or any(isinstance(given.get(key), Mapping) for key in _NESTINGS):
         return False
