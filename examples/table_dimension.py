@@ -21,7 +21,7 @@ jobs, homes = (
 with open(out / "loans.csv", "w", newline="") as file:
     table = csv.writer(file)
     table.writerow(["customer", "age", "income", "debt", "job", "home", "repaid"])
-    for number in range(5000):
+    for number in range(20_000):
         age, income, debt = rng.randint(18, 80), round(rng.lognormvariate(10.5, 0.4)), rng.randint(0, 40_000)
         job, home = rng.choice(list(jobs)), rng.choice(list(homes))
         score = 2.5 - 3 * debt / income - ((age - 48) / 18) ** 2 + jobs[job] * (1 + homes[home]) + homes[home]

@@ -68,9 +68,9 @@ double top_without_outliers(Vector& values, double top, double bottom, bool colo
   return whisker;
 }
 
-// Round values, about five of them, with the digits that tell them apart.
+// Round values, three to eight of them, with the digits that tell them apart.
 std::vector<Tick> linear_ticks(Range range, bool whole) {
-  const double rough = (range.high - range.low) / 6;
+  const double rough = (range.high - range.low) / 7.5;
   const double decade = std::pow(10.0, std::floor(std::log10(rough)));
   double step = 10 * decade;
   for (const double factor : {5.0, 2.0, 1.0}) {

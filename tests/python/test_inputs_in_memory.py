@@ -28,7 +28,7 @@ def test_weights_and_directions_in_memory_need_no_file(land, run, tmp_path, monk
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     losses = [land.at(weights).loss() for weights in run]
     plane = land.slice(to=run[:2], trajectory=run, x=3, y=3, progress=False)
-    assert plane.models.names == ["mlp:2-4-2", "given model 0", "given model 1"]
+    assert plane.models.names == ["mlp:2-4-2", "second model", "third model"]
     assert list(plane.trajectory.loss) == pytest.approx(losses)
     assert list(plane.trajectory.step) == [0, 1, 2]
     assert list(land.evaluate(trajectory=run, progress=False).loss) == pytest.approx(losses)

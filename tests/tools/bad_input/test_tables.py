@@ -10,4 +10,4 @@ def test_a_misspelt_label_is_shown_among_the_classes() -> None:
 
 def test_an_empty_last_column_is_not_taken_for_a_missing_header() -> None:
     table = saved("t.csv", b"a,b,label\n1,2,\n3,4,\n")
-    assert "the header in row 1 has 3 cells" in refusal(["evaluate", "mlp:2-2", "--data", table])
+    assert "row 2, column 'label', is a missing value" in refusal(["evaluate", "mlp:2-2", "--data", table])

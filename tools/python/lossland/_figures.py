@@ -1,6 +1,7 @@
 """What a result and a comparison of results can both draw and save."""
 
 import base64
+import contextlib
 import html
 import io
 import os
@@ -37,8 +38,11 @@ class Figures:
         """The main numbers as a pandas data frame, with a row for each model."""
         import pandas
 
-        numbers = io.BytesIO(self._document().numbers())
-        table = pandas.read_csv(numbers, index_col="model", float_precision="round_trip")
+        table = pandas.read_csv(io.BytesIO(self._document().numbers()), index_col="model", dtype=str)
+        for column in table:
+            # This keeps the last digit, which the reader's own parser may lose. Columns of text stay.
+            with contextlib.suppress(ValueError):
+                table[column] = table[column].map(float)
         return table.set_axis(pandas.Index(self._labels, name="model")) if self._labels else table
 
     def plot(
