@@ -247,8 +247,10 @@ TEST_CASE("an eigenvector slice of a quadratic is its quadratic model") {
       of_formula("4*x1^2 + x1*x2 - x2^2 + x3^2 + x2", {"--directions", "eigen", "--x", "5", "--y", "7"});
   CHECK_THAT(slice.vector("eigenvalues"), Catch::Approx(Vector{3 + std::sqrt(26), 3 - std::sqrt(26)}));
   CHECK_THAT(slice.vector("loss"), Catch::Approx(slice.vector("quadratic")).margin(1e-12));
-  CHECK(slice.array("y")[6] / slice.array("x")[4] ==
-        Approx(std::sqrt((3 + std::sqrt(26)) / (std::sqrt(26) - 3))));
+  // Curvature alone lowers the loss by twice --rise along y. The walls along x rise as far as y falls in all.
+  const double x = slice.array("x")[4], y = slice.array("y")[6];
+  CHECK((std::sqrt(26) - 3) * y * y / 2 == Approx(0.2));
+  CHECK((3 + std::sqrt(26)) * x * x / 2 == Approx(0.2 + std::abs(slice.vector("slopes")[1]) * y));
 }
 
 TEST_CASE("slices on a sphere follow great circles, with the Riemannian Hessian") {
