@@ -144,7 +144,8 @@ TEST_CASE("plot draws every kind of report") {
        "slice, surface, quadratic, curvature, accuracy"},
       {Words{"slice", "--directions", "pca"} + run_of + data + small,
        "slice, surface, checkpoints, accuracy"},
-      {Words{"spectrum", model, "--density", "--per-layer"} + data, "density, eigenvalues, layers"},
+      {Words{"spectrum", model, "--density", "--per-layer"} + data,
+       "density, eigenvalues, layers, layer-densities, layer-distances"},
       {Words{"spectrum"} + run_of + data, "series"},
       {Words{"sharpness", model} + data, "sharpness"},
       {{"classify", "--function", "himmelblau", "--survey", "5"}, "survey"},
@@ -165,7 +166,7 @@ TEST_CASE("plot draws every kind of report") {
   }
   const Ran all = run(Words{"plot"} + reports + Words{"-o", scratch / "all.svg"});
   CHECK(all.err.empty());
-  for (const char* note : {"Not alike in directions", "Not alike in --only"})
+  for (const char* note : {"Not alike in directions", "Not alike in tensors varied"})
     CHECK(read_file(scratch / "all.svg").find(note) != std::string::npos);
 }
 
