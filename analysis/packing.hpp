@@ -2,16 +2,16 @@
 
 #include <vector>
 
+#include "landscapes/core/doubles.hpp"
 #include "landscapes/core/shape.hpp"
-#include "landscapes/core/vectors.hpp"
 
 // Several lists as one, for the numbers of a unit's Record.
 namespace lossland {
 
-inline Vector pack_lists(const std::vector<ConstSpan>& parts) {
+inline Doubles pack_lists(const std::vector<ConstSpan>& parts) {
   std::size_t size = 0;
   for (const ConstSpan part : parts) size += 1 + part.size();
-  Vector packed;
+  Doubles packed;
   packed.reserve(size);
   for (const ConstSpan part : parts) {
     packed.push_back(static_cast<double>(part.size()));
@@ -28,8 +28,8 @@ inline std::vector<ConstSpan> packed_parts(ConstSpan packed) {
   return parts;
 }
 
-inline std::vector<Vector> unpack_lists(ConstSpan packed) {
-  std::vector<Vector> parts;
+inline std::vector<Doubles> unpack_lists(ConstSpan packed) {
+  std::vector<Doubles> parts;
   for (const ConstSpan part : packed_parts(packed)) parts.emplace_back(part.begin(), part.end());
   return parts;
 }

@@ -4,8 +4,8 @@
 
 namespace lossland {
 
-Vec Record::vector(Index place, const Backend& backend) const {
-  const Vec& found = vectors.at(place);
+Vector Record::vector(Index place, const Backend& backend) const {
+  const Vector& found = vectors.at(place);
   return found.empty() ? found : Space{&backend, found.size(), found.precision()}.adopt(found);
 }
 

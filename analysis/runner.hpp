@@ -22,14 +22,14 @@ struct Stage {
 
 // The result of a unit of work. Vectors that come from a journal or another rank lie on the host.
 struct Record {
-  Record(Vector own_numbers = {}, std::vector<Vec> own_vectors = {})
+  Record(Doubles own_numbers = {}, std::vector<Vector> own_vectors = {})
       : numbers(std::move(own_numbers)), vectors(std::move(own_vectors)) {}
 
   // A vector on this device, in its own precision.
-  Vec vector(Index place, const Backend& backend) const;
+  Vector vector(Index place, const Backend& backend) const;
 
-  Vector numbers;
-  std::vector<Vec> vectors;
+  Doubles numbers;
+  std::vector<Vector> vectors;
 };
 
 // Numbered, pure units of work. A unit's result depends on its number alone.

@@ -14,7 +14,7 @@ Estimate estimate_mean(ConstSpan draws) {
     constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
     return {mean, kNan, kNan, kNan};
   }
-  Vector deviations(draws.begin(), draws.end());
+  Doubles deviations(draws.begin(), draws.end());
   for (double& deviation : deviations) deviation -= mean;
   const double error = norm(deviations) / std::sqrt(count * (count - 1));
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "landscapes/core/doubles.hpp"
 #include "landscapes/core/shape.hpp"
-#include "landscapes/core/vectors.hpp"
 
 namespace lossland {
 

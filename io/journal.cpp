@@ -112,7 +112,7 @@ std::optional<Record> Journal::find(const std::string& key) const {
 
 void Journal::append(const std::string& key, const Record& record) {
   std::vector<Array> parts = {Array({std::ssize(record.numbers)}, ConstSpan(record.numbers), nullptr)};
-  for (const Vec& vector : record.vectors) parts.push_back(vector.download());
+  for (const Vector& vector : record.vectors) parts.push_back(vector.download());
   const RecordHead head{std::ssize(key), std::ssize(parts), checksum(header_, key, parts)};
   const std::lock_guard lock(mutex_);
   Index next = end_;

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "io/files.hpp"
 #include "analysis/runner.hpp"
+#include "io/files.hpp"
 
 namespace lossland {
 

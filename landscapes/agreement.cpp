@@ -10,22 +10,22 @@ namespace lossland {
 namespace {
 
 constexpr std::array kNames = {"loss", "gradient", "Hessian product"};
-using Results = std::array<Vec, kNames.size()>;
+using Results = std::array<Vector, kNames.size()>;
 
 // They stay on the landscape's backend.
-Results results_of(const Landscape& landscape, const Vec& given) {
+Results results_of(const Landscape& landscape, const Vector& given) {
   const Space space = landscape.space();
-  const Vec point = space.in(given.precision()).adopt(given);
-  Vec gradient, direction = space.random({0, "agreement"}, Distribution::signs);
+  const Vector point = space.in(given.precision()).adopt(given);
+  Vector gradient, direction = space.random({0, "agreement"}, Distribution::signs);
   normalize(direction);
   const double loss = landscape.gradient(point, gradient).loss;
   return {space.in(Precision::float64).resized(1).upload({&loss, 1}), gradient,
           *landscape.curvature(point, Matrix::hessian) * direction};
 }
 
-double distance(const Vec& x, const Vec& y) { return norm(moved(y.space().adopt(x), -1, y)); }
+double distance(const Vector& x, const Vector& y) { return norm(moved(y.space().adopt(x), -1, y)); }
 
-std::optional<std::string> compare(const Landscape& tested, const Landscape& reference, const Vec& point) {
+std::optional<std::string> compare(const Landscape& tested, const Landscape& reference, const Vector& point) {
   constexpr double kRoundings = 64;
   const bool narrow = reference.precision() == Precision::float32;
   const Results found = results_of(tested, point), expected = results_of(reference, point);
@@ -49,7 +49,7 @@ std::optional<std::string> compare(const Landscape& tested, const Landscape& ref
 }  // namespace
 
 std::optional<std::string> disagreement(const Landscape& tested, const Landscape& reference,
-                                        const Vec& point) {
+                                        const Vector& point) {
   // Rounding can put one unit on the other side of a ReLU's kink, but hardly in each of several tries.
   constexpr Index kTries = 3, kManyParameters = 10'000'000;
   const Index samples = reference.samples(), few = reference.size() < kManyParameters ? 8 : 2;

@@ -10,6 +10,6 @@ namespace lossland {
 // Compares the loss, the gradient and one Hessian product of the same landscape on two backends, on a few
 // samples. If they differ by more than rounding explains, says which does and by how much.
 std::optional<std::string> disagreement(const Landscape& tested, const Landscape& reference,
-                                        const Vec& point);
+                                        const Vector& point);
 
 }  // namespace lossland

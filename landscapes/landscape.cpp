@@ -9,26 +9,26 @@ namespace {
 
 class FunctionOperator final : public SymmetricOperator {
  public:
-  FunctionOperator(Space space, std::function<Vec(const Vec&)> multiply, double error)
+  FunctionOperator(Space space, std::function<Vector(const Vector&)> multiply, double error)
       : space_(space), multiply_(std::move(multiply)), error_(error) {}
 
   Space space() const override { return space_; }
   double error() const override { return error_; }
-  std::vector<Vec> multiply(Vecs vectors) const override {
-    std::vector<Vec> products(vectors.size());
+  std::vector<Vector> multiply(Vectors vectors) const override {
+    std::vector<Vector> products(vectors.size());
     std::ranges::transform(vectors, products.begin(), std::cref(multiply_));
     return products;
   }
 
  private:
   Space space_;
-  std::function<Vec(const Vec&)> multiply_;
+  std::function<Vector(const Vector&)> multiply_;
   double error_;
 };
 
 class PointwisePlane : public Plane {
  public:
-  PointwisePlane(LandscapePtr landscape, const Vec& origin, Vecs directions)
+  PointwisePlane(LandscapePtr landscape, const Vector& origin, Vectors directions)
       : landscape_(std::move(landscape)), basis_(directions.begin(), directions.end()) {
     basis_.push_back(origin);
   }
@@ -37,7 +37,7 @@ class PointwisePlane : public Plane {
     const Index rank = std::ssize(basis_) - 1;
     std::vector<Value> values(coordinates.size() / rank);
     parallel_tasks(std::ssize(values), [&](Index i) {
-      Vector factors(rank + 1, 1);
+      Doubles factors(rank + 1, 1);
       std::copy_n(&coordinates[i * rank], rank, factors.begin());
       values[i] = landscape_->value(combination(factors, basis_));
     });
@@ -47,21 +47,21 @@ class PointwisePlane : public Plane {
  private:
   LandscapePtr landscape_;
   // The directions, then the origin.
-  std::vector<Vec> basis_;
+  std::vector<Vector> basis_;
 };
 
 }  // namespace
 
-std::unique_ptr<SymmetricOperator> make_operator(Space space, std::function<Vec(const Vec&)> multiply,
+std::unique_ptr<SymmetricOperator> make_operator(Space space, std::function<Vector(const Vector&)> multiply,
                                                  double error) {
   return std::make_unique<FunctionOperator>(space, std::move(multiply), error);
 }
 
-Value Landscape::minibatch_gradient(const Vec& point, const Minibatch& /*batch*/, Vec& gradient) const {
+Value Landscape::minibatch_gradient(const Vector& point, const Minibatch& /*batch*/, Vector& gradient) const {
   return this->gradient(point, gradient);
 }
 
-std::unique_ptr<Plane> Landscape::plane(const Vec& origin, Vecs directions) const {
+std::unique_ptr<Plane> Landscape::plane(const Vector& origin, Vectors directions) const {
   return std::make_unique<PointwisePlane>(shared_from_this(), origin, directions);
 }
 
@@ -76,8 +76,8 @@ LandscapePtr Landscape::in_precision(Precision /*precision*/) const { return sha
 
 LandscapePtr Landscape::with_state(const State& /*state*/) const { return shared_from_this(); }
 
-Vec select_tensors(const Layout& layout, std::span<const Index> tensors, const Vec& full) {
-  std::vector<Vec> parts;
+Vector select_tensors(const Layout& layout, std::span<const Index> tensors, const Vector& full) {
+  std::vector<Vector> parts;
   Index size = 0;
   for (const Index place : tensors) {
     const Parameter& tensor = layout.tensors().at(place);
@@ -89,7 +89,7 @@ Vec select_tensors(const Layout& layout, std::span<const Index> tensors, const V
   return joined(full.space().resized(size), parts);
 }
 
-Vec with_tensors(const Layout& layout, std::span<const Index> tensors, const Vec& part, Vec full) {
+Vector with_tensors(const Layout& layout, std::span<const Index> tensors, const Vector& part, Vector full) {
   if (part.empty()) return full;
   if (part.precision() > full.precision()) full = full.in(part.precision());
   const View all = full.edit();

@@ -31,7 +31,7 @@ struct Value {
 };
 
 // What a model carries besides its parameters: BatchNorm's running statistics.
-using State = Vector;
+using State = Doubles;
 
 // One step of training: dropout is on, and BatchNorm uses the statistics of these samples.
 struct Minibatch {
@@ -49,14 +49,14 @@ class SymmetricOperator {
   virtual Space space() const = 0;
   Index size() const { return space().size; }
   // One product for each vector. Several vectors in one call may be faster.
-  virtual std::vector<Vec> multiply(Vecs vectors) const = 0;
-  Vec operator*(const Vec& vector) const { return std::move(multiply({&vector, 1}).front()); }
+  virtual std::vector<Vector> multiply(Vectors vectors) const = 0;
+  Vector operator*(const Vector& vector) const { return std::move(multiply({&vector, 1}).front()); }
   // The error of a product relative to the matrix's norm, where products are differences of gradients.
   virtual double error() const { return 0; }
 };
 
 // An operator that is a function of one vector.
-std::unique_ptr<SymmetricOperator> make_operator(Space space, std::function<Vec(const Vec&)> multiply,
+std::unique_ptr<SymmetricOperator> make_operator(Space space, std::function<Vector(const Vector&)> multiply,
                                                  double error = 0);
 
 // The loss on origin + a d1 + b d2 + ... May be called concurrently.
@@ -100,14 +100,14 @@ class Landscape : public std::enable_shared_from_this<Landscape> {
   Space space() const { return {&backend(), size(), precision()}; }
   virtual State state() const { return {}; }
 
-  virtual Value value(const Vec& point) const = 0;
+  virtual Value value(const Vector& point) const = 0;
   // Replaces `gradient`, which may be empty.
-  virtual Value gradient(const Vec& point, Vec& gradient) const = 0;
+  virtual Value gradient(const Vector& point, Vector& gradient) const = 0;
   // By default, gradient().
-  virtual Value minibatch_gradient(const Vec& point, const Minibatch& batch, Vec& gradient) const;
-  virtual std::unique_ptr<SymmetricOperator> curvature(const Vec& point, Matrix matrix) const = 0;
+  virtual Value minibatch_gradient(const Vector& point, const Minibatch& batch, Vector& gradient) const;
+  virtual std::unique_ptr<SymmetricOperator> curvature(const Vector& point, Matrix matrix) const = 0;
   // By default, value() at each point.
-  virtual std::unique_ptr<Plane> plane(const Vec& origin, Vecs directions) const;
+  virtual std::unique_ptr<Plane> plane(const Vector& origin, Vectors directions) const;
   // By default, only what the default plane() takes is counted.
   virtual Footprint footprint(const Work& work) const;
 
@@ -116,12 +116,12 @@ class Landscape : public std::enable_shared_from_this<Landscape> {
   virtual LandscapePtr in_precision(Precision precision) const;
   virtual LandscapePtr with_state(const State& state) const;
   // The loss as a function of some tensors (ascending places in the layout), the rest held at `point`.
-  virtual LandscapePtr restricted(std::span<const Index> tensors, const Vec& point) const;
+  virtual LandscapePtr restricted(std::span<const Index> tensors, const Vector& point) const;
 };
 
 // The tensors of `full` at these ascending places, end to end: a point of restricted().
-Vec select_tensors(const Layout& layout, std::span<const Index> tensors, const Vec& full);
+Vector select_tensors(const Layout& layout, std::span<const Index> tensors, const Vector& full);
 // The inverse: `full` with `part` in the place of those tensors.
-Vec with_tensors(const Layout& layout, std::span<const Index> tensors, const Vec& part, Vec full);
+Vector with_tensors(const Layout& layout, std::span<const Index> tensors, const Vector& part, Vector full);
 
 }  // namespace lossland

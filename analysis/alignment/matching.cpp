@@ -280,9 +280,9 @@ class Matcher {
       });
     });
 
-    const Vec both = backend_.upload(
+    const Vector both = backend_.upload(
         Array({2 * size}, std::span<const float>(sides_.get(), 2 * size), sides_), Precision::float32);
-    Vec result = backend_.allocate(shape[0] * rows * rows, Precision::float32);
+    Vector result = backend_.allocate(shape[0] * rows * rows, Precision::float32);
     multiplication(shape).run({{both.view().part(0, size), both.view().part(size, size)}, {result.edit()}});
     if (!all_finite(result))
       refuse("The models hold numbers too large for their units to be compared in float32.");

@@ -15,7 +15,7 @@ Model averaged(const std::vector<Model>& models) {
       return std::ranges::equal(model.tensors[i].values.bytes(), values.bytes());
     };
     if (values.is_integer() || std::ranges::all_of(models, is_same)) continue;
-    Vector sum(values.size());
+    Doubles sum(values.size());
     for (const Model& model : models)
       add_scaled(sum, 1 / static_cast<double>(models.size()), model.tensors[i].values.to_doubles());
     values = Array(values.shape(), std::move(sum)).as(values.dtype());
@@ -40,7 +40,7 @@ std::vector<MergeStage> merge(std::vector<Model> models, const std::vector<std::
   if (options.repairs) {
     runner.step("repairing", 0, 0);
     const Model repaired =
-        Repair(models, *probe)(mean, Vector(models.size(), 1 / static_cast<double>(models.size())));
+        Repair(models, *probe)(mean, Doubles(models.size(), 1 / static_cast<double>(models.size())));
     stages.push_back({"repaired", options.reestimate ? options.reestimate(repaired) : repaired});
   }
   return stages;

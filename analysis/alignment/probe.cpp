@@ -65,7 +65,7 @@ std::vector<Array> Probe::Query::run(const Tensors& results, Index samples,
                                      std::optional<Precision> precision) const {
   const Space space{probe_.backend_, 0, precision.value_or(probe_.precision_)};
   std::vector<NodeId> landmarks = probe_.raw_;
-  std::vector<Vec> fixed;
+  std::vector<Vector> fixed;
   for (const auto& [node, values] : given_) {
     landmarks.push_back(node);
     fixed.push_back(space.backend->upload(values, space.precision));
@@ -81,7 +81,7 @@ std::vector<Array> Probe::Query::run(const Tensors& results, Index samples,
                             .outputs = {first_result, ids.end()}};
 
   samples = std::min(samples, probe_.samples());
-  std::vector<Vec> outputs;
+  std::vector<Vector> outputs;
   Call call;
   for (const Tensor result : results)
     call.outputs.push_back(
@@ -91,7 +91,7 @@ std::vector<Array> Probe::Query::run(const Tensors& results, Index samples,
       ->start(std::move(fixed), {probe_.columns_, {probe_.rows_.begin(), probe_.rows_.begin() + samples}})
       ->run(call);
   std::vector<Array> arrays;
-  for (const Vec& output : outputs) arrays.push_back(output.download());
+  for (const Vector& output : outputs) arrays.push_back(output.download());
   return arrays;
 }
 

@@ -27,7 +27,7 @@ constexpr Index kFlatProbes = 8;
 
 class Classifier {
  public:
-  Classifier(const Landscape& landscape, const Vec& point, const ClassifyOptions& options, Runner& runner)
+  Classifier(const Landscape& landscape, const Vector& point, const ClassifyOptions& options, Runner& runner)
       : landscape_(landscape.shared_from_this()),
         point_(point),
         options_(options),
@@ -118,7 +118,7 @@ class Classifier {
   }
 
   // The length of a step, without what each coordinate's rounding accounts for.
-  double length_beyond_rounding(const Vec& step) const {
+  double length_beyond_rounding(const Vector& step) const {
     const Entrywise beyond(step.space(), 2, 0, [&](const auto& x, const auto& /*scalars*/) {
       return graph::Tensors{relu(abs(x[0]) - rounding_ * abs(x[1]))};
     });
@@ -157,11 +157,11 @@ class Classifier {
   }
 
   // |H(other) - H|; infinite if H is not finite there.
-  double change_of_hessian(const Vec& other, Index steps) {
+  double change_of_hessian(const Vector& other, Index steps) {
     try {
       const auto there = landscape_->curvature(other, Matrix::hessian);
-      const auto difference =
-          make_operator(there->space(), [&](const Vec& x) { return moved(*there * x, -1, *hessian_ * x); });
+      const auto difference = make_operator(
+          there->space(), [&](const Vector& x) { return moved(*there * x, -1, *hessian_ * x); });
       const Counted counted(*difference, "change of the Hessian", runner_);
       const double change = estimate_norm(counted, steps, options_.seed);
       result_.products += 2 * counted.products();
@@ -173,23 +173,23 @@ class Classifier {
 
   // The exact critical point is a step away, and is itself known only to rounding.
   void measure_uncertainty(const NewtonStep& step) {
-    const Vec target = moved(point_, 1, step.step);
+    const Vector target = moved(point_, 1, step.step);
     // Each entry moves by four to eight of its own roundings.
     const Entrywise roundings(target.space(), 2, 0, [](const auto& x, const auto& /*scalars*/) {
       const graph::Tensor count = 4 * (apply(graph::Op::sign, {x[1]}) + tanh(x[1]));
       return graph::Tensors{count * epsilon_of(Precision::float64) *
                             maximum(abs(x[0]), scalar_like(x[0], 1))};
     });
-    const Vec nudge = roundings({target, target.space().random({options_.seed, "nudge"})});
+    const Vector nudge = roundings({target, target.space().random({options_.seed, "nudge"})});
     const double farthest = std::max(kCriticalRadius, norm(step.step)) + 2 * norm(nudge);
 
     // On both sides, since the Hessian may jump there, as that of x |x| does.
     const Index steps = std::clamp<Index>(products_left() / 4, 1, std::min(kDriftSteps, landscape_->size()));
     double drift = 0;
     for (const double side : {-1.0, 1.0}) {
-      const Vec beside = moved(target, side, nudge);
+      const Vector beside = moved(target, side, nudge);
       drift = std::max(drift, change_of_hessian(beside, steps));
-      Vec gradient;
+      Vector gradient;
       landscape_->gradient(beside, gradient);
       const double smooth_at_most = result_.gradient_norm + (hessian_norm() + drift) * farthest;
       result_.kink = result_.kink || std::isinf(drift) || !(norm(gradient) <= smooth_at_most);
@@ -260,7 +260,7 @@ class Classifier {
     }
   }
 
-  void probe(const Vec& direction) {
+  void probe(const Vector& direction) {
     runner_.step("probing", 0, 0);
     auto descent =
         descend_either_way(*landscape_, point_, direction, {result_.gradient_norm, hessian_norm()});
@@ -273,7 +273,7 @@ class Classifier {
   // axis.
   void probe_open_directions() {
     const Eigenpairs& pairs = result_.eigenpairs;
-    std::vector<Vec> open;
+    std::vector<Vector> open;
     for (Index i = 0; i < std::ssize(pairs.all); ++i) {
       if (result_.kink || pairs.all[i] <= result_.eigenvalue_error)
         open.push_back(landscape_->space().upload(result_.eigenvectors.row(i)));
@@ -286,15 +286,15 @@ class Classifier {
     for (Index i = 0; i < std::min(kFlatProbes, std::ssize(open)); ++i) probe(open[i]);
     for (Index i = 0; i < kFlatProbes && open.size() > 1; ++i) {
       Random random(options_.seed, "flat directions", i);
-      Vec mixture = landscape_->space().zeros();
-      for (const Vec& direction : open) add_scaled(mixture, random.normal(), direction);
+      Vector mixture = landscape_->space().zeros();
+      for (const Vector& direction : open) add_scaled(mixture, random.normal(), direction);
       normalize(mixture);
       probe(mixture);
     }
   }
 
   void follow_gradient() {
-    Vec downhill = std::move(gradient_);
+    Vector downhill = std::move(gradient_);
     normalize(downhill);
     scale(downhill, -1);
     const double curvature = counting("gradient", [&](const auto& h) { return dot(downhill, h * downhill); });
@@ -306,12 +306,12 @@ class Classifier {
   }
 
   LandscapePtr landscape_;
-  Vec point_;
+  Vector point_;
   const ClassifyOptions& options_;
   Runner& runner_;
   // The relative rounding of a coordinate.
   double rounding_;
-  Vec gradient_;
+  Vector gradient_;
   std::unique_ptr<SymmetricOperator> hessian_;
   double uncertainty_ = 0;
   Classification result_;
@@ -329,9 +329,9 @@ int sign_of(const Eigenpair& pair, const Classification& result) {
   return pair.value > 0 ? 1 : -1;
 }
 
-double length_scale(const Vec& point) { return std::max(1.0, norm(point)); }
+double length_scale(const Vector& point) { return std::max(1.0, norm(point)); }
 
-Classification classify(const Landscape& landscape, const Vec& point, const ClassifyOptions& options,
+Classification classify(const Landscape& landscape, const Vector& point, const ClassifyOptions& options,
                         Runner& runner) {
   if (landscape.size() == 0) refuse("there is no direction to move in, so the point cannot be classified");
   return Classifier(landscape, point, options, runner).classify();

@@ -77,11 +77,11 @@ struct Classification {
 int sign_of(const Eigenpair& pair, const Classification& result);
 
 // max(1, |w|), the length against which optimisers measure their steps.
-double length_scale(const Vec& point);
+double length_scale(const Vector& point);
 
 // Decides whether `point` is critical and, if so, of which kind. Scaling the loss or translating the
 // function changes nothing. Throws NotFinite if the loss or its derivatives are not finite there.
-Classification classify(const Landscape& landscape, const Vec& point, const ClassifyOptions& options,
+Classification classify(const Landscape& landscape, const Vector& point, const ClassifyOptions& options,
                         Runner& runner);
 
 // The test of a nearly critical point counts as a need like any other if `is_likely_critical`, if the loss

@@ -16,13 +16,13 @@ double loss_rounding(Precision precision) {
 
 }  // namespace
 
-std::optional<Descent> descend_slope(const Landscape& landscape, const Vec& point, Vec direction,
+std::optional<Descent> descend_slope(const Landscape& landscape, const Vector& point, Vector direction,
                                      double distance) {
   const auto line = landscape.plane(point, {&direction, 1});
   Descent best;
   // Kinks and third derivatives can make every step near the predicted one too long.
   for (int attempt = 0; attempt < 4 && best.decrease == 0; ++attempt, distance /= 32) {
-    const Vector distances{0, distance / 4, distance / 2, distance, distance * 2, distance * 4};
+    const Doubles distances{0, distance / 4, distance / 2, distance, distance * 2, distance * 4};
     const std::vector<Value> values = line->values(distances);
     const double noise = loss_rounding(landscape.precision()) * std::abs(values.front().loss);
     for (std::size_t i = 1; i < values.size(); ++i) {
@@ -37,9 +37,9 @@ std::optional<Descent> descend_slope(const Landscape& landscape, const Vec& poin
   return best;
 }
 
-std::optional<Descent> descend_either_way(const Landscape& landscape, const Vec& point, const Vec& direction,
-                                          const Surroundings& surroundings) {
-  Vector distances{0};
+std::optional<Descent> descend_either_way(const Landscape& landscape, const Vector& point,
+                                          const Vector& direction, const Surroundings& surroundings) {
+  Doubles distances{0};
   for (const double sign : {1, -1}) {
     for (int rung = 1 - kRungs; rung <= 0; ++rung)
       distances.push_back(sign * std::ldexp(surroundings.reach, 2 * rung));

@@ -10,7 +10,7 @@ namespace lossland {
 // A move that was measured to lower the loss.
 struct Descent {
   // Of length 1.
-  Vec direction;
+  Vector direction;
   double distance = 0;
   double decrease = 0;
 };
@@ -24,11 +24,11 @@ struct Surroundings {
 };
 
 // The best of some steps around `distance` along a unit direction that leads downhill.
-std::optional<Descent> descend_slope(const Landscape& landscape, const Vec& point, Vec direction,
+std::optional<Descent> descend_slope(const Landscape& landscape, const Vector& point, Vector direction,
                                      double distance);
 
 // Walks both ways along a unit direction from a critical point, in growing steps, until the loss rises.
-std::optional<Descent> descend_either_way(const Landscape& landscape, const Vec& point, const Vec& direction,
-                                          const Surroundings& surroundings);
+std::optional<Descent> descend_either_way(const Landscape& landscape, const Vector& point,
+                                          const Vector& direction, const Surroundings& surroundings);
 
 }  // namespace lossland

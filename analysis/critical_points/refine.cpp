@@ -28,12 +28,12 @@ constexpr double kFlat = 1e-2;
 
 struct Position {
   Chart chart;
-  Vec gradient;
+  Vector gradient;
   double loss = 0;
   double gradient_norm = 0;
 };
 
-Position position_at(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vec& point) {
+Position position_at(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vector& point) {
   Position position{Chart(landscape, manifold, point)};
   position.loss = position.chart.landscape()->gradient(position.chart.origin(), position.gradient).loss;
   position.gradient_norm = norm(position.gradient);
@@ -42,7 +42,7 @@ Position position_at(const LandscapePtr& landscape, const ManifoldPtr& manifold,
 
 class Refiner {
  public:
-  Refiner(const LandscapePtr& landscape, ManifoldPtr manifold, const Vec& start, Runner& runner)
+  Refiner(const LandscapePtr& landscape, ManifoldPtr manifold, const Vector& start, Runner& runner)
       : landscape_(landscape->in_precision(Precision::float64)),
         manifold_(std::move(manifold)),
         runner_(runner),
@@ -87,9 +87,9 @@ class Refiner {
   // The step along -Hg, where |g| falls fastest, that minimises |g + Hs|.
   NewtonStep steepest_step() {
     const auto hessian = here_.chart.landscape()->curvature(here_.chart.origin(), Matrix::hessian);
-    Vec step = *hessian * here_.gradient;
+    Vector step = *hessian * here_.gradient;
     const double slope = normalize(step);
-    const Vec change = *hessian * step;
+    const Vector change = *hessian * step;
     result_.products += 2;
     const double gain = norm(change), length = std::min(slope / gain / gain, 1.0);
     scale(step, -length);
@@ -102,7 +102,7 @@ class Refiner {
     for (int halvings = 0; halvings < kMaxHalvings; ++halvings) {
       const double share = std::ldexp(1, -halvings);
       if (share * length <= kNegligibleStep) break;
-      Vec point = here_.chart.point(moved(here_.chart.origin(), share, newton.step));
+      Vector point = here_.chart.point(moved(here_.chart.origin(), share, newton.step));
       Position there = position_at(landscape_, manifold_, point);
       if (std::isfinite(there.loss) &&
           there.gradient_norm < here_.gradient_norm - kSufficient * share * predicted) {
@@ -157,7 +157,7 @@ std::string_view stop_name(RefineStop stop) {
   return kNames.at(static_cast<std::size_t>(stop));
 }
 
-Refinement refine(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vec& start,
+Refinement refine(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vector& start,
                   const RefineOptions& options, Runner& runner) {
   return Refiner(landscape, manifold, start, runner).refine(options);
 }

@@ -29,11 +29,11 @@ enum class RefineStop {
 std::string_view stop_name(RefineStop stop);
 
 struct Refinement {
-  Vec point;
+  Vector point;
   RefineStop stop = RefineStop::stalled;
   // At the start and after each step.
-  Vector losses;
-  Vector gradient_norms;
+  Doubles losses;
+  Doubles gradient_norms;
   Index products = 0;
 
   Index steps() const { return std::ssize(losses) - 1; }
@@ -42,7 +42,7 @@ struct Refinement {
 // Moves to a nearby critical point of any kind by Newton-MR (Roosta, Liu, Xu and Mahoney 2022), in float64:
 // MINRES steps within a trust radius, shortened until |g| falls. `manifold` may be null. Throws NotFinite if
 // the start is not finite.
-Refinement refine(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vec& start,
+Refinement refine(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vector& start,
                   const RefineOptions& options, Runner& runner);
 
 // Classifies the end of a refinement, on its chart. The verdict has the last word on whether it is critical,

@@ -27,12 +27,12 @@ enum Field {
   kFields
 };
 
-Record explore(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vec& start,
+Record explore(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vector& start,
                const SurveyOptions& options, Runner& runner) {
   Refinement refinement = refine(landscape, manifold, start, options.refine, runner);
   const Classification found = classify_refined(landscape, manifold, refinement, options.classify, runner);
   const Inertia inertia = found.inertia.value_or(Inertia{});
-  Vector unit(kFields);
+  Doubles unit(kFields);
   unit[kVerdict] = static_cast<int>(found.verdict);
   unit[kStop] = static_cast<int>(refinement.stop);
   unit[kLoss] = found.loss;
@@ -58,7 +58,7 @@ Record explore(const LandscapePtr& landscape, const ManifoldPtr& manifold, const
   return {unit, {refinement.point}};
 }
 
-SurveyPoint point_of(const Vector& unit, Vec point) {
+SurveyPoint point_of(const Doubles& unit, Vector point) {
   const auto whole = [&](Field field) { return static_cast<Index>(unit[field]); };
   const Inertia inertia{whole(kPositive), whole(kNegative), whole(kZero)};
   const bool counted = inertia.positive + inertia.negative + inertia.zero > 0;
@@ -75,7 +75,7 @@ SurveyPoint point_of(const Vector& unit, Vec point) {
 
 bool coincide(const ManifoldPtr& manifold, const SurveyPoint& a, const SurveyPoint& b) {
   if (a.verdict != b.verdict) return false;
-  Vec difference = moved(b.point, -1, a.point);
+  Vector difference = moved(b.point, -1, a.point);
   // Two frames of one subspace differ only in directions that are not tangent to the Grassmannian.
   if (is_curved(manifold) && !manifold->equivalent(a.point.to_doubles()).empty())
     project(manifold, a.point, difference);
@@ -99,7 +99,7 @@ Survey survey_critical_points(const LandscapePtr& landscape, const ManifoldPtr& 
 
   Survey survey;
   for (const Record& record : runner.run({"survey", options.starts, compute, side_by_side})) {
-    const Vector& unit = record.numbers;
+    const Doubles& unit = record.numbers;
     if (unit.empty()) {
       ++survey.not_finite;
       continue;

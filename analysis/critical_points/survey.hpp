@@ -13,14 +13,14 @@ namespace lossland {
 struct SurveyOptions {
   Index starts = 0;
   // Depends on the number alone. It lies on the manifold, if there is one.
-  std::function<Vec(Index number)> start;
+  std::function<Vector(Index number)> start;
   // For each start.
   RefineOptions refine;
   ClassifyOptions classify;
 };
 
 struct SurveyPoint {
-  Vec point;
+  Vector point;
   Verdict verdict = Verdict::not_critical;
   RefineStop stop = RefineStop::stalled;
   double loss = 0;

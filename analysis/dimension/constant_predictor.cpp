@@ -18,10 +18,10 @@ double loss_at_mean(LossKind loss, double p) {
 // Each output has its own target, and predicts that target's mean.
 ConstantScore of_values(const Column& targets, std::span<const Index> rows, const Task& task) {
   const Index outputs = element_count(targets.sample_shape());
-  Vector means(outputs);
+  Doubles means(outputs);
   double squares = 0, seen = 0;
   for (const Index& row : rows) {
-    const Vector values = targets.read({&row, 1}).to_doubles();
+    const Doubles values = targets.read({&row, 1}).to_doubles();
     ++seen;
     for (Index i = 0; i < outputs; ++i) {
       // Welford's update, which a large offset does not spoil.
@@ -44,9 +44,9 @@ ConstantScore of_values(const Column& targets, std::span<const Index> rows, cons
 std::optional<ConstantScore> of_classes(const Column& targets, std::span<const Index> rows, const Task& task,
                                         Index stride) {
   const Index classes = task.classes;
-  Vector shares(classes), wins(classes), token(classes);
+  Doubles shares(classes), wins(classes), token(classes);
   for (const Index& row : rows) {
-    const Vector values = targets.read({&row, 1}).to_doubles();
+    const Doubles values = targets.read({&row, 1}).to_doubles();
     for (Index i = 0; i < std::ssize(values); ++i) {
       if (stride == 0) {
         // A negative label is ignored.

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <set>
 
-#include "analysis/optimizers/training.hpp"
+#include "analysis/training/training.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/random.hpp"
 
@@ -189,7 +189,7 @@ class Measurement {
   // What a run trains, and from where.
   struct Setup {
     RunLandscapes landscapes;
-    Vec point;
+    Vector point;
   };
 
   Index size() const { return task_.landscape->size(); }
@@ -225,10 +225,10 @@ class Measurement {
   }
 
   // The mean achievement of these runs on each group of the scored samples.
-  Vector by_group(const std::vector<DimensionRun>& runs) const {
-    Vector means;
+  Doubles by_group(const std::vector<DimensionRun>& runs) const {
+    Doubles means;
     for (std::size_t group = 0; group < parts_.groups.size(); ++group) {
-      Vector values;
+      Doubles values;
       for (const DimensionRun& run : runs) {
         if (run.result.status == RunStatus::diverged) continue;
         values.push_back(achievement(
@@ -245,7 +245,7 @@ class Measurement {
                          .relative = score_ == Score::gain || score_ == Score::loss,
                          .origin = origin_};
     for (const auto& [dimension, runs] : runs_) {
-      Vector& values = dimension == kDirect ? curve.baseline : curve.runs[dimension];
+      Doubles& values = dimension == kDirect ? curve.baseline : curve.runs[dimension];
       for (const DimensionRun& run : runs) values.push_back(achievement(run.result));
       if (has_samples())
         (dimension == kDirect ? curve.baseline_groups : curve.groups[dimension]) = by_group(runs);
@@ -256,7 +256,7 @@ class Measurement {
   }
 
   DimensionLevel level(std::vector<DimensionRun> runs, double zero, double unit) const {
-    Vector achieved, losses, accuracies;
+    Doubles achieved, losses, accuracies;
     for (DimensionRun& run : runs) {
       run.score = (achievement(run.result) - zero) / unit;
       if (run.result.status == RunStatus::diverged) continue;
@@ -328,8 +328,8 @@ class Measurement {
     const std::vector<Record> found = run_round(
         "trying learning rates", std::ssize(trials), trials.back(), [&](Index unit, const auto& tick) {
           const Setup setup = set_up(trials[unit], seed_number(0));
-          return Vector{try_rates(setup.landscapes, {setup.point, seed_number(0), tick}, options_.training,
-                                  guessed_rate(trials[unit]))};
+          return Doubles{try_rates(setup.landscapes, {setup.point, seed_number(0), tick}, options_.training,
+                                   guessed_rate(trials[unit]))};
         });
     for (std::size_t i = 0; i < trials.size(); ++i) rates_[trials[i]] = found[i].numbers.at(0);
     last_rate_ = {trials.back(), found.back().numbers.at(0)};

@@ -18,7 +18,7 @@
 namespace lossland {
 
 struct StartingPoint {
-  Vec point;
+  Vector point;
   State state;
 };
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "analysis/optimizers/minimize.hpp"
-#include "analysis/optimizers/training.hpp"
+#include "analysis/training/training.hpp"
 
 namespace lossland {
 namespace {
@@ -17,7 +17,7 @@ constexpr double kTrialFactor = 3;
 constexpr Index kMostTrialMoves = 8;
 
 struct Checkpoint {
-  Vec point;
+  Vector point;
   State state;
   Value value;
 };
@@ -27,10 +27,10 @@ double accuracy_error(const Value& value) {
   return std::sqrt(accuracy * (1 - accuracy) / std::max(value.counted, 1.0));
 }
 
-RunResult scored(const RunLandscapes& landscapes, Vec point, State state) {
+RunResult scored(const RunLandscapes& landscapes, Vector point, State state) {
   const Value value = landscapes.scoring->with_state(state)->value(point);
   const double loss = landscapes.scoring->samples() > 0 ? value.data_loss : value.loss;
-  Vector losses, accuracies;
+  Doubles losses, accuracies;
   for (const LandscapePtr& group : landscapes.groups) {
     const Value part = group->with_state(state)->value(point);
     losses.push_back(part.counted > 0 ? part.data_loss : kNotMeasured);
@@ -108,8 +108,8 @@ class CheckedTrainer {
   }
 
   // The mean of the iterates.
-  Vec advance(Index steps) {
-    Vec mean = trainer_.point().space().in(Precision::float64).zeros();
+  Vector advance(Index steps) {
+    Vector mean = trainer_.point().space().in(Precision::float64).zeros();
     for (Index step = 0; step < steps && !trainer_.diverged(); ++step) {
       tick_();
       trainer_.step();
@@ -118,7 +118,7 @@ class CheckedTrainer {
     return mean.in(trainer_.point().precision());
   }
 
-  Checkpoint check(Vec point) const {
+  Checkpoint check(Vector point) const {
     Value value{.data_loss = kNotMeasured};
     if (!trainer_.diverged()) value = validation_->with_state(trainer_.state())->value(point);
     return {std::move(point), trainer_.state(), value};
@@ -164,24 +164,24 @@ RunResult minimize_run(const RunLandscapes& landscapes, const RunStart& start, c
 }  // namespace
 
 Record RunResult::packed() const {
-  Vector numbers{static_cast<double>(status),
-                 loss,
-                 loss_error,
-                 accuracy,
-                 accuracy_error,
-                 static_cast<double>(curve.size()),
-                 static_cast<double>(group_losses.size())};
+  Doubles numbers{static_cast<double>(status),
+                  loss,
+                  loss_error,
+                  accuracy,
+                  accuracy_error,
+                  static_cast<double>(curve.size()),
+                  static_cast<double>(group_losses.size())};
   for (const RunCheck& check : curve) {
     numbers.insert(numbers.end(), {check.epoch, check.lr, check.training_loss, check.validation_loss,
                                    check.validation_accuracy});
   }
-  for (const Vector* part : {&group_losses, &group_accuracies, &state})
+  for (const Doubles* part : {&group_losses, &group_accuracies, &state})
     numbers.insert(numbers.end(), part->begin(), part->end());
   return {numbers, {point}};
 }
 
 RunResult RunResult::unpacked(const Record& record, const Backend& backend) {
-  const Vector& numbers = record.numbers;
+  const Doubles& numbers = record.numbers;
   auto next = numbers.begin();
   RunResult result{static_cast<RunStatus>(static_cast<int>(*next++)), *next++, *next++, *next++, *next++};
   result.curve.resize(static_cast<std::size_t>(*next++));
@@ -194,7 +194,7 @@ RunResult RunResult::unpacked(const Record& record, const Backend& backend) {
   return result;
 }
 
-RunResult untrained_run(const RunLandscapes& landscapes, const Vec& point) {
+RunResult untrained_run(const RunLandscapes& landscapes, const Vector& point) {
   return scored(landscapes, point, landscapes.training->state());
 }
 
@@ -220,7 +220,7 @@ RunResult train_run(const RunLandscapes& landscapes, const RunStart& start, cons
   bool improving = true;
   while (run.next_check_steps() > 0 && std::isfinite(last.value.data_loss)) {
     const double rate = trainer.rate();
-    const Vec mean = run.advance(run.next_check_steps());
+    const Vector mean = run.advance(run.next_check_steps());
     last = run.check(adaptive ? mean : trainer.point());
     record(rate, trainer.summary().loss);
     if (adaptive && (!best || is_better(last.value, best->value, by_accuracy, false))) best = last;

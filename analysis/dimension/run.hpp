@@ -34,11 +34,11 @@ struct RunResult {
   double accuracy = kNotMeasured;
   double accuracy_error = kNotMeasured;
   // The loss and the accuracy on each of RunLandscapes::groups.
-  Vector group_losses;
-  Vector group_accuracies;
+  Doubles group_losses;
+  Doubles group_accuracies;
   std::vector<RunCheck> curve;
   // What was scored.
-  Vec point;
+  Vector point;
   State state;
 
   // As a unit of work returns it.
@@ -74,14 +74,14 @@ struct RunOptions {
 };
 
 struct RunStart {
-  Vec point;
+  Vector point;
   std::uint64_t seed = 0;
   // Called at every step; may throw to interrupt.
   std::function<void()> tick = [] {};
 };
 
 // The point itself, scored.
-RunResult untrained_run(const RunLandscapes& landscapes, const Vec& point);
+RunResult untrained_run(const RunLandscapes& landscapes, const Vector& point);
 
 // `by_accuracy` says whether accuracy or loss decides that an earlier check was better than the last.
 // A landscape without samples is minimised by L-BFGS, whatever the optimiser and rate.

@@ -28,8 +28,8 @@ Index times_up(Index d, double factor) {
 }
 double ratio(Index a, Index b) { return static_cast<double>(a) / static_cast<double>(b); }
 
-Vector measured_among(ConstSpan values) {
-  Vector measured(values.begin(), values.end());
+Doubles measured_among(ConstSpan values) {
+  Doubles measured(values.begin(), values.end());
   std::erase_if(measured, [](double value) { return std::isnan(value); });
   return measured;
 }
@@ -55,12 +55,12 @@ Bracket bracket_of(const DimensionCurve& curve) {
 
 // By how much each value exceeds the target of its own seed or group, without the runs that diverged. The
 // pairing cancels the luck that a run shares with its start and its baseline.
-Vector leads(const DimensionCurve& curve, const Vector& values, const Vector& starts,
-             const Vector& baseline) {
-  const auto paired = [](const Vector& others, std::size_t i, double mean) {
+Doubles leads(const DimensionCurve& curve, const Doubles& values, const Doubles& starts,
+              const Doubles& baseline) {
+  const auto paired = [](const Doubles& others, std::size_t i, double mean) {
     return i < others.size() && !std::isnan(others[i]) ? others[i] : mean;
   };
-  Vector differences;
+  Doubles differences;
   for (std::size_t i = 0; i < values.size(); ++i) {
     const double zero = curve.relative && !curve.origin ? paired(starts, i, curve.zero()) : curve.zero();
     const double top = paired(baseline, i, mean_of_measured(curve.baseline));
@@ -69,12 +69,12 @@ Vector leads(const DimensionCurve& curve, const Vector& values, const Vector& st
   return measured_among(differences);
 }
 
-Vector leads_by_seed(const DimensionCurve& curve, Index dimension) {
+Doubles leads_by_seed(const DimensionCurve& curve, Index dimension) {
   return leads(curve, curve.runs.at(dimension), curve.runs.at(0), curve.baseline);
 }
 
 // Half the width of the 95% interval for the mean of these draws; NaN for fewer than two.
-double half_width(const Vector& draws) {
+double half_width(const Doubles& draws) {
   const Estimate mean = estimate_mean(draws);
   return mean.high - mean.value;
 }
@@ -83,9 +83,9 @@ double half_width(const Vector& draws) {
 // a few seeds is often small by luck, so it is pooled with the neighbours on this side of the crossing. A
 // dimension with one run and no neighbour takes the spread of the nearest one that has several.
 double doubt(const DimensionCurve& curve, Index dimension, Index crossing) {
-  std::map<double, Vector> squares_by_distance;
+  std::map<double, Doubles> squares_by_distance;
   for (const auto& [other, values] : curve.runs) {
-    const Vector draws = leads_by_seed(curve, other);
+    const Doubles draws = leads_by_seed(curve, other);
     if (draws.size() < 2 || (other < crossing) != (dimension < crossing) || (other == 0) != (dimension == 0))
       continue;
     const double distance =
@@ -145,7 +145,7 @@ Indices trimming(const DimensionCurve& curve, const SearchRange& range, Index cr
 }  // namespace
 
 double mean_of_measured(ConstSpan values) {
-  const Vector measured = measured_among(values);
+  const Doubles measured = measured_among(values);
   return std::accumulate(measured.begin(), measured.end(), 0.0) / static_cast<double>(measured.size());
 }
 

@@ -3,8 +3,8 @@
 #include <map>
 #include <optional>
 
+#include "landscapes/core/doubles.hpp"
 #include "landscapes/core/shape.hpp"
-#include "landscapes/core/vectors.hpp"
 
 // Where a noisy rising curve crosses a threshold, and where to measure it next.
 namespace lossland {
@@ -12,9 +12,9 @@ namespace lossland {
 // What the runs so far achieved, by seed: higher is better, and NaN stands for a run that diverged.
 struct DimensionCurve {
   // Starts with dimension 0. A dimension may have only the first few seeds.
-  std::map<Index, Vector> runs;
+  std::map<Index, Doubles> runs;
   // One number, or one per seed.
-  Vector baseline;
+  Doubles baseline;
   Index seeds = 1;
   double threshold = 0.9;
   // The threshold is a share of the way from dimension 0 to the baseline, not of the baseline itself.
@@ -23,8 +23,8 @@ struct DimensionCurve {
   std::optional<double> origin;
   // The same means over seeds, on each of some equal groups of the scored samples. They give the sampling
   // error, and are empty without samples.
-  std::map<Index, Vector> groups;
-  Vector baseline_groups;
+  std::map<Index, Doubles> groups;
+  Doubles baseline_groups;
 
   // Where the way to the baseline starts.
   double zero() const;

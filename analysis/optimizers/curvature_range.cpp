@@ -5,8 +5,8 @@
 
 namespace lossland {
 
-CurvatureRange curvature_range(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vec& point,
-                               Index memory) {
+CurvatureRange curvature_range(const LandscapePtr& landscape, const ManifoldPtr& manifold,
+                               const Vector& point, Index memory) {
   const Chart chart(landscape, manifold, point);
   const auto hessian = chart.landscape()->curvature(chart.origin(), Matrix::hessian);
   Runner silent;

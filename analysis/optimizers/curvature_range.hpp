@@ -17,7 +17,7 @@ struct CurvatureRange {
 inline constexpr Index kRangeMemory = Index{16} << 20;
 
 // `memory` is that of EigenOptions.
-CurvatureRange curvature_range(const LandscapePtr& landscape, const ManifoldPtr& manifold, const Vec& point,
-                               Index memory = kRangeMemory);
+CurvatureRange curvature_range(const LandscapePtr& landscape, const ManifoldPtr& manifold,
+                               const Vector& point, Index memory = kRangeMemory);
 
 }  // namespace lossland

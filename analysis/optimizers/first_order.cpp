@@ -50,12 +50,12 @@ class FirstOrder : public Optimizer {
  public:
   FirstOrder(const OptimizerSettings& settings, const OptimizerContext& context)
       : Optimizer(settings, context), rule_(context.space, form()) {
-    const Vec zeros = form().first || form().second ? context.space.zeros() : Vec();
-    vectors_ = {form().first ? zeros : Vec(), form().second ? zeros : Vec()};
+    const Vector zeros = form().first || form().second ? context.space.zeros() : Vector();
+    vectors_ = {form().first ? zeros : Vector(), form().second ? zeros : Vector()};
   }
 
-  Vec first_moment() const override { return vectors_[0]; }
-  Vec second_moment() const override { return vectors_[1]; }
+  Vector first_moment() const override { return vectors_[0]; }
+  Vector second_moment() const override { return vectors_[1]; }
 
   std::optional<Stability> stability(double rate) const override {
     const bool adaptive = is_adaptive(settings().method);
@@ -82,14 +82,14 @@ class FirstOrder : public Optimizer {
             .of_gradient = method == Method::nesterov};
   }
 
-  Move advance(const Iterate& here, double rate, Vec& point) override {
+  Move advance(const Iterate& here, double rate, Vector& point) override {
     const Update u = update_of(settings(), rate, steps() + 1);
     if (!is_curved(manifold())) {
       rule_.apply(u, here.gradient, vectors_[0], vectors_[1], point);
       return Move::stepped;
     }
     // Decay would pull along a normal direction, so nothing is lost by updating zeros.
-    Vec tangent = point.space().zeros();
+    Vector tangent = point.space().zeros();
     rule_.apply(u, here.gradient, vectors_[0], vectors_[1], tangent);
     project(manifold(), point, tangent);
     follow_geodesic(manifold(), point, tangent);

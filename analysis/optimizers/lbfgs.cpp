@@ -22,8 +22,8 @@ class Lbfgs : public Optimizer {
   enum : Index { kLastStep, kLastGradient, kPairs };
 
   Index pairs() const { return (std::ssize(vectors_) - kPairs) / 2; }
-  const Vec& step_of(Index pair) const { return vectors_[kPairs + 2 * pair]; }
-  const Vec& change_of(Index pair) const { return vectors_[kPairs + 2 * pair + 1]; }
+  const Vector& step_of(Index pair) const { return vectors_[kPairs + 2 * pair]; }
+  const Vector& change_of(Index pair) const { return vectors_[kPairs + 2 * pair + 1]; }
 
   // Rounding can keep the point moving long after the loss has stopped falling.
   bool has_stalled(double loss) {
@@ -34,11 +34,11 @@ class Lbfgs : public Optimizer {
     return steps_since >= 5;
   }
 
-  void learn(const Vec& point, const Vec& gradient) {
+  void learn(const Vector& point, const Vector& gradient) {
     if (vectors_[kLastStep].empty()) return;
     for (Index k = kLastStep; k < std::ssize(vectors_); ++k) project(manifold(), point, vectors_[k]);
-    Vec step = vectors_[kLastStep];
-    Vec change = moved(gradient, -1, vectors_[kLastGradient]);
+    Vector step = vectors_[kLastStep];
+    Vector change = moved(gradient, -1, vectors_[kLastGradient]);
     if (!(dot(step, change) > 1e-12 * norm(step) * norm(change))) return;
     vectors_.push_back(std::move(step));
     vectors_.push_back(std::move(change));
@@ -46,9 +46,9 @@ class Lbfgs : public Optimizer {
       vectors_.erase(vectors_.begin() + kPairs, vectors_.begin() + kPairs + 2);
   }
 
-  Vec direction(const Vec& point, const Vec& gradient) const {
-    Vec d = scaled(-1, gradient);
-    Vector weights(pairs());
+  Vector direction(const Vector& point, const Vector& gradient) const {
+    Vector d = scaled(-1, gradient);
+    Doubles weights(pairs());
     for (Index k = pairs() - 1; k >= 0; --k) {
       weights[k] = dot(step_of(k), d) / dot(step_of(k), change_of(k));
       add_scaled(d, -weights[k], change_of(k));
@@ -56,7 +56,7 @@ class Lbfgs : public Optimizer {
     if (pairs() == 0) {
       scale(d, 0.1 * length_scale(point) / norm(gradient));
     } else {
-      const Vec& change = change_of(pairs() - 1);
+      const Vector& change = change_of(pairs() - 1);
       scale(d, dot(step_of(pairs() - 1), change) / dot(change, change));
     }
     for (Index k = 0; k < pairs(); ++k)
@@ -64,13 +64,13 @@ class Lbfgs : public Optimizer {
     return d;
   }
 
-  Move advance(const Iterate& here, double rate, Vec& point) override {
+  Move advance(const Iterate& here, double rate, Vector& point) override {
     if (norm(here.gradient) == 0 || has_stalled(here.loss)) return Move::finished;
     learn(point, here.gradient);
     const Chart chart(here.landscape, manifold(), point);
     while (true) {
-      Vec d = direction(point, here.gradient);
-      const Vec along = chart.coordinates(d);
+      Vector d = direction(point, here.gradient);
+      const Vector along = chart.coordinates(d);
       const double t =
           search_line(*chart.landscape(), {chart.origin(), along, here.loss, dot(here.gradient, d)}, rate,
                       std::numeric_limits<double>::infinity());

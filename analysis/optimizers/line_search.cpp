@@ -17,7 +17,7 @@ double search_line(const Landscape& landscape, const Line& line, double first, d
   Trial near{0, line.slope};
   std::optional<Trial> far;
   double best = 0;
-  Vec gradient;
+  Vector gradient;
   double t = first;
   for (int trial = 0; trial < kTrials; ++trial) {
     const double loss = landscape.gradient(moved(line.origin, t, line.direction), gradient).loss;

@@ -5,8 +5,8 @@
 namespace lossland {
 
 struct Line {
-  const Vec& origin;
-  const Vec& direction;
+  const Vector& origin;
+  const Vector& direction;
   // At the origin; the slope is along `direction`.
   double loss = 0;
   double slope = 0;

@@ -35,6 +35,6 @@ StabilityRule stability_rule(const OptimizerSettings& settings, double rate, Ind
 Index default_iterations(Method method, Index size);
 
 // Whether a step is lost in the rounding of `point`.
-bool is_negligible(double step_length, const Vec& point, Precision precision);
+bool is_negligible(double step_length, const Vector& point, Precision precision);
 
 }  // namespace lossland

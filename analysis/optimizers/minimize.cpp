@@ -6,10 +6,10 @@
 
 namespace lossland {
 
-Minimized minimize(const LandscapePtr& landscape, const Vec& start, const MinimizeOptions& options) {
+Minimized minimize(const LandscapePtr& landscape, const Vector& start, const MinimizeOptions& options) {
   const auto optimizer = make_lbfgs({.method = Method::lbfgs}, {start.space()});
   Minimized result{.point = start};
-  Vec gradient;
+  Vector gradient;
   for (Index step = 0;; ++step) {
     const double loss = landscape->gradient(result.point, gradient).loss;
     result.losses.push_back(loss);

@@ -13,14 +13,14 @@ struct MinimizeOptions {
 };
 
 struct Minimized {
-  Vec point;
+  Vector point;
   // At the start and after each step; the last belongs to `point`.
-  Vector losses;
+  Doubles losses;
   // No step lowers the loss any more. Otherwise the steps ran out, or the loss is not finite.
   bool converged = false;
 };
 
 // L-BFGS with a strong Wolfe line search, on all samples, until rounding stops it. Needs no learning rate.
-Minimized minimize(const LandscapePtr& landscape, const Vec& start, const MinimizeOptions& options = {});
+Minimized minimize(const LandscapePtr& landscape, const Vector& start, const MinimizeOptions& options = {});
 
 }  // namespace lossland

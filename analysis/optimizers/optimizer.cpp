@@ -5,7 +5,7 @@
 
 namespace lossland {
 
-Move Optimizer::step(const Iterate& here, Vec& point, double factor) {
+Move Optimizer::step(const Iterate& here, Vector& point, double factor) {
   const Move move = advance(here, rate() * factor, point);
   ++steps_;
   return move;
@@ -55,7 +55,7 @@ OptimizerMemory optimizer_memory(const OptimizerSettings& settings, const Landsc
   return memory;
 }
 
-bool is_negligible(double step_length, const Vec& point, Precision precision) {
+bool is_negligible(double step_length, const Vector& point, Precision precision) {
   return step_length <= (precision == Precision::float32 ? 1e-7 : 1e-14) * length_scale(point);
 }
 

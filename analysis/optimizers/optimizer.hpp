@@ -31,7 +31,7 @@ enum class Move { stepped, perturbed, finished };
 struct Stability {
   double limit = 0;
   // The diagonal of P; empty for the identity.
-  Vec preconditioner;
+  Vector preconditioner;
 };
 
 // An update rule and what it remembers. It never chooses samples and never decides how long to run.
@@ -42,7 +42,7 @@ class Optimizer {
     // First-order methods never use it. The others need `loss` and `gradient` to be its own.
     const LandscapePtr& landscape;
     double loss;
-    const Vec& gradient;
+    const Vector& gradient;
   };
 
   Optimizer(OptimizerSettings settings, OptimizerContext context)
@@ -50,23 +50,23 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   // Moves `point`, at rate() times `factor`.
-  Move step(const Iterate& here, Vec& point, double factor = 1);
+  Move step(const Iterate& here, Vector& point, double factor = 1);
   // Once the steps have run out: takes back a trial move that has not paid off.
-  virtual void conclude(double /*loss*/, Vec& /*point*/) {}
+  virtual void conclude(double /*loss*/, Vector& /*point*/) {}
 
   // Of the next step. Where the method finds its own step lengths, a multiple of those.
   double rate() const;
   // Nothing for a method without such a limit, or before it has a preconditioner.
   virtual std::optional<Stability> stability(double /*rate*/) const { return std::nullopt; }
   // The running mean (or sum) of the gradient and of its square; empty where the method has none.
-  virtual Vec first_moment() const { return {}; }
-  virtual Vec second_moment() const { return {}; }
+  virtual Vector first_moment() const { return {}; }
+  virtual Vector second_moment() const { return {}; }
 
   Record snapshot() const;
   void restore(const Record& snapshot);
 
  protected:
-  virtual Move advance(const Iterate& here, double rate, Vec& point) = 0;
+  virtual Move advance(const Iterate& here, double rate, Vector& point) = 0;
 
   const OptimizerSettings& settings() const { return settings_; }
   const OptimizerContext& context() const { return context_; }
@@ -75,8 +75,8 @@ class Optimizer {
   Index steps() const { return steps_; }
 
   // All that a method keeps between steps, so that snapshot() is complete.
-  Vector numbers_;
-  std::vector<Vec> vectors_;
+  Doubles numbers_;
+  std::vector<Vector> vectors_;
 
  private:
   OptimizerSettings settings_;

@@ -22,7 +22,7 @@ class PerturbedDescent : public Optimizer {
     vectors_.resize(kVectors);
   }
 
-  void conclude(double loss, Vec& point) override {
+  void conclude(double loss, Vector& point) override {
     if (is_waiting() && !has_escaped(loss)) point = vectors_[kAnchor];
   }
 
@@ -38,7 +38,7 @@ class PerturbedDescent : public Optimizer {
   bool is_waiting() const { return !vectors_[kAnchor].empty(); }
   bool has_escaped(double loss) const { return loss < number(kLossToBeat); }
 
-  void measure(const LandscapePtr& landscape, const Vec& point) {
+  void measure(const LandscapePtr& landscape, const Vector& point) {
     const CurvatureRange range = curvature_range(landscape, manifold(), point);
     number(kNorm) = range.norm();
     number(kLowest) = range.lowest;
@@ -46,7 +46,7 @@ class PerturbedDescent : public Optimizer {
 
   // The stronger the negative curvature, the sooner a gradient is small. Without any, it must be small
   // enough that the point returned passes for critical.
-  double threshold(const Iterate& here, const Vec& point) const {
+  double threshold(const Iterate& here, const Vector& point) const {
     if (settings().threshold) return *settings().threshold;
     const double negative = number(kLowest) < 0 ? number(kLowest) / number(kNorm) : 0;
     const double least = here.landscape->precision() == Precision::float32 ? 1e-6 : 1e-10;
@@ -58,7 +58,7 @@ class PerturbedDescent : public Optimizer {
   }
 
   // Between measurements, the change of the gradient over a step bounds L from below.
-  void watch_curvature(const Iterate& here, const Vec& point) {
+  void watch_curvature(const Iterate& here, const Vector& point) {
     if (!vectors_[kLastPoint].empty()) {
       const double distance = norm(moved(point, -1, vectors_[kLastPoint]));
       project(manifold(), point, vectors_[kLastGradient]);
@@ -70,11 +70,12 @@ class PerturbedDescent : public Optimizer {
     vectors_[kLastGradient] = here.gradient;
   }
 
-  void perturb(const Iterate& here, double rate, Vec& point) {
+  void perturb(const Iterate& here, double rate, Vector& point) {
     const bool single = here.landscape->precision() == Precision::float32;
     const double radius = settings().radius.value_or((single ? 1e-2 : 1e-3) * length_scale(point));
     const auto dimension = static_cast<double>(manifold() ? manifold()->dimension() : point.size());
-    Vec tangent = point.space().random({context().seed, "perturbation", static_cast<std::uint64_t>(steps())});
+    Vector tangent =
+        point.space().random({context().seed, "perturbation", static_cast<std::uint64_t>(steps())});
     Random random(context().seed, "perturbation", steps());
     random.seek(round_up(point.size(), 2));
     project(manifold(), point, tangent);
@@ -99,7 +100,7 @@ class PerturbedDescent : public Optimizer {
 
   // Descent needs hundreds of steps or more to amplify a kick along weak negative curvature, so walk along
   // the eigenvector instead. Not where the user has set the paper's constants.
-  bool leave_weak_saddle(const Iterate& here, Vec& point) const {
+  bool leave_weak_saddle(const Iterate& here, Vector& point) const {
     const bool is_weak = number(kLowest) < 0 && -number(kLowest) < number(kNorm) / 20;
     if (!is_weak || settings().radius || settings().wait || settings().decrease) return false;
     const Chart chart(here.landscape, manifold(), point);
@@ -117,7 +118,7 @@ class PerturbedDescent : public Optimizer {
     return descent.has_value();
   }
 
-  Move advance(const Iterate& here, double rate, Vec& point) override {
+  Move advance(const Iterate& here, double rate, Vector& point) override {
     if (is_waiting() && steps() >= number(kDeadline)) {
       if (!has_escaped(here.loss)) {
         conclude(here.loss, point);
@@ -134,7 +135,7 @@ class PerturbedDescent : public Optimizer {
       return Move::perturbed;
     }
     // The cap stands for the paper's injectivity radius.
-    const Vec tangent = scaled(-std::min(step_length(rate), length_scale(point) / slope), here.gradient);
+    const Vector tangent = scaled(-std::min(step_length(rate), length_scale(point) / slope), here.gradient);
     follow_geodesic(manifold(), point, tangent);
     return Move::stepped;
   }

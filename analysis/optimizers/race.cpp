@@ -16,9 +16,9 @@ constexpr double kEscapeDistance = 1e12;
 constexpr Index kPathNumbers = Index{1} << 22;
 constexpr Index kPathPoints = 20'000;
 
-void append(Vector& all, ConstSpan more) { all.insert(all.end(), more.begin(), more.end()); }
+void append(Doubles& all, ConstSpan more) { all.insert(all.end(), more.begin(), more.end()); }
 
-bool coincide(const Vec& a, const Vec& b) { return norm(moved(a, -1, b)) == 0; }
+bool coincide(const Vector& a, const Vector& b) { return norm(moved(a, -1, b)) == 0; }
 
 // Each test takes up to 100 Hessian products.
 Index saddle_tests(const Landscape& landscape) {
@@ -37,13 +37,13 @@ class Racer {
         run_{.optimizer = settings,
              .saddle_stride = std::max<Index>(1, ceil_div(options.steps, saddle_tests(*landscape)))} {}
 
-  RaceRun run(const Vec& start) {
+  RaceRun run(const Vector& start) {
     reach_ = kEscapeDistance * length_scale(start);
     if (!arrive(start))
       refuse("the loss or its gradient is not finite at the start, so no optimiser can take a step");
     while (run_.ending == Ending::out_of_steps && run_.steps() < options_.steps) step();
 
-    Vec last = point_;
+    Vector last = point_;
     if (run_.ending == Ending::out_of_steps) optimizer_->conclude(run_.losses.back(), last);
     if (!coincide(last, point_)) {
       run_.losses.pop_back();
@@ -57,9 +57,9 @@ class Racer {
 
  private:
   // Leaves all as it was, and returns false, if the run has diverged there.
-  bool arrive(Vec point) {
+  bool arrive(Vector point) {
     if (!(norm(point) <= reach_)) return false;
-    Vec gradient;
+    Vector gradient;
     const double loss = landscape_->gradient(point, gradient).loss;
     project(options_.manifold, point, gradient);
     const double slope = norm(gradient);
@@ -81,7 +81,7 @@ class Racer {
 
   // Drops every other point. How long a run will be is not known before it ends.
   void thin_path() {
-    for (Vector* rows : {&run_.path_steps, &run_.first_moments, &run_.second_moments}) {
+    for (Doubles* rows : {&run_.path_steps, &run_.first_moments, &run_.second_moments}) {
       const Index width = std::ssize(*rows) / path_capacity_;
       for (Index i = 1; i < path_capacity_ / 2; ++i)
         std::copy_n(rows->begin() + 2 * i * width, width, rows->begin() + i * width);
@@ -100,7 +100,7 @@ class Racer {
 
   void add_noise() {
     if (options_.gradient_noise == 0 || !is_first_order(run_.optimizer.method)) return;
-    Vec noise =
+    Vector noise =
         point_.space().random({options_.seed, "gradient noise", static_cast<std::uint64_t>(run_.steps())});
     project(options_.manifold, point_, noise);
     add_scaled(gradient_, options_.gradient_noise, noise);
@@ -118,7 +118,7 @@ class Racer {
     if (number % run_.saddle_stride == 0) near_saddle_ = is_near_saddle();
 
     add_noise();
-    Vec next = point_;
+    Vector next = point_;
     const Move move = optimizer_->step({landscape_, run_.losses.back(), gradient_}, next);
     if (move == Move::finished) {
       run_.ending = Ending::finished;
@@ -155,29 +155,29 @@ class Racer {
   RaceRun run_;
   double reach_ = 0;
   bool near_saddle_ = false;
-  Vec point_;
-  Vec gradient_;
+  Vector point_;
+  Vector gradient_;
 };
 
-constexpr Vector RaceRun::*kSeries[] = {&RaceRun::losses,        &RaceRun::gradient_norms,
-                                        &RaceRun::perturbations, &RaceRun::path_steps,
-                                        &RaceRun::first_moments, &RaceRun::second_moments};
+constexpr Doubles RaceRun::*kSeries[] = {&RaceRun::losses,        &RaceRun::gradient_norms,
+                                         &RaceRun::perturbations, &RaceRun::path_steps,
+                                         &RaceRun::first_moments, &RaceRun::second_moments};
 
 Record pack_run(const RaceRun& run) {
-  const Vector numbers{static_cast<double>(run.ending),
-                       static_cast<double>(run.saddle_steps),
-                       static_cast<double>(run.saddle_stride),
-                       run.verdict ? static_cast<double>(*run.verdict) : -1,
-                       run.top,
-                       run.bottom};
+  const Doubles numbers{static_cast<double>(run.ending),
+                        static_cast<double>(run.saddle_steps),
+                        static_cast<double>(run.saddle_stride),
+                        run.verdict ? static_cast<double>(*run.verdict) : -1,
+                        run.top,
+                        run.bottom};
   std::vector<ConstSpan> parts{numbers};
   for (const auto series : kSeries) parts.emplace_back(run.*series);
   return {pack_lists(parts), run.path};
 }
 
 RaceRun unpack_run(const OptimizerSettings& optimizer, const Record& record, const Backend& backend) {
-  std::vector<Vector> parts = unpack_lists(record.numbers);
-  const Vector& numbers = parts.front();
+  std::vector<Doubles> parts = unpack_lists(record.numbers);
+  const Doubles& numbers = parts.front();
   RaceRun run{.optimizer = optimizer,
               .ending = static_cast<Ending>(numbers[0]),
               .saddle_steps = static_cast<Index>(numbers[1]),
@@ -190,7 +190,7 @@ RaceRun unpack_run(const OptimizerSettings& optimizer, const Record& record, con
   return run;
 }
 
-void choose_rates(const LandscapePtr& landscape, const Vec& start, RaceOptions& options) {
+void choose_rates(const LandscapePtr& landscape, const Vector& start, RaceOptions& options) {
   std::optional<double> curvature;
   for (OptimizerSettings& optimizer : options.optimizers) {
     if (optimizer.lr || !is_first_order(optimizer.method)) continue;
@@ -208,11 +208,11 @@ void choose_rates(const LandscapePtr& landscape, const Vec& start, RaceOptions& 
 
 Index path_capacity(Index size) { return 2 * std::clamp<Index>(kPathNumbers / size / 2, 4, kPathPoints / 2); }
 
-std::vector<RaceRun> race(const LandscapePtr& landscape, const Vec& start, const RaceOptions& options,
+std::vector<RaceRun> race(const LandscapePtr& landscape, const Vector& start, const RaceOptions& options,
                           Runner& runner) {
   RaceOptions chosen = options;
   // Steps may be far shorter than float32 resolves in the point.
-  const Vec first = start.in(Precision::float64);
+  const Vector first = start.in(Precision::float64);
   choose_rates(landscape, start, chosen);
   const auto compute = [&](Index unit) {
     InnerRunner inner(runner);

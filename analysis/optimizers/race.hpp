@@ -45,18 +45,18 @@ struct RaceRun {
   // With the learning rate that was derived, if one was.
   OptimizerSettings optimizer;
   Ending ending = Ending::out_of_steps;
-  Vector losses;
-  Vector gradient_norms;
+  Doubles losses;
+  Doubles gradient_norms;
   // The steps that were perturbations.
-  Vector perturbations;
+  Doubles perturbations;
 
   // Evenly spaced steps and the last, and their points.
-  Vector path_steps;
-  std::vector<Vec> path;
+  Doubles path_steps;
+  std::vector<Vector> path;
   // One row for each point of the path, end to end. They are empty for large problems, and where the method
   // has none.
-  Vector first_moments;
-  Vector second_moments;
+  Doubles first_moments;
+  Doubles second_moments;
 
   // Near a saddle, the Hessian has both signs and |g| <= 0.1 |lambda_min| max(1, |x|). That is tested
   // every `saddle_stride` steps, and each test stands for the steps up to the next.
@@ -72,7 +72,7 @@ struct RaceRun {
 
 // Runs each optimiser from `start` on all samples, as one unit of work. Without a learning rate, gd,
 // momentum and nesterov get 1 / (4 |H|) at the start, and adam and adamw get 0.01 on a formula.
-std::vector<RaceRun> race(const LandscapePtr& landscape, const Vec& start, const RaceOptions& options,
+std::vector<RaceRun> race(const LandscapePtr& landscape, const Vector& start, const RaceOptions& options,
                           Runner& runner);
 
 Needs race_needs(const Landscape& landscape, const RaceOptions& options);

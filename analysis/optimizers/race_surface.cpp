@@ -9,14 +9,16 @@
 namespace lossland {
 namespace {
 
-std::vector<Vec> points_to_show(const std::vector<RaceRun>& runs) {
-  const Vec& start = runs.front().path.front();
-  const auto distance = [&](const Vec& point) { return norm(moved(point, -1, start)) / length_scale(start); };
-  std::vector<Vec> points;
+std::vector<Vector> points_to_show(const std::vector<RaceRun>& runs) {
+  const Vector& start = runs.front().path.front();
+  const auto distance = [&](const Vector& point) {
+    return norm(moved(point, -1, start)) / length_scale(start);
+  };
+  std::vector<Vector> points;
   for (const RaceRun& run : runs) {
     const bool ran_away = run.ending == Ending::diverged ||
                           (run.verdict == Verdict::not_critical && distance(run.path.back()) > 1000);
-    for (const Vec& point : run.path)
+    for (const Vector& point : run.path)
       if (!ran_away || distance(point) <= 3) points.push_back(point);
   }
   return points;
@@ -27,8 +29,8 @@ void use_own_axes(RaceSurface& surface, const Space& space) {
   for (Index axis = 0; axis < space.size; ++axis) surface.directions.push_back(axis_vector(space, axis));
 }
 
-void use_principal_plane(RaceSurface& surface, const std::vector<Vec>& points, Runner& runner) {
-  surface.origin = combination(Vector(points.size(), 1.0 / points.size()), points);
+void use_principal_plane(RaceSurface& surface, const std::vector<Vector>& points, Runner& runner) {
+  surface.origin = combination(Doubles(points.size(), 1.0 / points.size()), points);
   PrincipalAxes axes = principal_axes({std::ssize(points), [&](Index i) { return points[i]; }}, {}, runner);
   // Paths along one line leave a direction open.
   for (std::uint64_t k = 0; k < 2; ++k) {
@@ -42,12 +44,12 @@ void use_principal_plane(RaceSurface& surface, const std::vector<Vec>& points, R
 }
 
 // With a margin, and no axis much shorter than the other.
-Grid grid_around(const std::vector<Vec>& points, const Projector& projector, Index count) {
-  Vector low = projector.project(points.front()).coordinates;
-  Vector high = low;
+Grid grid_around(const std::vector<Vector>& points, const Projector& projector, Index count) {
+  Doubles low = projector.project(points.front()).coordinates;
+  Doubles high = low;
   double widest = 0;
-  for (const Vec& point : points) {
-    const Vector position = projector.project(point).coordinates;
+  for (const Vector& point : points) {
+    const Doubles position = projector.project(point).coordinates;
     for (std::size_t k = 0; k < position.size(); ++k) {
       low[k] = std::min(low[k], position[k]);
       high[k] = std::max(high[k], position[k]);
@@ -60,11 +62,11 @@ Grid grid_around(const std::vector<Vec>& points, const Projector& projector, Ind
     const double half = std::max(high[k] - low[k], widest / 2) / 2 + widest / 5;
     return Axis{middle - half, middle + half, count}.coordinates();
   };
-  return {axis(0), low.size() > 1 ? axis(1) : Vector()};
+  return {axis(0), low.size() > 1 ? axis(1) : Doubles()};
 }
 
 // The loss at point(x, y).
-Scorer scorer_of(const Landscape& landscape, std::function<Vector(double, double)> point) {
+Scorer scorer_of(const Landscape& landscape, std::function<Doubles(double, double)> point) {
   return [&landscape, point = std::move(point)](ConstSpan coordinates) {
     Scores scores;
     for (std::size_t i = 0; i < coordinates.size(); i += 2)
@@ -78,7 +80,7 @@ LossGrid whole_sphere(const Landscape& landscape, Index count, Runner& runner) {
   constexpr double kPi = std::numbers::pi;
   const Grid grid{Axis{-kPi, kPi, 2 * count - 1}.coordinates(), Axis{-kPi / 2, kPi / 2, count}.coordinates()};
   const auto point = [](double x, double y) {
-    return Vector{std::cos(y) * std::cos(x), std::cos(y) * std::sin(x), std::sin(y)};
+    return Doubles{std::cos(y) * std::cos(x), std::cos(y) * std::sin(x), std::sin(y)};
   };
   const GridOptions options{.name = "sphere", .points_per_unit = points_per_unit(landscape)};
   return {grid, losses(evaluate_grid(scorer_of(landscape, point), grid, options, runner).train)};
@@ -88,7 +90,7 @@ LossGrid whole_sphere(const Landscape& landscape, Index count, Runner& runner) {
 
 RaceSurface surface_under(const std::vector<RaceRun>& runs, const LandscapePtr& landscape,
                           const ManifoldPtr& manifold, Index count, Runner& runner) {
-  const std::vector<Vec> points = points_to_show(runs);
+  const std::vector<Vector> points = points_to_show(runs);
   const Index size = landscape->size();
   RaceSurface surface;
   size <= 2 ? use_own_axes(surface, points.front().space()) : use_principal_plane(surface, points, runner);
@@ -96,9 +98,9 @@ RaceSurface surface_under(const std::vector<RaceRun>& runs, const LandscapePtr& 
   const Projector projector(surface.origin, surface.directions);
   surface.grid = grid_around(points, projector, count);
   for (const RaceRun& run : runs) {
-    Vector& positions = surface.positions.emplace_back();
-    Vector& distances = surface.distances.emplace_back();
-    for (const Vec& point : run.path) {
+    Doubles& positions = surface.positions.emplace_back();
+    Doubles& distances = surface.distances.emplace_back();
+    for (const Vector& point : run.path) {
       const Projected projection = projector.project(point);
       positions.insert(positions.end(), projection.coordinates.begin(), projection.coordinates.end());
       distances.push_back(projection.distance);

@@ -12,7 +12,7 @@ namespace lossland {
 struct LossGrid {
   Grid grid;
   // Row by row.
-  Vector losses;
+  Doubles losses;
 };
 
 // The loss under the paths of a race, on origin + x directions[0] + y directions[1].
@@ -21,13 +21,13 @@ struct LossGrid {
 // paths, whose points are moved to the nearest of the manifold. A path that ran away counts only near
 // the start, so it leaves the picture.
 struct RaceSurface : LossGrid {
-  Vec origin;
-  std::vector<Vec> directions;
+  Vector origin;
+  std::vector<Vector> directions;
   // Each direction's share of the paths' variance; empty on the function's own axes.
-  Vector explained;
+  Doubles explained;
   // For each run, the coordinates of each point of its path, end to end, and its distance from the plane.
-  std::vector<Vector> positions;
-  std::vector<Vector> distances;
+  std::vector<Doubles> positions;
+  std::vector<Doubles> distances;
   // For the sphere in three dimensions: the loss at (cos y cos x, cos y sin x, sin y).
   std::optional<LossGrid> sphere;
 };

@@ -21,20 +21,20 @@ struct Limits {
 
 std::unique_ptr<SymmetricOperator> damped(const SymmetricOperator& matrix, double damping) {
   return make_operator(matrix.space(),
-                       [&matrix, damping](const Vec& x) { return moved(matrix * x, damping, x); });
+                       [&matrix, damping](const Vector& x) { return moved(matrix * x, damping, x); });
 }
 
 // -(F + damping)^-1 g by conjugate gradients, as far as the matrix is positive.
-Vec natural_step(const SymmetricOperator& metric, const Vec& gradient, const Limits& limits) {
+Vector natural_step(const SymmetricOperator& metric, const Vector& gradient, const Limits& limits) {
   const auto matrix = damped(metric, limits.damping);
-  Vec residual = solver_space(metric.space(), limits.tolerance).adopt(gradient),
-      step = residual.space().zeros();
+  Vector residual = solver_space(metric.space(), limits.tolerance).adopt(gradient),
+         step = residual.space().zeros();
   const double length = normalize(residual);
-  Vec direction = residual;
+  Vector direction = residual;
   double squared = 1;
   double largest = 0;
   for (Index i = 0; i < limits.products && std::sqrt(squared) > limits.tolerance; ++i) {
-    const Vec image = *matrix * direction;
+    const Vector image = *matrix * direction;
     const double curvature = dot(direction, image);
     const double quotient = curvature / dot(direction, direction);
     largest = std::max(largest, quotient);
@@ -48,9 +48,9 @@ Vec natural_step(const SymmetricOperator& metric, const Vec& gradient, const Lim
 }
 
 // -(|H| + damping)^-1 g in the Krylov subspace of g (Dauphin et al. 2014).
-Vec saddle_free_step(const SymmetricOperator& hessian, const Vec& gradient, const Limits& limits) {
+Vector saddle_free_step(const SymmetricOperator& hessian, const Vector& gradient, const Limits& limits) {
   const Index capacity = std::min(limits.products, hessian.size());
-  Vec start = solver_space(hessian.space(), limits.tolerance).adopt(gradient);
+  Vector start = solver_space(hessian.space(), limits.tolerance).adopt(gradient);
   const double length = normalize(start);
   Krylov krylov(hessian, std::move(start));
   const Tridiagonal& t = krylov.tridiagonal();
@@ -59,7 +59,7 @@ Vec saddle_free_step(const SymmetricOperator& hessian, const Vec& gradient, cons
   const double largest = std::max(-ritz.values.front(), ritz.values.back());
   // Without any curvature, it is a step of plain descent.
   const double least = largest + limits.damping > 0 ? 100 * limits.tolerance * largest : 1;
-  Vector weights(t.size());
+  Doubles weights(t.size());
   for (Index i = 0; i < t.size(); ++i) {
     const double curvature = std::max(std::abs(ritz.values[i]) + limits.damping, least);
     add_scaled(weights, -length * ritz.vectors(i, 0) / curvature, ritz.vectors.row(i));
@@ -74,7 +74,7 @@ class SecondOrder : public Optimizer {
   using Optimizer::Optimizer;
 
  private:
-  Vec full_step(const Landscape& landscape, const Vec& point, const Vec& gradient) const {
+  Vector full_step(const Landscape& landscape, const Vector& point, const Vector& gradient) const {
     const Method method = settings().method;
     // A network's matrices are singular.
     const double damping = landscape.samples() > 0 && method != Method::newton ? 0.001 : 0;
@@ -90,12 +90,12 @@ class SecondOrder : public Optimizer {
     return newton_step(*damped(finite, limits.damping), gradient, {limits.tolerance, limits.products}).step;
   }
 
-  Move advance(const Iterate& here, double rate, Vec& point) override {
+  Move advance(const Iterate& here, double rate, Vector& point) override {
     const Chart chart(here.landscape, manifold(), point);
     const Landscape& local = *chart.landscape();
-    const Vec gradient = chart.coordinates(here.gradient);
+    const Vector gradient = chart.coordinates(here.gradient);
     if (norm(gradient) == 0) return Move::finished;
-    Vec step;
+    Vector step;
     try {
       step = full_step(local, chart.origin(), gradient);
     } catch (const NotFinite&) {

@@ -56,7 +56,8 @@ UpdateRule::UpdateRule(const Space& space, const UpdateForm& form)
         return updated(form, is_single_ ? 0x1p-90 : 0x1p-910, vectors, scalars);
       }) {}
 
-void UpdateRule::apply(const Update& u, const Vec& gradient, Vec& first, Vec& second, Vec& w) const {
+void UpdateRule::apply(const Update& u, const Vector& gradient, Vector& first, Vector& second,
+                       Vector& w) const {
   // An entry whose squared gradient was always 0, or rounded to it, takes no long step even with eps = 0.
   const double eps = std::max(u.eps, is_single_ ? 1e-16 : std::numeric_limits<double>::min());
   const std::array scalars = {u.decay,      u.shrink,   u.keep_first,  u.add_first,  u.keep_second,

@@ -29,7 +29,7 @@ class UpdateRule {
  public:
   UpdateRule(const Space& space, const UpdateForm& form);
   // A moment that the form lacks is not touched.
-  void apply(const Update& update, const Vec& gradient, Vec& first, Vec& second, Vec& w) const;
+  void apply(const Update& update, const Vector& gradient, Vector& first, Vector& second, Vector& w) const;
 
  private:
   UpdateForm form_;

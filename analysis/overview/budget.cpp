@@ -61,13 +61,13 @@ struct Timing {
 // Each call's memory is given back before the next.
 Timing time_calls(const SliceTask& task, const Clock& clock, bool with_products) {
   const Landscape& landscape = *task.landscape;
-  const Vec& point = task.point;
+  const Vector& point = task.point;
   Timing timing{.gradient = seconds_of(clock, [&] {
-                  Vec gradient;
+                  Vector gradient;
                   landscape.gradient(point, gradient);
                 })};
-  const Vec direction = random_unit_vector(landscape.space(), {0, "timing"});
-  const Vector corners{0, 0, 0, 1, 1, 0, 1, 1};
+  const Vector direction = random_unit_vector(landscape.space(), {0, "timing"});
+  const Doubles corners{0, 0, 0, 1, 1, 0, 1, 1};
   if (const auto plane = landscape.plane(point, std::array{direction, direction}))
     timing.point = task.passes_per_point * seconds_of(clock, [&] { plane->values(corners); }) / 4;
   if (const auto hessian = with_products ? landscape.curvature(point, Matrix::hessian) : nullptr)
@@ -94,8 +94,8 @@ Speeds measure_speeds(const std::function<SliceTask(Index samples)>& on_samples,
     samples = std::min(available, 4 * samples);
     many = time_calls(on_samples(samples), clock, with_products);
   }
-  const Vec point = on_samples(samples).point;
-  Vec scratch = point;
+  const Vector point = on_samples(samples).point;
+  Vector scratch = point;
   const double pass = seconds_of(clock, [&] { add_scaled(scratch, 1, point); });
   const auto rate = [&](double first, double last, double passes) {
     const double fixed = std::min(first, last) * (samples > 2 || available == 0 ? 1 : 0.5);
@@ -130,10 +130,10 @@ std::optional<Step> Budget::spend(std::span<const Part> remaining, bool required
             Choice{std::ssize(part.efforts) - 1, std::min(available, part.efforts.back().fewest_samples)};
       }
       if (!choice && required) choice = Choice{0, std::min<Index>(available, 2)};
-      return choice ? Vector{static_cast<double>(choice->effort), static_cast<double>(choice->samples)}
-                    : Vector{};
+      return choice ? Doubles{static_cast<double>(choice->effort), static_cast<double>(choice->samples)}
+                    : Doubles{};
     };
-    const Vector decision =
+    const Doubles decision =
         runner_.run({fmt::format("plan {} of {}", number, part.name), 1, decide})[0].numbers;
     if (decision.empty()) return std::nullopt;
     const Choice choice{static_cast<Index>(decision[0]), static_cast<Index>(decision[1])};

@@ -192,13 +192,13 @@ class Overview {
     const Loan loan(static_cast<Index>(std::max(bytes(*chart.landscape()) - bytes(*task.landscape), 1.0)), 1);
     ScopedRunner runner(outer, "in training");
     // The decision is a unit of work, so that all ranks follow it, and a run that is continued does.
-    const auto decide = [&](Index /*unit*/) { return Vector{static_cast<double>(loan.count())}; };
+    const auto decide = [&](Index /*unit*/) { return Doubles{static_cast<double>(loan.count())}; };
     if (runner.run({.name = "memory", .units = 1, .compute = decide})[0].numbers[0] == 0) return std::nullopt;
     options.top = 1;
     options.bottom = 0;
     Eigenpairs pairs =
         extreme_eigenpairs(*chart.landscape()->curvature(chart.origin(), Matrix::hessian), options, runner);
-    for (Eigenpair& pair : pairs.top) pair.vector = Vec();
+    for (Eigenpair& pair : pairs.top) pair.vector = Vector();
     return pairs;
   }
 

@@ -31,7 +31,7 @@ double height_of(const PathScores& path) {
 void show_crest(PathScores& path, const Landscape& landscape, const Curve& curve, Runner& runner) {
   constexpr Index kPlaces = 4000, kPlacesPerStep = 64;
   constexpr double kNoticeable = 1e-3;
-  const Vector shown = losses(path.train);
+  const Doubles shown = losses(path.train);
   if (landscape.samples() > 0 || !all_finite(shown)) return;
   const Index last = std::ssize(shown) - 1;
   double highest = std::ranges::max(shown) + kNoticeable * range_of(path.train).height;
@@ -48,9 +48,9 @@ void show_crest(PathScores& path, const Landscape& landscape, const Curve& curve
   path.train[nearest].loss = highest;
 }
 
-Axis axis_over(const std::vector<const Vector*>& lists, Index count) {
+Axis axis_over(const std::vector<const Doubles*>& lists, Index count) {
   double low = INFINITY, high = -INFINITY;
-  for (const Vector* list : lists) {
+  for (const Doubles* list : lists) {
     for (const double value : *list)
       std::tie(low, high) = std::pair(std::min(low, value), std::max(high, value));
   }
@@ -62,30 +62,31 @@ std::optional<CurvePlane> plane_of(const SliceTask& task, const Connection& foun
                                    const ConnectOptions& options, Runner& runner) {
   const Space space = task.landscape->space().in(Precision::float64);
   if (space.size == 1 || (found.is_straight && space.size > 2)) return std::nullopt;
-  Vec origin = space.adopt(task.point);
-  std::vector<Vec> axes{moved(found.curve.points.back(), -1, origin), moved(found.curve.at(0.5), -1, origin)};
+  Vector origin = space.adopt(task.point);
+  std::vector<Vector> axes{moved(found.curve.points.back(), -1, origin),
+                           moved(found.curve.at(0.5), -1, origin)};
   const double length = normalize(axes[0]);
   project_out(axes[1], axes[0]);
   normalize(axes[1]);
   if (space.size == 2) {
     origin = space.zeros();
-    axes = {space.upload(Vector{1, 0}), space.upload(Vector{0, 1})};
+    axes = {space.upload(Doubles{1, 0}), space.upload(Doubles{0, 1})};
   }
 
   CurvePlane plane;
   // Returns how far the point is from the plane.
-  const auto place = [&](Track& track, const Vec& point) {
-    Vec offset = moved(point, -1, origin);
-    const Vector along = dots(offset, axes);
+  const auto place = [&](Track& track, const Vector& point) {
+    Vector offset = moved(point, -1, origin);
+    const Doubles along = dots(offset, axes);
     track.x.push_back(along[0]);
     track.y.push_back(along[1]);
-    add_combination(offset, Vector{-along[0], -along[1]}, axes);
+    add_combination(offset, Doubles{-along[0], -along[1]}, axes);
     return norm(offset);
   };
   for (const double t : found.along.t)
     plane.off_plane = std::max(plane.off_plane, place(plane.curve, found.curve.at(t)) / length);
   if (found.pass) {
-    for (const Vec& image : found.pass->path) place(plane.valley, image);
+    for (const Vector& image : found.pass->path) place(plane.valley, image);
     if (found.pass->refinement) place(plane.pass, found.pass->refinement->point);
   }
 
@@ -93,10 +94,10 @@ std::optional<CurvePlane> plane_of(const SliceTask& task, const Connection& foun
       on_seeded_subset(task.landscape, options.plane_samples, options.training.seed);
   plane.samples = landscape->samples();
   const Index side = plane_side(plane.samples, options);
-  const auto coordinates = [&](Vector Track::*axis) {
+  const auto coordinates = [&](Doubles Track::*axis) {
     // A curve that hardly bends still gets a plane of some height.
     const double middle = (plane.curve.*axis).front();
-    const Vector least{middle - length / 10, middle + length / 10};
+    const Doubles least{middle - length / 10, middle + length / 10};
     return axis_over({&(plane.curve.*axis), &(plane.valley.*axis), &(plane.pass.*axis), &least}, side)
         .coordinates();
   };
@@ -110,7 +111,7 @@ std::optional<CurvePlane> plane_of(const SliceTask& task, const Connection& foun
 
 Index usual_bends(const Landscape& landscape) { return landscape.samples() > 0 ? 1 : 4; }
 
-Connection connect(const SliceTask& task, const Vec& end, const ConnectOptions& options, Runner& runner) {
+Connection connect(const SliceTask& task, const Vector& end, const ConnectOptions& options, Runner& runner) {
   constexpr Index kFormulaPoints = 201;
   const Index points = options.points.value_or(task.landscape->samples() > 0 ? kPathPoints : kFormulaPoints);
   const Curve straight =

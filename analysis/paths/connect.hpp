@@ -28,13 +28,13 @@ Index usual_bends(const Landscape& landscape);
 
 // Points as seen on a plane.
 struct Track {
-  Vector x, y;
+  Doubles x, y;
 };
 
 // The plane through both ends and the middle of the curve. With two variables, its axes are those.
 struct CurvePlane {
   Grid grid;
-  Vector loss;
+  Doubles loss;
   Index samples = 0;
   // The curve at each of its places, the path of steepest descent, and the pass.
   Track curve, valley, pass;
@@ -53,7 +53,7 @@ struct Connection {
 };
 
 // Finds a curve of low loss from the task's point to `end`. BatchNorm must not be in mode `stored`.
-Connection connect(const SliceTask& task, const Vec& end, const ConnectOptions& options, Runner& runner);
+Connection connect(const SliceTask& task, const Vector& end, const ConnectOptions& options, Runner& runner);
 
 Needs connection_needs(const Landscape& landscape, const ConnectOptions& options);
 

@@ -5,7 +5,7 @@
 
 namespace lossland {
 
-Curve Curve::straight(CurveKind kind, const Vec& start, const Vec& end, Index bends) {
+Curve Curve::straight(CurveKind kind, const Vector& start, const Vector& end, Index bends) {
   const Curve line{kind, {start, end}};
   Curve curve{kind, {start}};
   for (Index bend = 1; bend <= bends; ++bend)
@@ -14,9 +14,9 @@ Curve Curve::straight(CurveKind kind, const Vec& start, const Vec& end, Index be
   return curve;
 }
 
-Vector Curve::shares(double t) const {
+Doubles Curve::shares(double t) const {
   const Index pieces = bends() + 1;
-  Vector shares(pieces + 1);
+  Doubles shares(pieces + 1);
   if (kind == CurveKind::chain) {
     for (Index k = 0; k <= pieces; ++k)
       shares[k] = std::max(0.0, 1 - std::abs(t * static_cast<double>(pieces) - static_cast<double>(k)));

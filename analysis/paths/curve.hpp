@@ -12,15 +12,15 @@ enum class CurveKind { bezier, chain };
 // control points of a Bezier curve, or the corners of a chain of straight pieces.
 struct Curve {
   CurveKind kind = CurveKind::bezier;
-  std::vector<Vec> points;
+  std::vector<Vector> points;
 
   // The straight line, with evenly spaced bends.
-  static Curve straight(CurveKind kind, const Vec& start, const Vec& end, Index bends);
+  static Curve straight(CurveKind kind, const Vector& start, const Vector& end, Index bends);
 
   Index bends() const { return std::ssize(points) - 2; }
   // How much of each point there is in at(t).
-  Vector shares(double t) const;
-  Vec at(double t) const { return combination(shares(t), points); }
+  Doubles shares(double t) const;
+  Vector at(double t) const { return combination(shares(t), points); }
 };
 
 }  // namespace lossland

@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include "analysis/optimizers/minimize.hpp"
-#include "analysis/optimizers/training_run.hpp"
+#include "analysis/training/training_run.hpp"
 #include "landscapes/core/random.hpp"
 
 namespace lossland {
@@ -29,41 +29,43 @@ class CurveLoss : public Landscape {
   const Backend& backend() const override { return inner_->backend(); }
 
   double length() const { return norm(moved(straight_.points.back(), -1, straight_.points.front())); }
-  Vec straight_bends() const {
-    return joined(space().in(Precision::float64), Vecs(straight_.points).subspan(1, straight_.bends()));
+  Vector straight_bends() const {
+    return joined(space().in(Precision::float64), Vectors(straight_.points).subspan(1, straight_.bends()));
   }
 
-  Curve curve_of(const Vec& bends) const {
+  Curve curve_of(const Vector& bends) const {
     Curve curve = straight_;
     for (Index k = 0; k < curve.bends(); ++k)
       curve.points[k + 1] = bends.part(k * inner_->size(), inner_->size());
     return curve;
   }
 
-  Value value(const Vec& bends) const override { return smooth_maximum(bends, nullptr); }
-  Value gradient(const Vec& bends, Vec& gradient) const override { return smooth_maximum(bends, &gradient); }
+  Value value(const Vector& bends) const override { return smooth_maximum(bends, nullptr); }
+  Value gradient(const Vector& bends, Vector& gradient) const override {
+    return smooth_maximum(bends, &gradient);
+  }
 
-  std::unique_ptr<SymmetricOperator> curvature(const Vec& /*bends*/, Matrix /*matrix*/) const override {
+  std::unique_ptr<SymmetricOperator> curvature(const Vector& /*bends*/, Matrix /*matrix*/) const override {
     throw std::logic_error("curves are trained by gradients alone");
   }
 
   // To the trainer this landscape has no samples, so the step's seed chooses them along with the place.
-  Value minibatch_gradient(const Vec& bends, const Minibatch& step, Vec& gradient) const override {
+  Value minibatch_gradient(const Vector& bends, const Minibatch& step, Vector& gradient) const override {
     Random random(step.dropout_seed, "curve");
     const double t = random.uniform();
     const bool takes_all = batch_size_ == 0 || batch_size_ >= inner_->samples();
     Indices samples(takes_all ? 0 : batch_size_);
     for (Index& sample : samples) sample = random.below(inner_->samples());
-    Vec own;
+    Vector own;
     const Value value = inner_->minibatch_gradient(curve_of(bends).at(t), {samples, step.dropout_seed}, own);
     gradient = for_bends(t, own);
     return value;
   }
 
  private:
-  Vec for_bends(double t, const Vec& gradient) const {
-    const Vector shares = straight_.shares(t);
-    std::vector<Vec> parts;
+  Vector for_bends(double t, const Vector& gradient) const {
+    const Doubles shares = straight_.shares(t);
+    std::vector<Vector> parts;
     for (Index k = 1; k <= straight_.bends(); ++k) parts.push_back(scaled(shares[k], gradient));
     return joined(gradient.space().resized(size()), parts);
   }
@@ -71,15 +73,15 @@ class CurveLoss : public Landscape {
   // T log sum exp(L / T), with the sums kept relative to the highest loss so far. Two small terms are added.
   // The mean squared height keeps the rest of the curve low as well. A pull towards the straight line keeps
   // it from growing so long that a ridge slips between two of the places.
-  Value smooth_maximum(const Vec& bends, Vec* gradient) const {
+  Value smooth_maximum(const Vector& bends, Vector* gradient) const {
     const Curve curve = curve_of(bends);
     const double temperature = 0.01 * line_.height, share = 0.3 / line_.height / static_cast<double>(places_);
     double highest = -INFINITY, sum = 0, squares = 0;
-    Vec of_squares = space().in(Precision::float64).zeros();
+    Vector of_squares = space().in(Precision::float64).zeros();
     if (gradient != nullptr) *gradient = space().in(Precision::float64).zeros();
     for (Index place = 1; place <= places_; ++place) {
       const double t = static_cast<double>(place) / static_cast<double>(places_ + 1);
-      Vec own;
+      Vector own;
       const double loss =
           (gradient != nullptr ? inner_->gradient(curve.at(t), own) : inner_->value(curve.at(t))).loss;
       if (!std::isfinite(loss)) return {.loss = INFINITY};
@@ -94,9 +96,9 @@ class CurveLoss : public Landscape {
       add_scaled(*gradient, weight, own, keep);
       add_scaled(of_squares, 2 * share * height, own);
     }
-    const Vec away = moved(bends, -1, straight_bends());
+    const Vector away = moved(bends, -1, straight_bends());
     if (gradient != nullptr)
-      add_combination(*gradient, Vector{1, 2 * stiffness_}, std::array{of_squares, away}, 1 / sum);
+      add_combination(*gradient, Doubles{1, 2 * stiffness_}, std::array{of_squares, away}, 1 / sum);
     return {.loss = highest + temperature * std::log(sum) + squares + stiffness_ * dot(away, away)};
   }
 
@@ -116,7 +118,7 @@ TrainingOptions adam_for(double rate, Index steps, std::uint64_t seed) {
 
 // Adam moves each entry by about its rate in a step, so the rates to try are shares of the typical distance
 // between the two ends' entries.
-double best_rate(const LandscapePtr& loss, const Landscape& judge, const Vec& start, double entry_distance,
+double best_rate(const LandscapePtr& loss, const Landscape& judge, const Vector& start, double entry_distance,
                  const CurveTrainingOptions& options, Runner& runner) {
   constexpr std::array kShares{0.001, 0.003, 0.01, 0.03, 0.1};
   constexpr Index kTrialShare = 20, kFewestSteps = 10;
@@ -128,7 +130,7 @@ double best_rate(const LandscapePtr& loss, const Landscape& judge, const Vec& st
                   static_cast<double>(kShares.size() * steps));
       trainer.step();
     }
-    return Vector{trainer.diverged() ? INFINITY : judge.value(trainer.point()).loss};
+    return Doubles{trainer.diverged() ? INFINITY : judge.value(trainer.point()).loss};
   };
   const std::vector<Record> trials = runner.run({"trying learning rates", kShares.size(), attempt, 1});
   const auto best =
@@ -151,7 +153,7 @@ TrainedCurve train_curve(const LandscapePtr& landscape, Curve curve, LossRange l
   const double entry_distance = loss->length() / std::sqrt(static_cast<double>(landscape->size()));
   // By symmetry, the gradient across a straight line may be exactly zero all along it.
   constexpr double kNudge = 0.01;
-  const Vec start =
+  const Vector start =
       moved(loss->straight_bends(), kNudge * entry_distance, loss->space().random({options.seed, "bends"}));
 
   if (landscape->samples() == 0) {

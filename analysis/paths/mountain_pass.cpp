@@ -8,20 +8,20 @@
 namespace lossland {
 namespace {
 
-double distance(const Vec& a, const Vec& b) { return norm(moved(a, -1, b)); }
+double distance(const Vector& a, const Vector& b) { return norm(moved(a, -1, b)); }
 
 // Slides the points between the first and the last along the polygon through them, until they are evenly
 // spaced.
-void space_evenly(std::span<Vec> points) {
-  const std::vector<Vec> corners(points.begin(), points.end());
-  Vector reached{0};
+void space_evenly(std::span<Vector> points) {
+  const std::vector<Vector> corners(points.begin(), points.end());
+  Doubles reached{0};
   for (std::size_t i = 1; i < corners.size(); ++i)
     reached.push_back(reached.back() + distance(corners[i], corners[i - 1]));
   for (std::size_t i = 1, piece = 1; i + 1 < points.size() && reached.back() > 0; ++i) {
     const double wanted = reached.back() * static_cast<double>(i) / static_cast<double>(points.size() - 1);
     while (reached[piece] < wanted) ++piece;
     const double share = (wanted - reached[piece - 1]) / (reached[piece] - reached[piece - 1]);
-    points[i] = combination(Vector{1 - share, share}, Vecs(corners).subspan(piece - 1, 2));
+    points[i] = combination(Doubles{1 - share, share}, Vectors(corners).subspan(piece - 1, 2));
   }
 }
 
@@ -43,15 +43,16 @@ class String {
   double step(bool climbs) {
     const Index top = highest(losses_), last = std::ssize(points_) - 1;
     climbs = climbs && top > 0 && top < last;
-    std::vector<Vec> next = points_;
+    std::vector<Vector> next = points_;
     for (Index i = 1; i < last; ++i) {
       const bool is_climber = climbs && i == top;
       // Looking towards the higher neighbour keeps the string from forming kinks.
       const Index from = !is_climber && losses_[i + 1] > losses_[i - 1] && i != top ? i : i - 1;
-      Vec tangent = moved(points_[is_climber || i == top ? i + 1 : from + 1], -1, points_[from]);
+      Vector tangent = moved(points_[is_climber || i == top ? i + 1 : from + 1], -1, points_[from]);
       const double spacing = normalize(tangent) / (i == top ? 2 : 1);
       const Image& image = images_[i];
-      const Vec slope = moved(image.gradient, (is_climber ? -2 : -1) * dot(image.gradient, tangent), tangent);
+      const Vector slope =
+          moved(image.gradient, (is_climber ? -2 : -1) * dot(image.gradient, tangent), tangent);
       const double steepness = norm(slope);
       if (steepness > 0 && std::isfinite(steepness))
         next[i] = moved(points_[i], -std::min(image.rate, kLongestMove * spacing / steepness), slope);
@@ -99,13 +100,13 @@ class String {
 
   Record record() const { return {losses_, points_}; }
 
-  static Index highest(const Vector& losses) { return std::ranges::max_element(losses) - losses.begin(); }
+  static Index highest(const Doubles& losses) { return std::ranges::max_element(losses) - losses.begin(); }
 
  private:
   static constexpr double kLongestMove = 0.25;
 
   struct Image {
-    Vec point, gradient;
+    Vector point, gradient;
     double rate = INFINITY;
   };
 
@@ -115,8 +116,8 @@ class String {
     constexpr double kGrowth = 1.2;
     parallel_tasks(std::ssize(points_) - 2, [&](Index inner) {
       Image& image = images_[inner + 1];
-      const Vec& point = points_[inner + 1];
-      Vec gradient;
+      const Vector& point = points_[inner + 1];
+      Vector gradient;
       losses_[inner + 1] = landscape_.gradient(point, gradient).loss;
       if (const double change = image.point.empty() ? 0 : distance(gradient, image.gradient); change > 0)
         image.rate = std::min(kGrowth * image.rate, distance(point, image.point) / (2 * change));
@@ -126,8 +127,8 @@ class String {
   }
 
   const Landscape& landscape_;
-  std::vector<Vec> points_;
-  Vector losses_;
+  std::vector<Vector> points_;
+  Doubles losses_;
   std::vector<Image> images_;
 };
 

@@ -16,8 +16,8 @@ struct PassOptions {
 
 struct MountainPass {
   // The path of steepest descent as far as it was found, with both ends, and the loss at each of its points.
-  std::vector<Vec> path;
-  Vector losses;
+  std::vector<Vector> path;
+  Doubles losses;
   // These are absent if no point of the path lies above both ends.
   std::optional<Refinement> refinement;
   std::optional<Classification> classification;

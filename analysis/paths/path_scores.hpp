@@ -12,7 +12,7 @@ inline constexpr Index kPathPoints = 21;
 // The loss at evenly spaced places of a path, from t = 0 to 1.
 struct PathScores : Scores {
   std::string name;
-  Vector t;
+  Doubles t;
 
   // Of `train` or `test`. Nothing without test data, or if an end is not finite.
   std::optional<Barrier> barrier_of(const std::vector<Value>& values) const;

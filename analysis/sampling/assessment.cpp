@@ -71,7 +71,7 @@ Assessment assess(const Epoch& epoch, const History& history) {
   // What chance cannot explain of a drift may go on.
   const double of_drift =
       std::sqrt(std::max(std::pow(rise.drift, 2) - std::pow(2 * rise.drift_error, 2), 0.0));
-  result.error = norm(Vector{rise.error, of_step, of_drift, history.rounding});
+  result.error = norm(Doubles{rise.error, of_step, of_drift, history.rounding});
 
   const bool is_spread = has_spread(epoch, history);
   result.fault = fault_of(epoch, history, result, is_spread);

@@ -13,8 +13,8 @@ constexpr std::array kColumns = {&Track::rise,      &Track::bias,      &Track::a
 
 }  // namespace
 
-double Posterior::squared_distance(const Vec& point) const {
-  const Vec offset = moved(point, -1, center);
+double Posterior::squared_distance(const Vector& point) const {
+  const Vector offset = moved(point, -1, center);
   return dot(offset, offset);
 }
 
@@ -35,7 +35,7 @@ Record LegResult::record() const {
 }
 
 LegResult LegResult::from(const Record& record, const Backend& backend) {
-  const std::vector<Vector> lists = unpack_lists(record.numbers);
+  const std::vector<Doubles> lists = unpack_lists(record.numbers);
   LegResult result{record.vector(0, backend), {lists[0][0], lists[0][1]}, {}, static_cast<int>(lists[0][2])};
   for (auto list = lists.begin(); const auto column : kColumns) result.track.*column = *++list;
   return result;

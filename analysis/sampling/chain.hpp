@@ -13,11 +13,11 @@ namespace lossland {
 // The density exp(-U), with U(w) = nbeta L(w) + localization |w - center|^2 / 2.
 struct Posterior {
   LandscapePtr landscape;
-  Vec center;
+  Vector center;
   double nbeta = 1;
   double localization = 1;
 
-  double squared_distance(const Vec& point) const;
+  double squared_distance(const Vector& point) const;
 };
 
 // What a chain adapts while it warms up.
@@ -47,18 +47,18 @@ class Chain {
   // Is called after each block of draws of the first warm-up, with their mean. `progress` goes from 0 to 1.
   virtual void adapt(const Draw& mean, double progress) = 0;
 
-  Vec position;
+  Vector position;
   Tuning tuning;
 };
 
 // Starts chains, each on the stream of random numbers that the key names. It may be called concurrently.
-using Sampler = std::function<std::unique_ptr<Chain>(Vec position, Tuning tuning, const RandomKey& key)>;
+using Sampler = std::function<std::unique_ptr<Chain>(Vector position, Tuning tuning, const RandomKey& key)>;
 
 // The course of a chain, with one entry for each block of consecutive draws.
 struct Track {
-  Vector rise, bias, acceptance, diffusion, gradients;
+  Doubles rise, bias, acceptance, diffusion, gradients;
   // |w - center|^2 at the end of the block.
-  Vector squared_distance;
+  Doubles squared_distance;
 
   void append(const Track& later);
 };
@@ -71,7 +71,7 @@ struct Leg {
 };
 
 struct LegResult {
-  Vec position;
+  Vector position;
   Tuning tuning;
   // It is NaN from where the chain ran away.
   Track track;

@@ -17,8 +17,8 @@ Chains halves(const Chains& chains, bool second) {
   return parts;
 }
 
-Vector means_of(const Chains& chains) {
-  Vector means;
+Doubles means_of(const Chains& chains) {
+  Doubles means;
   for (const ConstSpan chain : chains) means.push_back(estimate_mean(chain).value);
   return means;
 }
@@ -56,7 +56,7 @@ ChainMean without_drift(const Chains& whole) {
 
 }  // namespace
 
-ChainMean chain_mean(const std::vector<Vector>& chains) {
+ChainMean chain_mean(const std::vector<Doubles>& chains) {
   const Chains whole(chains.begin(), chains.end());
   ChainMean mean = without_drift(whole);
   const ChainMean first = without_drift(halves(whole, false)), second = without_drift(halves(whole, true));

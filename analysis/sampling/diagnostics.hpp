@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "landscapes/core/vectors.hpp"
+#include "landscapes/core/doubles.hpp"
 
 namespace lossland {
 
@@ -21,6 +21,6 @@ struct ChainMean {
 };
 
 // The chains have equal lengths, of 8 entries at least.
-ChainMean chain_mean(const std::vector<Vector>& chains);
+ChainMean chain_mean(const std::vector<Doubles>& chains);
 
 }  // namespace lossland

@@ -14,27 +14,27 @@ constexpr Index kBlocks = 128;
 // An interrupted run loses one leg at most. Each leg costs the journal a position for each chain.
 constexpr Index kLegs = 4;
 
-double quantile(Vector values, double share) {
+double quantile(Doubles values, double share) {
   std::ranges::sort(values);
   return values[static_cast<std::size_t>(share * static_cast<double>(values.size() - 1))];
 }
 
 }  // namespace
 
-std::vector<Vector> Epoch::column(Vector Track::*member) const {
-  std::vector<Vector> chains;
+std::vector<Doubles> Epoch::column(Doubles Track::*member) const {
+  std::vector<Doubles> chains;
   for (const Track& track : tracks) chains.push_back(track.*member);
   return chains;
 }
 
-double Epoch::total(Vector Track::*member) const {
+double Epoch::total(Doubles Track::*member) const {
   double sum = 0;
   for (const Track& track : tracks)
     sum = std::accumulate((track.*member).begin(), (track.*member).end(), sum);
   return sum / static_cast<double>(tracks.size());
 }
 
-double Epoch::mean(Vector Track::*member) const {
+double Epoch::mean(Doubles Track::*member) const {
   return total(member) / static_cast<double>(tracks[0].rise.size());
 }
 
@@ -60,7 +60,7 @@ Epoch Ensemble::advance(Index draws, bool adapts) {
           sampler_(positions_[unit], tuning, {seed_, fmt::format("{} of chain {}", rounds_, unit)});
       return run_leg(*chain, posterior_, leg, [&](double done) { runner_.step(round, done, 1); }).record();
     };
-    Vector steps, durations;
+    Doubles steps, durations;
     for (Index unit = 0;
          const Record& record : runner_.run({.name = round, .units = chains, .compute = compute})) {
       const LegResult result = LegResult::from(record, posterior_.center.backend());

@@ -14,10 +14,10 @@ struct Epoch {
   // As LegResult::ran_away, for the first chain that did.
   int ran_away = 0;
 
-  std::vector<Vector> column(Vector Track::*member) const;
+  std::vector<Doubles> column(Doubles Track::*member) const;
   // The sum over a chain's blocks, and the mean. Both are averaged over the chains.
-  double total(Vector Track::*member) const;
-  double mean(Vector Track::*member) const;
+  double total(Doubles Track::*member) const;
+  double mean(Doubles Track::*member) const;
 };
 
 // Several chains that advance together, in rounds whose units are the chains.
@@ -39,7 +39,7 @@ class Ensemble {
   std::uint64_t seed_;
   std::string name_;
   Runner& runner_;
-  std::vector<Vec> positions_;
+  std::vector<Vector> positions_;
   Index rounds_ = 0;
 };
 

@@ -26,7 +26,7 @@ class HamiltonianChain final : public Chain {
     if (gradient_.empty()) rise_ = rise_at(position, gradient_);
     const double step = tuning.step * std::exp2(-kMostHalvings * std::pow(random_.uniform(), 2));
     const Index leaps = draw_leaps();
-    Vec point = position, gradient = gradient_, momentum = position.space().random(key_);
+    Vector point = position, gradient = gradient_, momentum = position.space().random(key_);
     ++key_.number;
     const double energy_before = energy(rise_, point, momentum);
 
@@ -66,17 +66,17 @@ class HamiltonianChain final : public Chain {
   }
 
  private:
-  double rise_at(const Vec& point, Vec& gradient) const {
+  double rise_at(const Vector& point, Vector& gradient) const {
     return posterior_.nbeta * (posterior_.landscape->gradient(point, gradient).loss - center_loss_);
   }
 
-  double energy(double rise, const Vec& point, const Vec& momentum) const {
+  double energy(double rise, const Vector& point, const Vector& momentum) const {
     return rise +
            (posterior_.localization * posterior_.squared_distance(point) + dot(momentum, momentum)) / 2;
   }
 
   // momentum -= time grad U
-  void kick(Vec& momentum, double time, const Vec& point, const Vec& gradient) const {
+  void kick(Vector& momentum, double time, const Vector& point, const Vector& gradient) const {
     const double pull = time * posterior_.localization;
     add_combination(momentum, std::array{-time * posterior_.nbeta, -pull, pull},
                     std::array{gradient, point, posterior_.center});
@@ -96,7 +96,7 @@ class HamiltonianChain final : public Chain {
   RandomKey key_;
   Random random_;
   // These two belong to `position`.
-  Vec gradient_;
+  Vector gradient_;
   double rise_ = 0;
   double spread_ = 0;
 };
@@ -104,7 +104,7 @@ class HamiltonianChain final : public Chain {
 }  // namespace
 
 Sampler hamiltonian_sampler(const Posterior& posterior, double center_loss, bool adapts_step) {
-  return [=](Vec position, Tuning tuning, const RandomKey& key) {
+  return [=](Vector position, Tuning tuning, const RandomKey& key) {
     auto chain = std::make_unique<HamiltonianChain>(posterior, center_loss, adapts_step, key);
     chain->position = std::move(position);
     chain->tuning = tuning;

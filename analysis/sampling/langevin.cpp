@@ -24,9 +24,9 @@ class LangevinChain final : public Chain {
     const Index batch = random_.below(batches_.size());
     const double nbeta = posterior_.nbeta * batches_.weight(batch), step = tuning.step;
     const double pull = step * posterior_.localization / 2;
-    Vec gradient;
+    Vector gradient;
     const double loss = batches_.select(*posterior_.landscape, batch)->gradient(position, gradient).loss;
-    const Vector products = dots(gradient, std::array{gradient, position, posterior_.center});
+    const Doubles products = dots(gradient, std::array{gradient, position, posterior_.center});
     add_combination(position, std::array{-step * nbeta / 2, pull, std::sqrt(step)},
                     std::array{std::move(gradient), posterior_.center, next_noise()}, 1 - pull);
     return {.rise = nbeta * (loss - batches_.center_loss(batch)),
@@ -55,7 +55,7 @@ class LangevinChain final : public Chain {
  private:
   // Random signs have the mean and variance of normal numbers, which is all that a step of first order
   // needs, and they cost far less to draw.
-  Vec next_noise() {
+  Vector next_noise() {
     const Index size = position.size();
     if (noise_.size() < size) {
       noise_ = position.space()
@@ -63,8 +63,8 @@ class LangevinChain final : public Chain {
                    .random(key_, Distribution::signs);
       ++key_.number;
     }
-    Vec next = noise_.part(0, size);
-    noise_ = noise_.size() > size ? noise_.part(size, noise_.size() - size) : Vec();
+    Vector next = noise_.part(0, size);
+    noise_ = noise_.size() > size ? noise_.part(size, noise_.size() - size) : Vector();
     return next;
   }
 
@@ -73,7 +73,7 @@ class LangevinChain final : public Chain {
   std::optional<StepLimits> limits_;
   RandomKey key_;
   Random random_;
-  Vec noise_;
+  Vector noise_;
   double blocks_ = 0, rise_ = 0, bias_rate_ = 0;
 };
 
@@ -86,7 +86,7 @@ double StepLimits::step_for(double rise, double bias_rate, double wanted_bias) c
 
 Sampler langevin_sampler(const Posterior& posterior, const Minibatches& batches,
                          std::optional<StepLimits> limits) {
-  return [posterior, &batches, limits](Vec position, Tuning tuning, const RandomKey& key) {
+  return [posterior, &batches, limits](Vector position, Tuning tuning, const RandomKey& key) {
     auto chain = std::make_unique<LangevinChain>(posterior, batches, limits, key);
     chain->position = std::move(position);
     chain->tuning = tuning;

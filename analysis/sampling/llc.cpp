@@ -71,7 +71,7 @@ void add_to_traces(Llc& llc, const Epoch& epoch) {
 
 }  // namespace
 
-LlcEstimator::LlcEstimator(LandscapePtr landscape, const Vec& center, const LlcOptions& options,
+LlcEstimator::LlcEstimator(LandscapePtr landscape, const Vector& center, const LlcOptions& options,
                            Runner& runner)
     : landscape_(std::move(landscape)),
       center_(center.in(std::max(center.precision(), landscape_->precision()))),

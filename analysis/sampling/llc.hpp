@@ -32,15 +32,15 @@ struct Llc {
   // The first two are of each chain, and the third is of all.
   Index warmup = 0, draws = 0, gradients = 0;
   // Each chain's mean rise in each block of draws, the warm-up included, and the draws at the blocks' ends.
-  std::vector<Vector> traces;
-  Vector trace_draws;
+  std::vector<Doubles> traces;
+  Doubles trace_draws;
 };
 
 // Makes the choices that the options leave open, once, so that the estimates it gives can be compared.
 class LlcEstimator {
  public:
   // Throws NotFinite if the loss or its gradient is not finite at the center.
-  LlcEstimator(LandscapePtr landscape, const Vec& center, const LlcOptions& options, Runner& runner);
+  LlcEstimator(LandscapePtr landscape, const Vector& center, const LlcOptions& options, Runner& runner);
 
   // With the sampler, nbeta and the localization filled in.
   const LlcOptions& options() const { return options_; }
@@ -54,7 +54,7 @@ class LlcEstimator {
   Llc run(const Posterior& posterior, const Geometry& geometry, const std::string& name) const;
 
   LandscapePtr landscape_;
-  Vec center_;
+  Vector center_;
   LlcOptions options_;
   Runner& runner_;
   Minibatches batches_;

@@ -9,18 +9,18 @@
 
 namespace lossland {
 
-Minibatches::Minibatches(const Landscape& landscape, const Vec& center, Index most_samples,
+Minibatches::Minibatches(const Landscape& landscape, const Vector& center, Index most_samples,
                          std::uint64_t seed, Runner& runner)
     : order_(Random(seed, "minibatches").permutation(landscape.samples())),
       count_(std::max<Index>(1, ceil_div(landscape.samples(), most_samples))) {
   constexpr Index kMostUnits = 64;
   const Index units = std::min(count_, kMostUnits);
   const auto measure = [&](Index unit) {
-    Vector numbers;
+    Doubles numbers;
     for (Index batch = unit * count_ / units; batch < (unit + 1) * count_ / units; ++batch) {
       runner.step("batches", static_cast<double>(batch), static_cast<double>(count_));
       // The chains take their losses from gradient(), which may round differently from value().
-      Vec gradient;
+      Vector gradient;
       const Value value = select(landscape, batch)->gradient(center, gradient);
       numbers.insert(numbers.end(),
                      {all_finite(gradient) ? value.loss : NAN, count_ > 1 ? value.counted : 1});

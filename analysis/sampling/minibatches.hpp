@@ -13,7 +13,7 @@ class Minibatches {
  public:
   // No batch has more than `most_samples`. Throws NotFinite if the loss or its gradient is not finite at the
   // center.
-  Minibatches(const Landscape& landscape, const Vec& center, Index most_samples, std::uint64_t seed,
+  Minibatches(const Landscape& landscape, const Vector& center, Index most_samples, std::uint64_t seed,
               Runner& runner);
 
   Index size() const { return count_; }
@@ -27,7 +27,7 @@ class Minibatches {
  private:
   Indices order_;
   Index count_;
-  Vector losses_, weights_;
+  Doubles losses_, weights_;
 };
 
 }  // namespace lossland

@@ -31,7 +31,7 @@ double affordable_gradients(const Landscape& landscape, Index samples, const Gra
 }
 
 // Lanczos quadrature gives the Ritz values, and the number of eigenvalues that each stands for.
-std::vector<Vector> rough_density(const SymmetricOperator& hessian, std::uint64_t seed, Runner& runner) {
+std::vector<Doubles> rough_density(const SymmetricOperator& hessian, std::uint64_t seed, Runner& runner) {
   Counted counted(hessian, "curvature", runner);
   counted.expect(kProbeSteps);
   LanczosRecurrences lanczos(counted, {random_unit_vector(hessian.space(), {seed, "llc probe"})});
@@ -43,7 +43,7 @@ std::vector<Vector> rough_density(const SymmetricOperator& hessian, std::uint64_
   }
   const Tridiagonal& matrix = lanczos.tridiagonals()[0];
   Eigensystem system = tridiagonal_eigensystem(matrix.diagonal, matrix.off_diagonal);
-  Vector counts;
+  Doubles counts;
   for (Index i = 0; i < matrix.size(); ++i) {
     system.values[i] = std::max(system.values[i], 0.0);
     counts.push_back(static_cast<double>(hessian.size()) * std::pow(system.vectors(i, 0), 2));
@@ -51,10 +51,10 @@ std::vector<Vector> rough_density(const SymmetricOperator& hessian, std::uint64_
   return {system.values, counts};
 }
 
-double gradient_noise(const Landscape& landscape, const Vec& center, const Minibatches& batches) {
+double gradient_noise(const Landscape& landscape, const Vector& center, const Minibatches& batches) {
   const Index count = std::min(kProbeBatches, batches.size());
   double squares = 0;
-  Vec previous, gradient;
+  Vector previous, gradient;
   for (Index batch = 0; batch < count && count > 1; ++batch, std::swap(previous, gradient)) {
     batches.select(landscape, batch)->gradient(center, gradient);
     if (batch > 0) squares += std::pow(norm(moved(gradient, -1, previous)), 2);
@@ -89,14 +89,14 @@ double gradient_budget(const Landscape& landscape, const LlcOptions& options) {
                     is_hamiltonian ? kHamiltonianGradients : kFewestGradients, kMostGradients);
 }
 
-Geometry::Geometry(const Landscape& landscape, const Vec& center, const Minibatches& batches,
+Geometry::Geometry(const Landscape& landscape, const Vector& center, const Minibatches& batches,
                    std::uint64_t seed, const std::string& name, Runner& runner) {
   const auto measure = [&](Index /*unit*/) {
-    const std::vector<Vector> density = rough_density(
+    const std::vector<Doubles> density = rough_density(
         *batches.select(landscape, 0, kProbeBatches)->curvature(center, Matrix::hessian), seed, runner);
-    return pack_lists({density[0], density[1], Vector{gradient_noise(landscape, center, batches)}});
+    return pack_lists({density[0], density[1], Doubles{gradient_noise(landscape, center, batches)}});
   };
-  const std::vector<Vector> lists =
+  const std::vector<Doubles> lists =
       unpack_lists(runner.run({.name = name, .units = 1, .compute = measure})[0].numbers);
   eigenvalues_ = lists[0];
   counts_ = lists[1];

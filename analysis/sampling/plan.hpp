@@ -57,7 +57,7 @@ double gradient_budget(const Landscape& landscape, const LlcOptions& options);
 class Geometry {
  public:
   // `name` tells this measurement from the others of a run.
-  Geometry(const Landscape& landscape, const Vec& center, const Minibatches& batches, std::uint64_t seed,
+  Geometry(const Landscape& landscape, const Vector& center, const Minibatches& batches, std::uint64_t seed,
            const std::string& name, Runner& runner);
 
   double top_eigenvalue() const;
@@ -76,7 +76,7 @@ class Geometry {
   double quadratic_llc(double nbeta, double localization) const;
 
   // The Hessian has about counts_[i] eigenvalues near eigenvalues_[i]. Negative ones are raised to 0.
-  Vector eigenvalues_, counts_;
+  Doubles eigenvalues_, counts_;
   // The trace of the covariance of a batch's gradient.
   double noise_ = 0;
 };

@@ -16,10 +16,10 @@ constexpr Index kNumbersPerPoint = 5;
 
 // The numbers say whether all converged, then give each rank's eigenvalue, residual and slope, and last the
 // error of the products.
-Record find_eigen_axes(const Landscape& landscape, const Vec& point, const Indices& ranks,
+Record find_eigen_axes(const Landscape& landscape, const Vector& point, const Indices& ranks,
                        const EigenOptions& options, Runner& runner) {
   const Eigenpairs pairs = extreme_eigenpairs(*landscape.curvature(point, Matrix::hessian), options, runner);
-  Vec gradient;
+  Vector gradient;
   landscape.gradient(point, gradient);
   Record record({pairs.converged ? 1.0 : 0.0});
   for (const Index rank : ranks) {
@@ -36,13 +36,13 @@ Record find_eigen_axes(const Landscape& landscape, const Vec& point, const Indic
   return record;
 }
 
-Vector solve_chain(const HessianAt& hessian, const Grid& grid, const Indices& chain, Index left,
-                   const CurvatureOptions& options, Runner& runner) {
+Doubles solve_chain(const HessianAt& hessian, const Grid& grid, const Indices& chain, Index left,
+                    const CurvatureOptions& options, Runner& runner) {
   EigenOptions eigen = options.eigen;
   eigen.top = 1;
   eigen.bottom = 1;
   eigen.start = {};
-  Vector packed;
+  Doubles packed;
   for (const Index point : chain) {
     try {
       const Eigenpairs pairs = extreme_eigenpairs(*hessian(grid.coordinates({&point, 1})), eigen, runner);
@@ -72,8 +72,8 @@ std::vector<Indices> chains_in(const Indices& rows, Index columns) {
 
 }  // namespace
 
-EigenAxes eigen_axes(const Landscape& landscape, const Vec& point, const Indices& ranks, EigenOptions options,
-                     Runner& runner) {
+EigenAxes eigen_axes(const Landscape& landscape, const Vector& point, const Indices& ranks,
+                     EigenOptions options, Runner& runner) {
   options.top = std::max<Index>(0, std::ranges::max(ranks));
   options.bottom = std::max<Index>(0, -std::ranges::min(ranks));
   InnerRunner inner(runner);
@@ -96,11 +96,11 @@ namespace {
 
 // Lengthens an axis that curves upwards until its valley shows: the minimum lies well inside it, and the
 // walls rise at least as far as the loss varies along the other axis.
-void show_valleys(const Landscape& landscape, const Vec& point, const EigenAxes& axes, Vector& lengths) {
+void show_valleys(const Landscape& landscape, const Vector& point, const EigenAxes& axes, Doubles& lengths) {
   constexpr double kBeyondMinimum = 2.5;
   constexpr int kMostDoublings = 3;
   const double longest = 4 * std::max(1.0, norm(point));
-  const Vector given = lengths;
+  const Doubles given = lengths;
   for (std::size_t k = 0; k < lengths.size(); ++k) {
     const double curvature = axes.eigenvalues[k], minimum = -axes.slopes[k] / curvature;
     if (!(curvature > axes.residuals[k] && std::abs(minimum) < longest)) continue;
@@ -126,13 +126,13 @@ void show_valleys(const Landscape& landscape, const Vec& point, const EigenAxes&
 
 }  // namespace
 
-Reaches fit_reaches(const Landscape& landscape, const Vec& point, const EigenAxes& axes, double change) {
-  Vector widest;
+Reaches fit_reaches(const Landscape& landscape, const Vector& point, const EigenAxes& axes, double change) {
+  Doubles widest;
   for (const double eigenvalue : axes.eigenvalues) {
     widest.push_back(std::min(std::max(1.0, norm(point)), std::sqrt(2 * change / std::abs(eigenvalue))));
   }
   const double centre = landscape.value(point).loss;
-  Vector lengths = widest;
+  Doubles lengths = widest;
   const auto bends_down_if_negative = [&](Index k) {
     const auto loss_at = [&](double x) { return landscape.value(moved(point, x, axes.directions[k])).loss; };
     return axes.eigenvalues[k] >= -axes.residuals[k] ||
@@ -147,8 +147,8 @@ Reaches fit_reaches(const Landscape& landscape, const Vec& point, const EigenAxe
   return reaches;
 }
 
-Vector CurvatureMap::ratio() const {
-  Vector result(lambda_min.size());
+Doubles CurvatureMap::ratio() const {
+  Doubles result(lambda_min.size());
   for (std::size_t i = 0; i < result.size(); ++i) result[i] = std::abs(lambda_min[i] / lambda_max[i]);
   return result;
 }
@@ -164,7 +164,7 @@ double CurvatureMap::convex_share() const {
 CurvatureMap curvature_map(const HessianAt& hessian, const Grid& grid, const CurvatureOptions& options,
                            Runner& runner) {
   InnerRunner inner(runner);
-  CurvatureMap map{Vector(grid.size(), kNaN), Vector(grid.size(), kNaN),
+  CurvatureMap map{Doubles(grid.size(), kNaN), Doubles(grid.size(), kNaN),
                    std::vector<std::uint8_t>(grid.size())};
   Index done = 0;
   for (const Indices& rows : refinements(grid.y)) {

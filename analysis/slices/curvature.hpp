@@ -7,11 +7,11 @@ namespace lossland {
 
 // Unit eigenvectors of the Hessian, with what a quadratic model along them needs.
 struct EigenAxes {
-  std::vector<Vec> directions;
-  Vector eigenvalues;
-  Vector residuals;
+  std::vector<Vector> directions;
+  Doubles eigenvalues;
+  Doubles residuals;
   // The gradient's component along each.
-  Vector slopes;
+  Doubles slopes;
   bool converged = false;
   // As Eigenpairs::product_error.
   double product_error = 0;
@@ -19,12 +19,12 @@ struct EigenAxes {
 
 // `ranks` counts from the top (1, 2, ...) or from the bottom (-1, -2, ...); each names a different
 // eigenvalue. They set options.top and options.bottom. The whole is one unit of work.
-EigenAxes eigen_axes(const Landscape& landscape, const Vec& point, const Indices& ranks, EigenOptions options,
-                     Runner& runner);
+EigenAxes eigen_axes(const Landscape& landscape, const Vector& point, const Indices& ranks,
+                     EigenOptions options, Runner& runner);
 
 struct Reaches {
   // How far to go either way along each direction.
-  Vector lengths;
+  Doubles lengths;
   // False if the loss bends upwards along a negative eigenvalue at every scale tried, as ReLU's kinks can
   // make it.
   bool shows_negative_curvature = true;
@@ -33,12 +33,12 @@ struct Reaches {
 // Each axis ends where its curvature alone changes the loss by `change`, or at max(1, |point|). All are then
 // halved, up to six times, if that makes the loss bend downwards along each negative eigenvalue. Last, an
 // axis with a positive eigenvalue is lengthened until the minimum along it is in view.
-Reaches fit_reaches(const Landscape& landscape, const Vec& point, const EigenAxes& axes, double change);
+Reaches fit_reaches(const Landscape& landscape, const Vector& point, const EigenAxes& axes, double change);
 
 // The Hessian's extreme eigenvalues at each point of a grid; NaN where it overflows or is not yet computed.
 struct CurvatureMap {
-  Vector lambda_min;
-  Vector lambda_max;
+  Doubles lambda_min;
+  Doubles lambda_max;
   std::vector<std::uint8_t> computed;
   Index unconverged = 0;
   Index products = 0;
@@ -46,7 +46,7 @@ struct CurvatureMap {
   double product_error = 0;
 
   // |lambda_min / lambda_max|, the convexity map of Li et al.
-  Vector ratio() const;
+  Doubles ratio() const;
   // The share of points where lambda_min is at least -kNegligibleRatio lambda_max.
   double convex_share() const;
   static constexpr double kNegligibleRatio = 0.01;

@@ -39,8 +39,8 @@ class Filters {
     filter_loops_.push_back(1);
   }
 
-  Vector lengths(View entries) const {
-    Vec squares = Space{&backend_, count_}.zeros();
+  Doubles lengths(View entries) const {
+    Vector squares = Space{&backend_, count_}.zeros();
     for_blocks(entries, squares.edit(), true, [&](Tensor x, Tensor sums) {
       Indices within;
       for (Index axis = 0; axis < x.rank(); ++axis) {
@@ -48,7 +48,7 @@ class Filters {
       }
       return sums + sum(x * x, within, true);
     });
-    Vector result = squares.to_doubles();
+    Doubles result = squares.to_doubles();
     for (double& length : result) length = std::sqrt(length);
     return result;
   }
@@ -91,16 +91,16 @@ class Filters {
   Shape loops_, filter_loops_;
 };
 
-Vector normalise_tensor(Parameter tensor, View direction, View weights, Norm norm) {
+Doubles normalise_tensor(Parameter tensor, View direction, View weights, Norm norm) {
   const Index count = tensor.filter_count();
   if (norm == Norm::layer || norm == Norm::dlayer) tensor.filter_axes.clear();
   const Filters filters(tensor, direction.storage->backend);
   const bool to_unit_length = norm == Norm::dfilter || norm == Norm::dlayer;
-  Vector factors = to_unit_length ? Vector(tensor.filter_count(), 1) : filters.lengths(weights);
-  const Vector lengths = filters.lengths(direction);
+  Doubles factors = to_unit_length ? Doubles(tensor.filter_count(), 1) : filters.lengths(weights);
+  const Doubles lengths = filters.lengths(direction);
   for (std::size_t f = 0; f < factors.size(); ++f) factors[f] = lengths[f] > 0 ? factors[f] / lengths[f] : 0;
   filters.scale(direction, factors);
-  return std::ssize(factors) == count ? factors : Vector(count, factors.front());
+  return std::ssize(factors) == count ? factors : Doubles(count, factors.front());
 }
 
 void draw_tensor(View entries, const Parameter& tensor, std::uint64_t seed, Index axis, Index draw) {
@@ -111,8 +111,9 @@ void draw_tensor(View entries, const Parameter& tensor, std::uint64_t seed, Inde
 
 }  // namespace
 
-Vec random_direction(const Layout& layout, const Space& space, std::uint64_t seed, Index axis, Index draw) {
-  Vec direction = space.allocate();
+Vector random_direction(const Layout& layout, const Space& space, std::uint64_t seed, Index axis,
+                        Index draw) {
+  Vector direction = space.allocate();
   const View all = direction.edit();
   parallel_for(std::ssize(layout.tensors()), [&](Index place) {
     const Parameter& tensor = layout.tensors()[place];
@@ -121,14 +122,14 @@ Vec random_direction(const Layout& layout, const Space& space, std::uint64_t see
   return direction;
 }
 
-std::vector<Vector> normalise(Vec& direction, const Layout& layout, const Vec& weights, Norm norm) {
+std::vector<Doubles> normalise(Vector& direction, const Layout& layout, const Vector& weights, Norm norm) {
   if (norm == Norm::none) return {};
   const View all = direction.edit();
   if (norm == Norm::weight) {
     entrywise_product(direction.space()).run(std::array{all, weights.view()}, {}, {&all, 1});
     return {};
   }
-  std::vector<Vector> factors(layout.tensors().size());
+  std::vector<Doubles> factors(layout.tensors().size());
   parallel_for(std::ssize(factors), [&](Index place) {
     const Parameter& tensor = layout.tensors()[place];
     factors[place] =
@@ -139,21 +140,21 @@ std::vector<Vector> normalise(Vec& direction, const Layout& layout, const Vec& w
 
 Array DirectionSeed::tensor(Index place) const {
   const Parameter& tensor = layout.tensors()[place];
-  Vec entries = host_backend().allocate(tensor.size(), precision);
+  Vector entries = host_backend().allocate(tensor.size(), precision);
   draw_tensor(entries.edit(), tensor, seed, axis, draw);
   if (!entries.empty()) Filters(tensor, host_backend()).scale(entries.edit(), factors[place]);
   return entries.download().reshaped(tensor.shape);
 }
 
-void hold_biases(Vec& direction, const Layout& layout) {
+void hold_biases(Vector& direction, const Layout& layout) {
   for (const Parameter& tensor : layout.tensors()) {
     if (tensor.role != Role::weight)
       direction.backend().combine(std::array{entries_of(tensor, direction.edit())}, {}, {});
   }
 }
 
-FilterCount count_filters(const Vec& direction, const Layout& layout, bool with_biases,
-                          const std::vector<Vector>& factors) {
+FilterCount count_filters(const Vector& direction, const Layout& layout, bool with_biases,
+                          const std::vector<Doubles>& factors) {
   FilterCount count;
   for (std::size_t place = 0; place < layout.tensors().size(); ++place) {
     const Parameter& tensor = layout.tensors()[place];

@@ -23,12 +23,12 @@ enum class Norm {
 };
 
 // Standard normal entries. A tensor's depend only on its name, the seed, the axis and the draw.
-Vec random_direction(const Layout& layout, const Space& space, std::uint64_t seed, Index axis,
-                     Index draw = 0);
+Vector random_direction(const Layout& layout, const Space& space, std::uint64_t seed, Index axis,
+                        Index draw = 0);
 
 // A filter or tensor that is zero in the direction stays zero. Returns what each tensor's filters were
 // multiplied by, or nothing if the norm does not work in that way.
-std::vector<Vector> normalise(Vec& direction, const Layout& layout, const Vec& weights, Norm norm);
+std::vector<Doubles> normalise(Vector& direction, const Layout& layout, const Vector& weights, Norm norm);
 
 // All that is needed to draw a normalised random direction again, without the weights.
 struct DirectionSeed {
@@ -38,21 +38,21 @@ struct DirectionSeed {
   Precision precision = Precision::float32;
   Layout layout;
   // As normalise() returned them.
-  std::vector<Vector> factors;
+  std::vector<Doubles> factors;
 
   // The entries of the tensor at this place in the layout.
   Array tensor(Index place) const;
 };
 
 // Zeroes the biases and the parameters of normalisation layers.
-void hold_biases(Vec& direction, const Layout& layout);
+void hold_biases(Vector& direction, const Layout& layout);
 
 struct FilterCount {
   Index all = 0;
   Index zero = 0;
 };
 // The filters, and those that the direction does not move. The factors of a norm by filters save a pass.
-FilterCount count_filters(const Vec& direction, const Layout& layout, bool with_biases,
-                          const std::vector<Vector>& factors = {});
+FilterCount count_filters(const Vector& direction, const Layout& layout, bool with_biases,
+                          const std::vector<Doubles>& factors = {});
 
 }  // namespace lossland

@@ -25,8 +25,8 @@ class FrameBuilder {
     if (dimension() == 0) refuse("{} has no direction to move in here", task_.name);
     choose_directions();
     if (frame_.directions.size() == 2) {
-      const Vec& x = frame_.directions[0].parameters;
-      const Vec& y = frame_.directions[1].parameters;
+      const Vector& x = frame_.directions[0].parameters;
+      const Vector& y = frame_.directions[1].parameters;
       frame_.cosine = dot(x, y) / norm(x) / norm(y);
     }
     return std::move(frame_);
@@ -69,7 +69,7 @@ class FrameBuilder {
 
   const AxisRequest& next_request() const { return options_.axes.at(frame_.directions.size()); }
   Axis between(double low, double high) const { return {low, high, next_request().axis.count}; }
-  Axis around(const Vector& positions) const { return axis_around(positions, next_request().axis.count); }
+  Axis around(const Doubles& positions) const { return axis_around(positions, next_request().axis.count); }
 
   // The `usual` axis serves unless a range was asked for.
   void add(Direction direction, const Axis& usual) {
@@ -85,10 +85,10 @@ class FrameBuilder {
     const auto& [norm, holds_biases] = options_.scaling;
     if (holds_biases) hold_biases(direction.parameters, layout());
     if (norm.value_or(Norm::none) != Norm::none) {
-      const std::vector<Vector> factors = normalise(direction.parameters, layout(), task_.point, *norm);
+      const std::vector<Doubles> factors = normalise(direction.parameters, layout(), task_.point, *norm);
       if (frame_.directions.empty()) {
         frame_.filters = count_filters(direction.parameters, layout(), !holds_biases,
-                                       *norm == Norm::filter ? factors : std::vector<Vector>());
+                                       *norm == Norm::filter ? factors : std::vector<Doubles>());
       }
       if (seed && !factors.empty() && !is_curved(task_.manifold))
         direction.seed.emplace(*seed).factors = factors;
@@ -101,7 +101,7 @@ class FrameBuilder {
   void add_random(Index rank) {
     const Space space = task_.point.space();
     const std::uint64_t seed = options_.eigen.seed;
-    std::vector<Vec> unscaled;
+    std::vector<Vector> unscaled;
     for (Index axis = std::ssize(frame_.directions); axis < rank; ++axis) {
       Direction direction = scaled({random_direction(layout(), space, seed, axis, draw_)},
                                    DirectionSeed{seed, axis, draw_, space.precision, layout()});
@@ -115,7 +115,7 @@ class FrameBuilder {
     }
     // A formula has no filters, and in few dimensions random directions are far from orthogonal.
     if (unscaled.empty()) return;
-    for (Vec& direction : orthonormalised(std::move(unscaled))) add({std::move(direction)});
+    for (Vector& direction : orthonormalised(std::move(unscaled))) add({std::move(direction)});
   }
 
   void add_coordinate_axes() {
@@ -168,10 +168,10 @@ class FrameBuilder {
     frame_.eigen = std::move(axes);
   }
 
-  Vec moving_part_of_checkpoint(Index number) const {
+  Vector moving_part_of_checkpoint(Index number) const {
     const std::string& name = task_.checkpoints.names[number];
     // In float32, rounding would hide whether a path lies in a plane.
-    Vec point = task_.checkpoints.load(name).point.in(Precision::float64);
+    Vector point = task_.checkpoints.load(name).point.in(Precision::float64);
     if (!all_finite(point)) refuse("{} holds infinity or NaN. Leave it out of --trajectory", name);
     if (options_.scaling.holds_biases) hold_biases(point, layout());
     return point;
@@ -189,9 +189,9 @@ class FrameBuilder {
     if (axes.explained.back() == 0)
       refuse("The {} checkpoints of --trajectory lie on one line. Give more of them, or --x alone",
              path.size);
-    std::vector<Vector> positions(axes.directions.size());
+    std::vector<Doubles> positions(axes.directions.size());
     for (Index i = 0; i < path.size; ++i) {
-      const Vec offset = moved(path.point(i), -1, task_.point);
+      const Vector offset = moved(path.point(i), -1, task_.point);
       for (std::size_t k = 0; k < positions.size(); ++k)
         positions[k].push_back(dot(offset, axes.directions[k]));
     }
@@ -200,7 +200,7 @@ class FrameBuilder {
     frame_.explained = axes.explained;
   }
 
-  Direction towards(const std::string& name, Vector coordinates) {
+  Direction towards(const std::string& name, Doubles coordinates) {
     const OtherModel other = task_.targets.load(name);
     // The right angle between two directions needs float64.
     const bool spans_plane = task_.targets.names.size() == 2;
@@ -217,8 +217,8 @@ class FrameBuilder {
   void add_lines_to_targets() {
     const std::vector<std::string>& names = task_.targets.names;
     const Index count = names.size() == 2 ? 2 : options_.rank.value_or(1);
-    frame_.models.push_back({task_.name, Vector(count), task_.loss()});
-    Direction x = towards(names[0], count == 1 ? Vector{1} : Vector{1, 0});
+    frame_.models.push_back({task_.name, Doubles(count), task_.loss()});
+    Direction x = towards(names[0], count == 1 ? Doubles{1} : Doubles{1, 0});
     if (names.size() == 1) {
       add(std::move(x), between(-0.5, 1.5));
       return add_random(count);

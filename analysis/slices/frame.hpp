@@ -14,7 +14,7 @@
 namespace lossland {
 
 struct Direction {
-  Vec parameters;
+  Vector parameters;
   // How BatchNorm's statistics move along it. It is empty if they stay.
   State state;
   // It is set for a random direction that can be drawn again from it.
@@ -24,7 +24,7 @@ struct Direction {
 // Other weights of the same model, with the landscape that has their statistics and fixed tensors.
 struct OtherModel {
   LandscapePtr landscape;
-  Vec point;
+  Vector point;
 };
 
 // Models that need not fit in memory together. `load` may be called concurrently, and more than once.
@@ -41,7 +41,7 @@ struct SliceTask {
   std::string name;
   LandscapePtr landscape;
   ManifoldPtr manifold;
-  Vec point;
+  Vector point;
   // The loss at the point, which the caller may know already.
   std::function<double()> loss;
   bool is_formula = false;
@@ -53,13 +53,13 @@ struct SliceTask {
   // The loss on test data, if that is wanted too.
   LandscapePtr test;
   // If set, the test loss uses these statistics of the training data at each point.
-  std::function<State(const Vec& point)> estimate_state;
+  std::function<State(const Vector& point)> estimate_state;
   // If set, this takes the place of `landscape` and uses the same estimate, which saves making it twice.
   LandscapePtr with_estimated_state;
 
   // If set, it gives the point that is scored in place of each one. `shares` add up to 1, and say how much of
   // the task's point and of each target there is in it.
-  std::function<Vec(const Vec& point, ConstSpan shares)> repair;
+  std::function<Vector(const Vector& point, ConstSpan shares)> repair;
 
   // Aligning may make a target the same as the task's point, which is then a finding and no mistake.
   bool has_aligned_targets = false;
@@ -106,7 +106,7 @@ struct FrameOptions {
 // A model that the plane passes through.
 struct Landmark {
   std::string name;
-  Vector coordinates;
+  Doubles coordinates;
   // The loss of the model itself, whose fixed tensors may differ from the plane's.
   double own_loss = 0;
 };
@@ -126,7 +126,7 @@ struct Frame {
   std::optional<EigenAxes> eigen;
   bool shows_negative_curvature = true;
   // With kind pca: each direction's share of the variance.
-  Vector explained;
+  Doubles explained;
   // With kind models: the model itself, then each target.
   std::vector<Landmark> models;
 };

@@ -29,8 +29,8 @@ void place(const std::vector<Value>& values, std::span<const Index> points, Inde
 
 }  // namespace
 
-Vector Axis::coordinates() const {
-  Vector result(count, low);
+Doubles Axis::coordinates() const {
+  Doubles result(count, low);
   const auto last = static_cast<double>(count - 1);
   for (Index i = 1; i < count; ++i) {
     const auto place = static_cast<double>(i);
@@ -62,8 +62,8 @@ Axis axis_around(ConstSpan positions, Index count) {
   return {first * step, (first + static_cast<double>(count - 1)) * step, count};
 }
 
-Vector Grid::coordinates(std::span<const Index> points) const {
-  Vector result;
+Doubles Grid::coordinates(std::span<const Index> points) const {
+  Doubles result;
   for (const Index point : points) {
     result.push_back(x[point % columns()]);
     if (!y.empty()) result.push_back(y[point / columns()]);
@@ -109,8 +109,8 @@ std::vector<Indices> coarse_to_fine(const Grid& grid) {
   return groups;
 }
 
-Vector pack(const Scores& scores) {
-  Vector packed;
+Doubles pack(const Scores& scores) {
+  Doubles packed;
   for (const std::vector<Value>* values : {&scores.train, &scores.test}) {
     for (const Value& value : *values) {
       packed.insert(packed.end(),
@@ -138,8 +138,8 @@ Scores unpack_scores(ConstSpan packed) {
   return scores;
 }
 
-Vector losses(const std::vector<Value>& values) {
-  Vector result;
+Doubles losses(const std::vector<Value>& values) {
+  Doubles result;
   result.reserve(values.size());
   for (const Value& value : values) result.push_back(value.loss);
   return result;
@@ -171,7 +171,7 @@ Surface evaluate_grid(const Scorer& scorer, const Grid& grid, const GridOptions&
       return std::span(points).subspan(first_of(unit), first_of(unit + 1) - first_of(unit));
     };
     const auto compute = [&](Index unit) {
-      Vector packed = pack(scorer(grid.coordinates(points_of(unit))));
+      Doubles packed = pack(scorer(grid.coordinates(points_of(unit))));
       const Index left = grid.size() - done - first_of(unit + 1);
       if (options.after_unit) options.after_unit(std::ssize(points_of(unit)), left);
       return packed;

@@ -16,7 +16,7 @@ struct Axis {
   Index count = 51;
 
   // Evenly spaced, ends included. One that is 0 or 1 but for rounding is exactly that.
-  Vector coordinates() const;
+  Doubles coordinates() const;
 };
 
 // An axis that shows 0 and the given positions with a margin, and has a point at 0.
@@ -24,16 +24,16 @@ Axis axis_around(ConstSpan positions, Index count);
 
 // Point iy * x.size() + ix lies at (x[ix], y[iy]).
 struct Grid {
-  Vector x;
+  Doubles x;
   // Empty for a line.
-  Vector y;
+  Doubles y;
 
   Index rank() const { return y.empty() ? 1 : 2; }
   Index columns() const { return std::ssize(x); }
   Index rows() const { return y.empty() ? 1 : std::ssize(y); }
   Index size() const { return rows() * columns(); }
   // rank() numbers for each of the given points.
-  Vector coordinates(std::span<const Index> points) const;
+  Doubles coordinates(std::span<const Index> points) const;
 };
 
 // The places on an axis in groups: the ends and the place nearest 0, then the middles of the gaps, and so on.
@@ -51,7 +51,7 @@ struct Scores {
 using Scorer = std::function<Scores(ConstSpan coordinates)>;
 
 // Scores as the result of a unit of work, and back.
-Vector pack(const Scores& scores);
+Doubles pack(const Scores& scores);
 Scores unpack_scores(ConstSpan packed);
 
 struct Surface : Scores {
@@ -59,7 +59,7 @@ struct Surface : Scores {
   std::vector<std::uint8_t> computed;
 };
 
-Vector losses(const std::vector<Value>& values);
+Doubles losses(const std::vector<Value>& values);
 
 struct GridOptions {
   // Goes before the names of the rounds, so it is unique within a run.

@@ -16,9 +16,9 @@ struct Sample {
 
 // The line of the grid through (0, 0), in ascending order; empty if there is none. NaN counts as infinity.
 std::vector<Sample> line_through_origin(const Grid& grid, ConstSpan loss, Index axis) {
-  const Vector rows = grid.y.empty() ? Vector{0} : grid.y;
-  const Vector& along = axis == 0 ? grid.x : rows;
-  const Vector& across = axis == 0 ? rows : grid.x;
+  const Doubles rows = grid.y.empty() ? Doubles{0} : grid.y;
+  const Doubles& along = axis == 0 ? grid.x : rows;
+  const Doubles& across = axis == 0 ? rows : grid.x;
   const Index place = std::ranges::find(across, 0.0) - across.begin();
   std::vector<Sample> line;
   if (place == std::ssize(across)) return line;
@@ -117,9 +117,9 @@ std::optional<Barrier> barrier(const Grid& grid, ConstSpan loss, double start_lo
   return result;
 }
 
-Vector quadratic_model(const Grid& grid, double centre, ConstSpan slopes, ConstSpan curvatures) {
-  const Vector coordinates = grid.coordinates(index_range(grid.size()));
-  Vector model(grid.size(), centre);
+Doubles quadratic_model(const Grid& grid, double centre, ConstSpan slopes, ConstSpan curvatures) {
+  const Doubles coordinates = grid.coordinates(index_range(grid.size()));
+  Doubles model(grid.size(), centre);
   for (Index i = 0; i < std::ssize(coordinates); ++i) {
     const Index k = i % grid.rank();
     model[i / grid.rank()] += coordinates[i] * (slopes[k] + curvatures[k] * coordinates[i] / 2);

@@ -29,6 +29,6 @@ struct Barrier {
 std::optional<Barrier> barrier(const Grid& grid, ConstSpan loss, double start_loss, double end_loss);
 
 // centre + slopes . c + sum of curvatures[k] c[k]^2 / 2, at each point c of the grid.
-Vector quadratic_model(const Grid& grid, double centre, ConstSpan slopes, ConstSpan curvatures);
+Doubles quadratic_model(const Grid& grid, double centre, ConstSpan slopes, ConstSpan curvatures);
 
 }  // namespace lossland

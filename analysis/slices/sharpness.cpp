@@ -20,7 +20,7 @@ constexpr Index kPatience = 3;
 // Coordinates z in which the ball is the unit ball.
 class Ball {
  public:
-  Ball(Vec centre, const SharpnessOptions& options) : centre_(std::move(centre)), rho_(options.rho) {
+  Ball(Vector centre, const SharpnessOptions& options) : centre_(std::move(centre)), rho_(options.rho) {
     if (!options.adaptive) return;
     relative_.emplace(centre_.space(), 2, 1, [](const auto& x, const auto& rho) {
       return graph::Tensors{x[0] * (rho[0] * abs(x[1]))};
@@ -29,27 +29,27 @@ class Ball {
 
   Space space() const { return centre_.space(); }
   // From z to a displacement, and from a gradient in w to the one in z.
-  Vec stretched(const Vec& vector) const {
+  Vector stretched(const Vector& vector) const {
     return relative_ ? (*relative_)({vector, centre_}, {rho_}) : scaled(rho_, vector);
   }
-  Vec point(const Vec& z) const {
-    Vec result = stretched(z);
+  Vector point(const Vector& z) const {
+    Vector result = stretched(z);
     add_scaled(result, 1, centre_);
     return result;
   }
 
  private:
-  Vec centre_;
+  Vector centre_;
   double rho_;
   std::optional<Entrywise> relative_;
 };
 
 // The vector becomes zero if it has no direction.
-void make_unit(Vec& vector) {
+void make_unit(Vector& vector) {
   if (!std::isfinite(normalize(vector))) scale(vector, 0);
 }
 
-void project_into_ball(Vec& z) {
+void project_into_ball(Vector& z) {
   if (norm(z) > 1) make_unit(z);
 }
 
@@ -60,7 +60,7 @@ class Ascent {
       : landscape_(landscape), ball_(ball), steps_(steps), runner_(runner) {}
 
   // The rise, the gradients taken, the undefined points met, and whether it settled.
-  Vector climb(Vec random_start, bool along_gradient) {
+  Doubles climb(Vector random_start, bool along_gradient) {
     Probe best = probe(ball_.space().zeros());
     const double base = best.loss;
     if (!along_gradient || norm(best.uphill) == 0) {
@@ -77,15 +77,15 @@ class Ascent {
 
  private:
   struct Probe {
-    Vec z;
+    Vector z;
     double loss;
     // Of length 1 or 0.
-    Vec uphill;
+    Vector uphill;
   };
 
-  Probe probe(Vec z) {
+  Probe probe(Vector z) {
     runner_.step("ascent", static_cast<double>(gradients_++), static_cast<double>(steps_ + 1));
-    Vec uphill;
+    Vector uphill;
     const double loss = landscape_.gradient(ball_.point(z), uphill).loss;
     if (std::isnan(loss)) ++undefined_;
     uphill = ball_.stretched(uphill);
@@ -95,16 +95,16 @@ class Ascent {
 
   bool improve(Probe& best, double base) {
     const bool single = landscape_.precision() == Precision::float32;
-    Vec last_target;
+    Vector last_target;
     double step = kLongestStep;
     double streak = 0;
     Index idle = 0;
     while (idle < kPatience && step > kShortestStep && !std::isinf(best.loss)) {
       if (gradients_ > steps_) return false;
-      Vec target = moved(best.z, step, best.uphill);
+      Vector target = moved(best.z, step, best.uphill);
       project_into_ball(target);
       // Nesterov's extrapolation. Without it, close eigenvalues take thousands of steps to tell apart.
-      Vec z = target;
+      Vector z = target;
       const bool extrapolated = streak > 1;
       if (extrapolated) add_scaled(z, (streak - 1) / (streak + 2), moved(target, -1, last_target));
       project_into_ball(z);
@@ -154,10 +154,10 @@ void find_worst(const LandscapePtr& landscape, const Ball& ball, const Sharpness
                                                   .units = result.batches * options.restarts,
                                                   .compute = climb,
                                                   .side_by_side = batched ? 0 : 1});
-  Vector worst(result.batches);
+  Doubles worst(result.batches);
   result.restarts.resize(options.restarts);
   for (Index unit = 0; unit < std::ssize(ascents); ++unit) {
-    const Vector& ascent = ascents[unit].numbers;
+    const Doubles& ascent = ascents[unit].numbers;
     worst[unit / options.restarts] = std::max(worst[unit / options.restarts], ascent[0]);
     result.restarts[unit % options.restarts] += ascent[0] / static_cast<double>(result.batches);
     result.gradients += static_cast<Index>(ascent[1]);
@@ -171,7 +171,7 @@ void find_worst(const LandscapePtr& landscape, const Ball& ball, const Sharpness
 
 }  // namespace
 
-Sharpness sharpness(const LandscapePtr& landscape, const Vec& point, const SharpnessOptions& options,
+Sharpness sharpness(const LandscapePtr& landscape, const Vector& point, const SharpnessOptions& options,
                     Runner& runner) {
   const double base = landscape->value(point).loss;
   if (!std::isfinite(base)) {
@@ -185,16 +185,16 @@ Sharpness sharpness(const LandscapePtr& landscape, const Vec& point, const Sharp
 
   // Opposite draws cancel the gradient's share of the rise, which is large and averages to zero.
   const auto draw_pair = [&](std::uint64_t unit) {
-    Vec z = ball.space().random({options.seed, "sharpness noise", unit});
+    Vector z = ball.space().random({options.seed, "sharpness noise", unit});
     scale(z, options.noise ? *options.noise / options.rho : 1 / norm(z));
     const double forward = landscape->value(ball.point(z)).loss - base;
     scale(z, -1);
-    return Vector{forward, landscape->value(ball.point(z)).loss - base};
+    return Doubles{forward, landscape->value(ball.point(z)).loss - base};
   };
-  Vector rises;
+  Doubles rises;
   for (const Record& record :
        runner.run({.name = "noise", .units = options.draws, .compute = draw_pair, .side_by_side = 1})) {
-    const Vector& pair = record.numbers;
+    const Doubles& pair = record.numbers;
     rises.push_back(pair[0] / 2 + pair[1] / 2);
     // These draws are points of the same ball, and may fall on a peak that no ascent found.
     if (!options.noise && options.batch_size == 0) result.worst = std::max({result.worst, pair[0], pair[1]});

@@ -34,7 +34,7 @@ struct Sharpness {
   // The standard error of that mean.
   std::optional<double> worst_error;
   // What each restart reached, averaged over batches.
-  Vector restarts;
+  Doubles restarts;
   Index batches = 1;
   // Every ascent had stopped gaining before its steps ran out.
   bool settled = true;
@@ -46,7 +46,7 @@ struct Sharpness {
 };
 
 // Throws NotFinite if the loss at the point is not finite.
-Sharpness sharpness(const LandscapePtr& landscape, const Vec& point, const SharpnessOptions& options,
+Sharpness sharpness(const LandscapePtr& landscape, const Vector& point, const SharpnessOptions& options,
                     Runner& runner);
 
 Needs sharpness_needs(const Landscape& landscape, const SharpnessOptions& options);

@@ -11,8 +11,8 @@
 namespace lossland {
 namespace {
 
-std::vector<Vec> parameter_directions(const Frame& frame) {
-  std::vector<Vec> directions;
+std::vector<Vector> parameter_directions(const Frame& frame) {
+  std::vector<Vector> directions;
   for (const Direction& direction : frame.directions) directions.push_back(direction.parameters);
   return directions;
 }
@@ -22,8 +22,8 @@ bool moves_state(const Frame& frame) {
                              [](const Direction& direction) { return !direction.state.empty(); });
 }
 
-Vec point_at(const Frame& frame, ConstSpan coordinates) {
-  Vec z = frame.chart.origin();
+Vector point_at(const Frame& frame, ConstSpan coordinates) {
+  Vector z = frame.chart.origin();
   add_combination(z, coordinates, parameter_directions(frame));
   return frame.chart.point(z);
 }
@@ -50,9 +50,9 @@ Scorer plane_scorer(const SliceTask& task, const Frame& frame) {
 }
 
 // The first target lies at (1, 0), and the second anywhere off the x axis. A random y mixes in no model.
-Vector shares_at(const Frame& frame, ConstSpan at) {
+Doubles shares_at(const Frame& frame, ConstSpan at) {
   if (frame.models.size() < 3) return {1 - at[0], at[0]};
-  const Vector& third = frame.models[2].coordinates;
+  const Doubles& third = frame.models[2].coordinates;
   const double last = at[1] / third[1], second = at[0] - last * third[0];
   return {1 - second - last, second, last};
 }
@@ -118,7 +118,7 @@ class Slicer {
     for (const Record& record : runner_.run(
              {.name = "checkpoints", .units = std::ssize(names), .compute = place, .side_by_side = 1})) {
       const ConstSpan packed = record.numbers;
-      slice_.checkpoints.push_back({Vector(packed.data(), packed.data() + rank), packed[rank]});
+      slice_.checkpoints.push_back({Doubles(packed.data(), packed.data() + rank), packed[rank]});
       slice_.checkpoint_values.push_back(unpack_scores(packed.subspan(rank + 1)).train[0]);
     }
   }
@@ -130,7 +130,7 @@ class Slicer {
     const Index repeats = options_.repeats, later = (repeats - 1 - draw) * frame.grid.size();
     // The choice is a unit of its own, so that a run continues with the same units, with or without mpirun.
     const auto choose = [&](Index /*unit*/) {
-      return Vector{static_cast<double>(points_per_unit(*task_.landscape, options_.shared_out))};
+      return Doubles{static_cast<double>(points_per_unit(*task_.landscape, options_.shared_out))};
     };
     const double per_unit =
         runner_.run({.name = fmt::format("points per unit {}", draw), .units = 1, .compute = choose})[0]

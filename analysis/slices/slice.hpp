@@ -16,7 +16,7 @@ struct Slice {
   Frame frame;
   Surface surface;
   // The losses of each draw that is finished.
-  std::vector<Vector> draws;
+  std::vector<Doubles> draws;
   // The plane's loss at each of the frame's models.
   std::vector<Value> model_values;
   // Where each checkpoint lies, and its own loss.
@@ -44,10 +44,10 @@ struct SliceOptions {
 };
 
 struct PlacedPoint {
-  Vec point;
+  Vector point;
   // The stored statistics there, and the argument of SliceTask::repair.
   State state;
-  Vector shares;
+  Doubles shares;
 };
 // The losses at place(0), ..., place(count - 1), one point at a time.
 Scores score_points(const SliceTask& task, Index count, const std::function<PlacedPoint(Index)>& place);

@@ -14,24 +14,24 @@ constexpr Index kMaxPoints = 512;
 constexpr double kLeastShare = 1e-13;
 
 // Removes from `vector` its parts along `basis` (orthonormal or zero), and returns them.
-Vector orthogonalise(Vec& vector, Vecs basis) {
-  const Vector parts = project_out(vector, basis);
+Doubles orthogonalise(Vector& vector, Vectors basis) {
+  const Doubles parts = project_out(vector, basis);
   // The second pass removes what rounding left of the first.
   return moved(parts, 1, project_out(vector, basis));
 }
 
 // The lower triangle of the inner products, row by row. Each block of rows is held while the points before
 // it stream past. The blocks are no units of work, because their size follows the memory.
-Vector inner_products(const Trajectory& path, Index block, Runner& runner) {
-  Vector products(path.size * (path.size + 1) / 2);
+Doubles inner_products(const Trajectory& path, Index block, Runner& runner) {
+  Doubles products(path.size * (path.size + 1) / 2);
   for (Index first = 0; first < path.size; first += block) {
     const Index end = std::min(path.size, first + block);
-    std::vector<Vec> held;
+    std::vector<Vector> held;
     for (Index i = first; i < end; ++i) held.push_back(path.point(i));
     for (Index j = 0; j < end; ++j) {
       runner.step("principal axes", static_cast<double>(first * first + j * (end - first) * 2) / 2,
                   static_cast<double>(path.size * (path.size + block)) / 2);
-      const Vec other = j < first ? path.point(j) : held[j - first];
+      const Vector other = j < first ? path.point(j) : held[j - first];
       for (Index i = std::max(first, j); i < end; ++i)
         products[i * (i + 1) / 2 + j] = dot(held[i - first], other);
     }
@@ -40,9 +40,9 @@ Vector inner_products(const Trajectory& path, Index block, Runner& runner) {
 }
 
 // The inner products of the points less their mean.
-DenseMatrix centred_gram(const Vector& triangle, Index count) {
+DenseMatrix centred_gram(const Doubles& triangle, Index count) {
   DenseMatrix gram(count, count);
-  Vector means(count);
+  Doubles means(count);
   for (Index i = 0; i < count; ++i) {
     for (Index j = 0; j < count; ++j) {
       gram(i, j) = triangle[std::max(i, j) * (std::max(i, j) + 1) / 2 + std::min(i, j)];
@@ -60,10 +60,10 @@ DenseMatrix centred_gram(const Vector& triangle, Index count) {
 
 PrincipalAxes principal_axes(const Trajectory& path, const PrincipalOptions& options, Runner& runner) {
   // Offsets from a point of the path keep the digits that a far origin would cancel.
-  const Vec last = path.point(path.size - 1);
+  const Vector last = path.point(path.size - 1);
   const Index count = std::min(path.size, kMaxPoints);
   const Trajectory offsets{count, [&](Index i) {
-                             Vec point = path.point(i * (path.size - 1) / std::max<Index>(count - 1, 1));
+                             Vector point = path.point(i * (path.size - 1) / std::max<Index>(count - 1, 1));
                              add_scaled(point, -1, last);
                              return point;
                            }};
@@ -74,12 +74,12 @@ PrincipalAxes principal_axes(const Trajectory& path, const PrincipalOptions& opt
   double variance = 0;
   for (Index i = 0; i < count; ++i) variance += gram(i, i);
 
-  PrincipalAxes axes{std::vector(options.rank, last.space().zeros()), Vector(options.rank)};
+  PrincipalAxes axes{std::vector(options.rank, last.space().zeros()), Doubles(options.rank)};
   Index rank = 0;
   while (rank < std::min(options.rank, count) && system.values[count - 1 - rank] > kLeastShare * variance)
     ++rank;
   for (Index i = 0; i < count; ++i) {
-    const Vec offset = offsets.point(i);
+    const Vector offset = offsets.point(i);
     for (Index k = 0; k < rank; ++k) add_scaled(axes.directions[k], system.vectors(count - 1 - k, i), offset);
   }
   for (Index k = 0; k < rank; ++k) {
@@ -91,7 +91,7 @@ PrincipalAxes principal_axes(const Trajectory& path, const PrincipalOptions& opt
   return axes;
 }
 
-std::vector<Vec> orthonormalised(std::vector<Vec> directions) {
+std::vector<Vector> orthonormalised(std::vector<Vector> directions) {
   for (std::size_t k = 0; k < directions.size(); ++k) {
     const double length = norm(directions[k]);
     orthogonalise(directions[k], std::span(directions).first(k));
@@ -102,17 +102,17 @@ std::vector<Vec> orthonormalised(std::vector<Vec> directions) {
   return directions;
 }
 
-Projector::Projector(const Vec& origin, const std::vector<Vec>& directions)
+Projector::Projector(const Vector& origin, const std::vector<Vector>& directions)
     : origin_(origin), basis_(orthonormalised(directions)) {
   for (std::size_t k = 0; k < directions.size(); ++k) {
-    Vector& factors = factors_.emplace_back();
+    Doubles& factors = factors_.emplace_back();
     for (std::size_t j = 0; j <= k; ++j) factors.push_back(dot(directions[k], basis_[j]));
   }
 }
 
-Projected Projector::project(const Vec& point) const {
-  Vec rest = moved(point, -1, origin_);
-  Vector coordinates = orthogonalise(rest, basis_);
+Projected Projector::project(const Vector& point) const {
+  Vector rest = moved(point, -1, origin_);
+  Doubles coordinates = orthogonalise(rest, basis_);
   for (Index k = std::ssize(basis_) - 1; k >= 0; --k) {
     coordinates[k] = factors_[k][k] == 0 ? 0 : coordinates[k] / factors_[k][k];
     for (Index j = 0; j < k; ++j) coordinates[j] -= coordinates[k] * factors_[k][j];

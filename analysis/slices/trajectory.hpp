@@ -11,7 +11,7 @@ namespace lossland {
 // than once for the same number.
 struct Trajectory {
   Index size = 0;
-  std::function<Vec(Index)> point;
+  std::function<Vector(Index)> point;
 };
 
 struct PrincipalOptions {
@@ -23,9 +23,9 @@ struct PrincipalOptions {
 struct PrincipalAxes {
   // Orthonormal, by falling variance, signed so that the path's last point lies beyond its first. An axis
   // along which the path does not move is all zeros.
-  std::vector<Vec> directions;
+  std::vector<Vector> directions;
   // Each direction's share of the variance of the points about their mean.
-  Vector explained;
+  Doubles explained;
 };
 
 // The principal components of the path's points, which must be finite. A path of more than 512 points is
@@ -33,11 +33,11 @@ struct PrincipalAxes {
 PrincipalAxes principal_axes(const Trajectory& path, const PrincipalOptions& options, Runner& runner);
 
 // Gram-Schmidt. A direction in the span of those before it becomes zero.
-std::vector<Vec> orthonormalised(std::vector<Vec> directions);
+std::vector<Vector> orthonormalised(std::vector<Vector> directions);
 
 struct Projected {
   // Of the nearest point of the plane, one per direction.
-  Vector coordinates;
+  Doubles coordinates;
   double distance = 0;
 };
 
@@ -45,14 +45,14 @@ struct Projected {
 // zero, or lies in the span of those before it, gets coordinate 0.
 class Projector {
  public:
-  Projector(const Vec& origin, const std::vector<Vec>& directions);
-  Projected project(const Vec& point) const;
+  Projector(const Vector& origin, const std::vector<Vector>& directions);
+  Projected project(const Vector& point) const;
 
  private:
-  Vec origin_;
+  Vector origin_;
   // directions[k] = sum over j <= k of factors_[k][j] basis_[j]
-  std::vector<Vec> basis_;
-  std::vector<Vector> factors_;
+  std::vector<Vector> basis_;
+  std::vector<Doubles> factors_;
 };
 
 }  // namespace lossland

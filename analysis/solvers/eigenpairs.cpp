@@ -44,8 +44,8 @@ bool is_formed(Index size, Index pairs) { return size <= std::max(kDenseSize, 4 
 std::unique_ptr<SymmetricOperator> deflated(const SymmetricOperator& matrix,
                                             const std::vector<Eigenpair>& locked,
                                             std::optional<double> value = {}) {
-  return make_operator(matrix.space(), [&, value](const Vec& vector) mutable {
-    Vec product = vector.space().adopt(matrix * vector);
+  return make_operator(matrix.space(), [&, value](const Vector& vector) mutable {
+    Vector product = vector.space().adopt(matrix * vector);
     if (!value && !locked.empty()) value = dot(vector, product);
     for (const Eigenpair& pair : locked)
       add_scaled(product, *value * dot(pair.vector, vector) - dot(pair.vector, product), pair.vector);
@@ -107,7 +107,7 @@ class Solver {
                     matrix_.size() - std::ssize(locked_));
   }
 
-  void project_out_locked(Vec& vector) const {
+  void project_out_locked(Vector& vector) const {
     for (const Eigenpair& pair : locked_) project_out(vector, pair.vector);
   }
 
@@ -115,8 +115,8 @@ class Solver {
     return {options_.seed, "eigenpairs", static_cast<std::uint64_t>(number)};
   }
 
-  Vec start(Index number) const {
-    Vec vector = random_unit_vector(space_, start_key(number));
+  Vector start(Index number) const {
+    Vector vector = random_unit_vector(space_, start_key(number));
     const double warm = number == 0 && options_.start.size() == matrix_.size() ? norm(options_.start) : 0;
     if (warm > 0 && std::isfinite(warm)) add_scaled(vector, 1 / (kWarmStartNoise * warm), options_.start);
     project_out_locked(vector);
@@ -124,7 +124,7 @@ class Solver {
   }
 
   // The Ritz values that belong in the result, given what is locked. A tie goes to the locked pair.
-  Ends newcomers(const Vector& ritz) const {
+  Ends newcomers(const Doubles& ritz) const {
     const Index count = std::ssize(ritz), locked = std::ssize(locked_);
     if (locked + count <= wanted_.total()) return {0, count};
     Ends fresh, old;
@@ -146,7 +146,7 @@ class Solver {
   }
 
   // The newcomers and the outermost Ritz pair of each wanted end.
-  Ends watched_among(const Vector& ritz) const {
+  Ends watched_among(const Doubles& ritz) const {
     const Ends fresh = newcomers(ritz);
     return {std::max<Index>(fresh.bottom, wanted_.bottom > 0), std::max<Index>(fresh.top, wanted_.top > 0)};
   }
@@ -166,7 +166,7 @@ class Solver {
     const Index count = std::ssize(ritz.values);
     const double root_size = std::sqrt(static_cast<double>(matrix_.size()));
     // The random start, in the basis.
-    Vector random;
+    Doubles random;
     for (Index i = 0; i < count; ++i) {
       const double residual = std::abs(ritz.vectors(i, count - 1)) * remainder;
       if (!watched.holds(i, count) || residual * root_size <= resolution()) continue;
@@ -179,7 +179,7 @@ class Solver {
 
   // A restart keeps the wanted pairs and half of the rest. Outliers at an end that is not wanted are worth
   // keeping too, where there is room: they would be found again, and slow the other end until then.
-  Vector shifts(const Vector& ritz) const {
+  Doubles shifts(const Doubles& ritz) const {
     const Index count = std::ssize(ritz);
     const Ends needed = wanted_.within(count - 1);
     const Index spare = (count - needed.total()) / 2;
@@ -187,7 +187,7 @@ class Solver {
     return {ritz.begin() + needed.bottom + spare - spare_top, ritz.end() - needed.top - spare_top};
   }
 
-  void see(const Vector& ascending) {
+  void see(const Doubles& ascending) {
     norm_ = std::max({norm_, -ascending.front(), ascending.back()});
     lowest_ = std::min(lowest_, ascending.front());
   }
@@ -228,8 +228,8 @@ class Solver {
   // What one run has found on the complement of the locked pairs.
   struct Candidates {
     // Ascending. Only those that may belong in the result or have converged have a vector.
-    Vector values;
-    std::vector<Vec> vectors;
+    Doubles values;
+    std::vector<Vector> vectors;
     bool converged = false;
   };
 
@@ -243,7 +243,7 @@ class Solver {
     const double remainder = krylov.tridiagonal().off_diagonal.back();
     const bool seeks_repeats = wanted_.top > 1 || wanted_.bottom > 1;
     Indices kept;
-    Vector rows;
+    Doubles rows;
     for (Index i = 0; i < count; ++i) {
       const ConstSpan row = ritz.vectors.row(i);
       if (!fresh.holds(i, count) && !(seeks_repeats && std::abs(row.back()) * remainder <= resolution()))
@@ -251,8 +251,9 @@ class Solver {
       kept.push_back(i);
       rows.insert(rows.end(), row.begin(), row.end());
     }
-    Candidates found{ritz.values, std::vector<Vec>(count), converged};
-    for (auto place = kept.begin(); Vec & vector : krylov.take_combinations({std::ssize(kept), count, rows}))
+    Candidates found{ritz.values, std::vector<Vector>(count), converged};
+    for (auto place = kept.begin();
+         Vector & vector : krylov.take_combinations({std::ssize(kept), count, rows}))
       found.vectors[*place++] = std::move(vector);
     return found;
   }
@@ -273,7 +274,7 @@ class Solver {
       const SpectraOptions options{
           count, sign, norm_, kLaterHeadroom * options_.tolerance, capacity(), products_left() - for_bottom};
       // Each end has a start of its own, and leaves out what the other found, since the two may meet.
-      Vec first = start(2 * number + (pairs.empty() ? 0 : 1));
+      Vector first = start(2 * number + (pairs.empty() ? 0 : 1));
       for (const Eigenpair& pair : pairs) project_out(first, pair.vector);
       normalize(first);
       // Spectra leaves an invariant subspace by random vectors, so what is left out must lie beyond the other
@@ -297,12 +298,12 @@ class Solver {
     const Ends fresh = newcomers(found.values);
     for (Index i = 0; i < count; ++i) {
       if (!fresh.holds(i, count)) continue;
-      Vec vector = std::move(found.vectors[i]);
+      Vector vector = std::move(found.vectors[i]);
       project_out_locked(vector);
       normalize(vector);
       locked_.push_back({.value = found.values[i], .vector = std::move(vector)});
     }
-    std::erase_if(found.vectors, [](const Vec& vector) { return vector.empty(); });
+    std::erase_if(found.vectors, [](const Vector& vector) { return vector.empty(); });
     sort_ascending(locked_);
     if (std::ssize(locked_) > wanted_.total()) {
       locked_.erase(locked_.begin() + wanted_.bottom, locked_.end() - wanted_.top);
@@ -323,17 +324,17 @@ class Solver {
   // One start vector sees one direction of each eigenspace. Without the Ritz vectors that have converged, the
   // spectrum is much narrower, so a few steps rule out the others. The rest of the basis must stay in, since
   // rounding may have brought a part of a repeat into it.
-  bool rules_out_repeats(Vecs converged, Index number) {
+  bool rules_out_repeats(Vectors converged, Index number) {
     const SearchOptions search{.below = bound(wanted_.bottom, -1),
                                .above = bound(wanted_.top, 1),
                                .chance = kRepeatMissChance,
                                .max_steps = products_left(),
-                               .project = [&](Vec& vector) {
+                               .project = [&](Vector& vector) {
                                  project_out(vector, converged);
                                  project_out_locked(vector);
                                }};
     if (!search.below && !search.above) return true;
-    Vec probe = random_unit_vector(space_, {options_.seed, "repeats", static_cast<std::uint64_t>(number)});
+    Vector probe = random_unit_vector(space_, {options_.seed, "repeats", static_cast<std::uint64_t>(number)});
     return search_outside(matrix_, std::move(probe), search).miss_chance <= kRepeatMissChance;
   }
 
@@ -355,12 +356,12 @@ class Solver {
         space_, 2,
         std::min(static_cast<double>(options_.memory) - space_.bytes(static_cast<double>(count)), 0x1p28));
     for (Index done = 0; done < count;) {
-      std::vector<Vec> vectors;
+      std::vector<Vector> vectors;
       for (Index i = done; i < std::min(count, done + block); ++i) {
         fix_sign(locked_[i].vector);
         vectors.push_back(locked_[i].vector);
       }
-      for (Vec& product : matrix_.multiply(vectors)) {
+      for (Vector& product : matrix_.multiply(vectors)) {
         Eigenpair& pair = locked_[done++];
         product = space_.adopt(product);
         pair.value = dot(pair.vector, product) / dot(pair.vector, pair.vector);
@@ -444,7 +445,7 @@ Eigenpairs extreme_eigenpairs(const SymmetricOperator& source, const DenseMatrix
     Eigenpair pair{.value = system.values[place],
                    .vector = source.space().in(Precision::float64).upload(vector)};
     fix_sign(pair.vector);
-    Vector residual(size);
+    Doubles residual(size);
     for (Index i = 0; i < size; ++i) residual[i] = dot(matrix.row(i), vector) - pair.value * vector[i];
     pair.residual = norm(residual) + source.error() * largest;
     return pair;
@@ -457,19 +458,19 @@ Eigenpairs extreme_eigenpairs(const SymmetricOperator& source, const DenseMatrix
   return result;
 }
 
-Vector values_of(const std::vector<Eigenpair>& pairs) {
-  Vector values;
+Doubles values_of(const std::vector<Eigenpair>& pairs) {
+  Doubles values;
   for (const Eigenpair& pair : pairs) values.push_back(pair.value);
   return values;
 }
 
-Vec sum_of_vectors(const Eigenpairs& pairs) {
-  std::vector<Vec> vectors;
+Vector sum_of_vectors(const Eigenpairs& pairs) {
+  std::vector<Vector> vectors;
   for (const auto* end : {&pairs.top, &pairs.bottom}) {
     for (const Eigenpair& pair : *end) vectors.push_back(pair.vector);
   }
-  if (vectors.size() > 1) return combination(Vector(vectors.size(), 1), vectors);
-  return vectors.empty() ? Vec() : vectors.front();
+  if (vectors.size() > 1) return combination(Doubles(vectors.size(), 1), vectors);
+  return vectors.empty() ? Vector() : vectors.front();
 }
 
 double eigenvector_bytes(const Space& space, const EigenOptions& options) {

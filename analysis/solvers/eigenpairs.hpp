@@ -32,7 +32,7 @@ struct EigenOptions {
   Index memory = Index{2} << 30;
   std::uint64_t seed = 0;
   // A warm start, such as the sum of the wanted eigenvectors of a nearby matrix. Some noise is added.
-  Vec start;
+  Vector start;
   // An earlier search's result for the same matrix. It is returned if it suffices, and else is the warm
   // start.
   const Eigenpairs* known = nullptr;
@@ -47,7 +47,7 @@ struct Eigenpair {
   // this far from `value`.
   double residual = 0;
   // Of length 1, with its largest entry positive.
-  Vec vector;
+  Vector vector;
 };
 
 struct Eigenpairs {
@@ -56,7 +56,7 @@ struct Eigenpairs {
   // Ascending, with repeats.
   std::vector<Eigenpair> bottom;
   // Every eigenvalue, ascending, if the matrix was small enough to be formed.
-  Vector all;
+  Doubles all;
   // |A|, estimated from below.
   double norm = 0;
   // The most negative Ritz value that the search saw, or 0. Some eigenvalue is at least as negative.
@@ -87,9 +87,9 @@ Eigenpairs extreme_eigenpairs(const SymmetricOperator& source, const DenseMatrix
                               const Eigensystem& system, const EigenOptions& options);
 
 // The values alone.
-Vector values_of(const std::vector<Eigenpair>& pairs);
+Doubles values_of(const std::vector<Eigenpair>& pairs);
 
 // A warm start from which these pairs are soon found again.
-Vec sum_of_vectors(const Eigenpairs& pairs);
+Vector sum_of_vectors(const Eigenpairs& pairs);
 
 }  // namespace lossland

@@ -34,7 +34,7 @@ bool recurrence_suffices(const EigenOptions& options) {
 Eigenpairs extreme_eigenvalues(const SymmetricOperator& matrix, const EigenOptions& options, Runner& runner) {
   Counted counted(matrix, "eigenvalues", runner);
   const Space space = solver_space(matrix.space(), options.tolerance);
-  std::vector<Vec> starts;
+  std::vector<Vector> starts;
   starts.push_back(random_unit_vector(space, {options.seed, "eigenpairs"}));
   LanczosRecurrences lanczos(counted, std::move(starts));
   End top{.is_done = options.top == 0}, bottom{.is_done = options.bottom == 0};

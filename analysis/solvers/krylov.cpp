@@ -7,7 +7,7 @@
 
 namespace lossland {
 
-Krylov::Krylov(const SymmetricOperator& matrix, Vec start) : matrix_(matrix), residual_(std::move(start)) {
+Krylov::Krylov(const SymmetricOperator& matrix, Vector start) : matrix_(matrix), residual_(std::move(start)) {
   step(norm(residual_));
 }
 
@@ -25,7 +25,7 @@ void Krylov::restart(ConstSpan shifts) {
   }
   // With Q the rotation, the first columns of VQ stay, and the next one joins f.
   const ConstSpan columns(rotation.data(), size * size);
-  add_combination(residual_, moved(Vector(size), t(kept, kept - 1), columns.subspan(kept * size, size)),
+  add_combination(residual_, moved(Doubles(size), t(kept, kept - 1), columns.subspan(kept * size, size)),
                   basis_, rotation(size - 1, kept - 1));
   recombine(DenseMatrix(kept, size, columns.first(kept * size)));
   t_ = {};
@@ -35,7 +35,7 @@ void Krylov::restart(ConstSpan shifts) {
   }
 }
 
-std::vector<Vec> Krylov::take_combinations(const DenseMatrix& rows) {
+std::vector<Vector> Krylov::take_combinations(const DenseMatrix& rows) {
   residual_ = {};
   recombine(rows);
   return std::move(basis_);
@@ -43,7 +43,7 @@ std::vector<Vec> Krylov::take_combinations(const DenseMatrix& rows) {
 
 void Krylov::recombine(const DenseMatrix& rows) {
   std::vector<View> columns;
-  for (Vec& column : basis_) columns.push_back(column.edit());
+  for (Vector& column : basis_) columns.push_back(column.edit());
   if (rows.rows() > 0)
     basis_.front().backend().combine(std::span(columns).first(rows.rows()), rows.entries(), columns);
   basis_.resize(rows.rows());
@@ -52,10 +52,10 @@ void Krylov::recombine(const DenseMatrix& rows) {
 // f / length becomes the next column, and what is new in its product becomes the next f.
 void Krylov::step(double length) {
   divide(residual_, length);
-  const Vec& column = basis_.emplace_back(std::move(residual_));
+  const Vector& column = basis_.emplace_back(std::move(residual_));
   residual_ = column.space().adopt(matrix_ * column);
   const double along = dot(column, residual_);
-  Vector known(basis_.size());
+  Doubles known(basis_.size());
   known.back() = -along;
   if (t_.size() > 0) known[t_.size() - 1] = -length;
   add_combination(residual_, known, basis_);
@@ -69,7 +69,7 @@ double Krylov::orthogonalize() {
   constexpr int kMostPasses = 4;
   double length = norm(residual_);
   for (int pass = 0; pass < kMostPasses; ++pass) {
-    Vector along = dots(residual_, basis_);
+    Doubles along = dots(residual_, basis_);
     const double noise = epsilon_of(residual_.precision()) * length;
     if (std::ranges::all_of(along, [&](double part) { return std::abs(part) <= noise; })) break;
     t_.diagonal.back() += along.back();

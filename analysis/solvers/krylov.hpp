@@ -10,16 +10,16 @@ namespace lossland {
 class Krylov {
  public:
   // Takes the first step. V has the precision of `start`.
-  Krylov(const SymmetricOperator& matrix, Vec start);
+  Krylov(const SymmetricOperator& matrix, Vector start);
 
   const Tridiagonal& tridiagonal() const { return t_; }
-  Vecs basis() const { return basis_; }
+  Vectors basis() const { return basis_; }
   // Adds one vector, with one product. f is not 0.
   void extend() { step(t_.off_diagonal.back()); }
   // Drops these Ritz values by implicit QR steps, in place.
   void restart(ConstSpan shifts);
   // Ends the factorisation, and returns Vc for each row c. They take the place of V in memory.
-  std::vector<Vec> take_combinations(const DenseMatrix& rows);
+  std::vector<Vector> take_combinations(const DenseMatrix& rows);
 
  private:
   void step(double length);
@@ -27,9 +27,9 @@ class Krylov {
   void recombine(const DenseMatrix& rows);
 
   const SymmetricOperator& matrix_;
-  std::vector<Vec> basis_;
+  std::vector<Vector> basis_;
   Tridiagonal t_;
-  Vec residual_;
+  Vector residual_;
 };
 
 }  // namespace lossland

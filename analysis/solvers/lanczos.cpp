@@ -34,21 +34,21 @@ Search search_one_side(const Tridiagonal& t, double sign, const Bound& bound, In
 
 }  // namespace
 
-LanczosRecurrences::LanczosRecurrences(const SymmetricOperator& matrix, std::vector<Vec> starts,
+LanczosRecurrences::LanczosRecurrences(const SymmetricOperator& matrix, std::vector<Vector> starts,
                                        Projection project)
     : matrix_(matrix),
       project_(std::move(project)),
       current_(std::move(starts)),
       tridiagonals_(current_.size()) {
-  for (Vec& start : current_) normalize(start);
+  for (Vector& start : current_) normalize(start);
 }
 
 void LanczosRecurrences::step() {
-  std::vector<Vec> products = matrix_.multiply(current_);
+  std::vector<Vector> products = matrix_.multiply(current_);
   for (std::size_t i = 0; i < products.size(); ++i) {
     Tridiagonal& t = tridiagonals_[i];
     if (has_ended(t)) continue;
-    Vec& next = products[i] = current_[i].space().adopt(products[i]);
+    Vector& next = products[i] = current_[i].space().adopt(products[i]);
     const double before = t.size() > 0 ? t.off_diagonal.back() : 0;
     if (t.size() > 0) add_scaled(next, -before, previous_[i]);
     const double along = dot(next, current_[i]);
@@ -67,7 +67,7 @@ bool LanczosRecurrences::all_ended() const {
   return std::all_of(tridiagonals_.begin(), tridiagonals_.end(), has_ended);
 }
 
-Vector rough_spectrum(const SymmetricOperator& matrix, Index steps, std::uint64_t seed) {
+Doubles rough_spectrum(const SymmetricOperator& matrix, Index steps, std::uint64_t seed) {
   LanczosRecurrences lanczos(matrix, {random_unit_vector(matrix.space(), {seed, "norm"})});
   for (Index step = 0; step < steps && !lanczos.all_ended(); ++step) lanczos.step();
   const Tridiagonal& t = lanczos.tridiagonals().front();
@@ -75,13 +75,13 @@ Vector rough_spectrum(const SymmetricOperator& matrix, Index steps, std::uint64_
 }
 
 double estimate_norm(const SymmetricOperator& matrix, Index steps, std::uint64_t seed) {
-  const Vector ritz = rough_spectrum(matrix, steps, seed);
+  const Doubles ritz = rough_spectrum(matrix, steps, seed);
   return ritz.empty() ? 0 : std::max(std::abs(ritz.front()), std::abs(ritz.back()));
 }
 
-Search search_outside(const SymmetricOperator& matrix, Vec start, const SearchOptions& options) {
+Search search_outside(const SymmetricOperator& matrix, Vector start, const SearchOptions& options) {
   if (options.project) options.project(start);
-  std::vector<Vec> starts;
+  std::vector<Vector> starts;
   starts.push_back(std::move(start));
   LanczosRecurrences lanczos(matrix, std::move(starts), options.project);
   const auto side = [&](double sign, const std::optional<Bound>& bound) {

@@ -11,8 +11,8 @@ namespace lossland {
 
 // T in AV = VT + fe'. Both have one entry per step; the last of `off_diagonal` is |f|.
 struct Tridiagonal {
-  Vector diagonal;
-  Vector off_diagonal;
+  Doubles diagonal;
+  Doubles off_diagonal;
 
   Index size() const { return std::ssize(diagonal); }
 };
@@ -21,10 +21,10 @@ struct Tridiagonal {
 class LanczosRecurrences {
  public:
   // Confines a recurrence to a subspace, in which it must start.
-  using Projection = std::function<void(Vec&)>;
+  using Projection = std::function<void(Vector&)>;
 
   // `starts` may have any length but 0.
-  LanczosRecurrences(const SymmetricOperator& matrix, std::vector<Vec> starts, Projection project = {});
+  LanczosRecurrences(const SymmetricOperator& matrix, std::vector<Vector> starts, Projection project = {});
 
   // One product for each recurrence. A recurrence that has spanned an invariant subspace grows no further.
   void step();
@@ -34,12 +34,12 @@ class LanczosRecurrences {
  private:
   const SymmetricOperator& matrix_;
   Projection project_;
-  std::vector<Vec> previous_, current_;
+  std::vector<Vector> previous_, current_;
   std::vector<Tridiagonal> tridiagonals_;
 };
 
 // The ascending Ritz values after a few steps from a random start.
-Vector rough_spectrum(const SymmetricOperator& matrix, Index steps, std::uint64_t seed);
+Doubles rough_spectrum(const SymmetricOperator& matrix, Index steps, std::uint64_t seed);
 // |A| from below, by those.
 double estimate_norm(const SymmetricOperator& matrix, Index steps, std::uint64_t seed);
 
@@ -68,6 +68,6 @@ struct Search {
 
 // `start` is uniform on the sphere. With Lanczos polynomials p_k, its weight on the eigenvalues beyond x is
 // at most t = 1 / sum p_k(x)^2, and its weight on a given vector is that small with chance sqrt(2 n t / pi).
-Search search_outside(const SymmetricOperator& matrix, Vec start, const SearchOptions& options);
+Search search_outside(const SymmetricOperator& matrix, Vector start, const SearchOptions& options);
 
 }  // namespace lossland

@@ -11,7 +11,7 @@ namespace lossland {
 namespace {
 
 // Moves `inside` along a direction as far as the sphere.
-void move_to_radius(Vec& inside, Vec direction, double radius) {
+void move_to_radius(Vector& inside, Vector direction, double radius) {
   normalize(direction);
   const double along = dot(inside, direction) / radius, length = norm(inside) / radius;
   add_scaled(inside, radius * (std::sqrt(along * along + std::max(0.0, 1 - length * length)) - along),
@@ -24,10 +24,10 @@ struct Rotation {
 
 // Lanczos vectors v make H tridiagonal, Givens rotations make that triangular, and each step moves along a
 // column p of V R^-1. To keep all numbers near 1, it solves (H / gain) x = -g / |g|, and s = x |g| / gain.
-void iterate(const SymmetricOperator& hessian, const Vec& gradient, const NewtonStepOptions& options,
+void iterate(const SymmetricOperator& hessian, const Vector& gradient, const NewtonStepOptions& options,
              NewtonStep& result) {
   const double length = result.residual;
-  Vec v = result.step.space().adopt(gradient), last_v = result.step, p = last_v, last_p = last_v;
+  Vector v = result.step.space().adopt(gradient), last_v = result.step, p = last_v, last_p = last_v;
   divide(v, length);
   Rotation rotation, last_rotation;
   // `left` is the residual's share of |g|, with a sign.
@@ -35,7 +35,7 @@ void iterate(const SymmetricOperator& hessian, const Vec& gradient, const Newton
   for (Index products = 0; std::abs(left) > options.tolerance; ++products) {
     result.out_of_products = products == options.max_products;
     if (result.out_of_products) return;
-    Vec next = v.space().adopt(hessian * v);
+    Vector next = v.space().adopt(hessian * v);
     const double gain = norm(next);
     result.norm = std::max(result.norm, gain);
     if (products == 0) result.gradient_gain = gain;
@@ -55,7 +55,7 @@ void iterate(const SymmetricOperator& hessian, const Vec& gradient, const Newton
     std::swap(p, last_p);
 
     const double factor = rotation.cosine * left * (length / result.gradient_gain);
-    Vec step = moved(result.step, factor, p);
+    Vector step = moved(result.step, factor, p);
     const double step_length = norm(step);
     // A singular H can break MINRES down. The iterate before was then the least-squares solution.
     if (!std::isfinite(step_length)) return;
@@ -71,7 +71,7 @@ void iterate(const SymmetricOperator& hessian, const Vec& gradient, const Newton
 
 }  // namespace
 
-NewtonStep newton_step(const SymmetricOperator& hessian, const Vec& gradient,
+NewtonStep newton_step(const SymmetricOperator& hessian, const Vector& gradient,
                        const NewtonStepOptions& options) {
   NewtonStep result{.step = solver_space(hessian.space(), options.tolerance).zeros(),
                     .residual = norm(gradient)};

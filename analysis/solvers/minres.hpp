@@ -19,7 +19,7 @@ struct NewtonStepOptions {
 inline constexpr double kMinresVectors = 8;
 
 struct NewtonStep {
-  Vec step;
+  Vector step;
   // |g + Hs|, recomputed.
   double residual = 0;
   // |Hg| / |g|: how fast the gradient's norm can change.
@@ -32,7 +32,7 @@ struct NewtonStep {
 
 // Minimises |g + Hs| by MINRES (Paige and Saunders 1975). H may be indefinite or singular. However early it
 // stops, the step does not raise |g + Hs|, and so does not raise the gradient's norm to first order.
-NewtonStep newton_step(const SymmetricOperator& hessian, const Vec& gradient,
+NewtonStep newton_step(const SymmetricOperator& hessian, const Vector& gradient,
                        const NewtonStepOptions& options);
 
 }  // namespace lossland

@@ -15,8 +15,8 @@ void fill_piece(View piece, Index first, RandomKey key, Distribution distributio
   piece.storage->backend.fill_random(piece, key, distribution);
 }
 
-Vec random_vector(const Space& space, const RandomKey& key, Distribution distribution) {
-  Vec result = space.allocate();
+Vector random_vector(const Space& space, const RandomKey& key, Distribution distribution) {
+  Vector result = space.allocate();
   for (Index first = 0; first < space.size; first += kEntriesPerStream)
     fill_piece(result.edit().part(first, std::min(kEntriesPerStream, space.size - first)), first, key,
                distribution);
@@ -25,12 +25,12 @@ Vec random_vector(const Space& space, const RandomKey& key, Distribution distrib
 
 }  // namespace
 
-std::vector<Vec> Counted::multiply(Vecs vectors) const {
+std::vector<Vector> Counted::multiply(Vectors vectors) const {
   const auto done = static_cast<double>(products_);
   runner_.step(name_, done, expected_ > 0 ? std::max(expected_, done + 1) : 0);
-  std::vector<Vec> products = matrix_.multiply(vectors);
+  std::vector<Vector> products = matrix_.multiply(vectors);
   products_ += std::ssize(vectors);
-  if (!std::ranges::all_of(products, [](const Vec& product) { return all_finite(product); })) {
+  if (!std::ranges::all_of(products, [](const Vector& product) { return all_finite(product); })) {
     throw NotFinite(
         "the curvature is infinite or NaN at this point: the loss overflows or has no second derivative "
         "here. Try another point, or --precision float64");
@@ -42,10 +42,10 @@ DenseMatrix dense_matrix(const SymmetricOperator& matrix) {
   const Index size = matrix.size();
   DenseMatrix result(size, size);
   for (Index row = 0; row < size;) {
-    std::vector<Vec> axes;
+    std::vector<Vector> axes;
     for (Index i = row; i < std::min(size, row + kMaxBlock); ++i)
       axes.push_back(axis_vector(matrix.space(), i));
-    for (const Vec& product : matrix.multiply(axes))
+    for (const Vector& product : matrix.multiply(axes))
       std::ranges::copy(product.to_doubles(), result.row(row++).begin());
   }
   return result;
@@ -55,27 +55,27 @@ Index block_size(const Space& space, double vectors_each, double memory) {
   return static_cast<Index>(std::clamp<double>(memory / space.bytes(vectors_each), 1, kMaxBlock));
 }
 
-Vec axis_vector(const Space& space, Index place) {
-  Vec axis = space.zeros();
+Vector axis_vector(const Space& space, Index place) {
+  Vector axis = space.zeros();
   space.backend->write(axis.edit().part(place, 1), ConstSpan(std::array{1.0}));
   return axis;
 }
 
-Vec random_unit_vector(const Space& space, const RandomKey& key) {
-  Vec result = random_vector(space, key, Distribution::normal);
+Vector random_unit_vector(const Space& space, const RandomKey& key) {
+  Vector result = random_vector(space, key, Distribution::normal);
   normalize(result);
   return result;
 }
 
-Vector dots_with_random_unit_vector(const RandomKey& key, Vecs others) {
+Doubles dots_with_random_unit_vector(const RandomKey& key, Vectors others) {
   const Space space = others.front().space();
   // The products, then the random vector's own squared length.
-  Vector sums(others.size() + 1);
+  Doubles sums(others.size() + 1);
   for (Index first = 0; first < space.size; first += kEntriesPerStream) {
-    Vec piece = space.resized(std::min(kEntriesPerStream, space.size - first)).allocate();
+    Vector piece = space.resized(std::min(kEntriesPerStream, space.size - first)).allocate();
     fill_piece(piece.edit(), first, key, Distribution::normal);
-    std::vector<Vec> parts;
-    for (const Vec& other : others) parts.push_back(other.part(first, piece.size()));
+    std::vector<Vector> parts;
+    for (const Vector& other : others) parts.push_back(other.part(first, piece.size()));
     parts.push_back(piece);
     add_scaled(sums, 1, dots(piece, parts));
   }
@@ -84,17 +84,17 @@ Vector dots_with_random_unit_vector(const RandomKey& key, Vecs others) {
   return sums;
 }
 
-Vec random_signs(const Space& space, const RandomKey& key) {
+Vector random_signs(const Space& space, const RandomKey& key) {
   return random_vector(space, key, Distribution::signs);
 }
 
-void fix_sign(Vec& vector) {
+void fix_sign(Vector& vector) {
   if (vector.backend().largest(vector.view()) < 0) scale(vector, -1);
 }
 
-Vector project_out(Vec& vector, Vecs basis) {
-  const Vector parts = dots(vector, basis);
-  if (!basis.empty()) add_combination(vector, moved(Vector(parts.size()), -1, parts), basis);
+Doubles project_out(Vector& vector, Vectors basis) {
+  const Doubles parts = dots(vector, basis);
+  if (!basis.empty()) add_combination(vector, moved(Doubles(parts.size()), -1, parts), basis);
   return parts;
 }
 

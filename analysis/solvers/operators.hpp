@@ -25,7 +25,7 @@ class Counted final : public SymmetricOperator {
 
   Space space() const override { return matrix_.space(); }
   double error() const override { return matrix_.error(); }
-  std::vector<Vec> multiply(Vecs vectors) const override;
+  std::vector<Vector> multiply(Vectors vectors) const override;
 
   Index products() const { return products_; }
   // How many products there will be in all, for the time left.
@@ -55,19 +55,19 @@ inline constexpr Index kMaxBlock = 16;
 Index block_size(const Space& space, double vectors_each, double memory);
 
 // Has 1 at this place, and 0 elsewhere.
-Vec axis_vector(const Space& space, Index place);
+Vector axis_vector(const Space& space, Index place);
 
 // Uniform on the sphere.
-Vec random_unit_vector(const Space& space, const RandomKey& key);
+Vector random_unit_vector(const Space& space, const RandomKey& key);
 // Its inner products with some others, without its ever being whole in memory.
-Vector dots_with_random_unit_vector(const RandomKey& key, Vecs others);
+Doubles dots_with_random_unit_vector(const RandomKey& key, Vectors others);
 // Entries of -1 and +1: of all probes with independent entries, these estimate a trace best.
-Vec random_signs(const Space& space, const RandomKey& key);
+Vector random_signs(const Space& space, const RandomKey& key);
 
 // Of an eigenvector and its negative, chooses the one whose largest entry is positive.
-void fix_sign(Vec& vector);
+void fix_sign(Vector& vector);
 
 // Removes the parts along orthonormal vectors, and returns them.
-Vector project_out(Vec& vector, Vecs basis);
+Doubles project_out(Vector& vector, Vectors basis);
 
 }  // namespace lossland

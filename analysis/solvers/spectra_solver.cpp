@@ -41,15 +41,15 @@ struct OpenSolver : Spectra::SymEigsSolver<ScaledMatrix> {
   using SymEigsSolver::SymEigsSolver;
 };
 
-Eigenpair rayleigh_pair(const SymmetricOperator& matrix, const Vec& unit) {
-  const Vec product = matrix * unit;
+Eigenpair rayleigh_pair(const SymmetricOperator& matrix, const Vector& unit) {
+  const Vector product = matrix * unit;
   const double value = dot(unit, product) / dot(unit, unit);
   return {value, norm(moved(product, -value, unit)), unit};
 }
 
 }  // namespace
 
-SpectraResult solve_with_spectra(const SymmetricOperator& matrix, const Vec& start,
+SpectraResult solve_with_spectra(const SymmetricOperator& matrix, const Vector& start,
                                  const SpectraOptions& options) {
   // Spectra's basis loses its orthogonality if the start is an eigenvector, as for a multiple of the
   // identity. A lone other eigenvalue would add 1 / sqrt(size) of its distance to the residual.

@@ -28,7 +28,7 @@ struct SpectraResult {
 
 // The pairs at one end, by Spectra's SymEigsSolver. `start` has length 1. If it is an eigenvector, it is the
 // only pair returned.
-SpectraResult solve_with_spectra(const SymmetricOperator& matrix, const Vec& start,
+SpectraResult solve_with_spectra(const SymmetricOperator& matrix, const Vector& start,
                                  const SpectraOptions& options);
 
 }  // namespace lossland

@@ -55,7 +55,7 @@ double default_margin(const std::vector<Quadrature>& probes) {
 // The mean over the probes of the integral of a function that is never negative.
 template <class Function>
 Estimate integrate(const std::vector<Quadrature>& probes, bool exact, Function function) {
-  Vector integrals;
+  Doubles integrals;
   for (const Quadrature& probe : probes) {
     double sum = 0;
     for (std::size_t i = 0; i < probe.nodes.size(); ++i) sum += probe.weights[i] * function(probe.nodes[i]);
@@ -156,9 +156,9 @@ double height_per_decade(const Quadrature& probe, double x, double resolution) {
 
 // Keeps each new Lanczos vector orthogonal to all before it. Without that, copies of the large eigenvalues
 // would use up the steps that the small ones need.
-LanczosRecurrences::Projection against_all_earlier(Vec start) {
+LanczosRecurrences::Projection against_all_earlier(Vector start) {
   normalize(start);
-  return [basis = std::vector{std::move(start)}](Vec& next) mutable {
+  return [basis = std::vector{std::move(start)}](Vector& next) mutable {
     // A second pass removes what rounding left of the first.
     project_out(next, basis);
     project_out(next, basis);
@@ -195,7 +195,7 @@ LogDensity log_density(const std::vector<Quadrature>& probes, double rounding) {
   }
   std::ranges::sort(log.grid);
   for (const double x : log.grid) {
-    Vector heights;
+    Doubles heights;
     for (const Quadrature& probe : probes)
       heights.push_back(x == 0 ? NAN : height_per_decade(probe, x, log.resolution));
     const Estimate height = exact || x == 0 ? exactly(heights[0]) : estimate_mean(heights);
@@ -226,7 +226,7 @@ Density estimate_density(const SymmetricOperator& matrix, const DensityOptions& 
   std::vector<Quadrature> probes;
   for (Index first = 0; first < options.probes; first += block) {
     const Index count = std::min(block, options.probes - first);
-    std::vector<Vec> starts;
+    std::vector<Vector> starts;
     for (Index i = first; i < first + count; ++i)
       starts.push_back(
           random_signs(matrix.space(), {options.seed, "density", static_cast<std::uint64_t>(i)}));
@@ -244,10 +244,10 @@ Density estimate_density(const SymmetricOperator& matrix, const DensityOptions& 
   return density;
 }
 
-Density exact_density(const Vector& eigenvalues, std::optional<double> margin) {
+Density exact_density(const Doubles& eigenvalues, std::optional<double> margin) {
   const std::vector<Quadrature> all{{eigenvalues,
-                                     Vector(eigenvalues.size(), 1 / static_cast<double>(eigenvalues.size())),
-                                     Vector(eigenvalues.size())}};
+                                     Doubles(eigenvalues.size(), 1 / static_cast<double>(eigenvalues.size())),
+                                     Doubles(eigenvalues.size())}};
   return summarize(all, margin.value_or(kRoundingMargin * range_of(all).norm()), true);
 }
 

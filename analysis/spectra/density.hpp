@@ -35,10 +35,10 @@ bool is_exact(const DensityOptions& options, Index size);
 
 // Weights that sum to 1 on ascending nodes.
 struct Quadrature {
-  Vector nodes;
-  Vector weights;
+  Doubles nodes;
+  Doubles weights;
   // Of each node as a Ritz value: about how widely the eigenvalues that it stands for are spread.
-  Vector residuals;
+  Doubles residuals;
 };
 
 // The share of the eigenvalues per decade of their size, for each sign.
@@ -49,14 +49,14 @@ struct LogDensity {
   // Otherwise more steps would resolve more.
   bool limited_by_rounding = false;
   // The grid ascends, and the curves are NaN at its point 0. The band is 95% over the probes.
-  Vector grid, mean, low, high;
+  Doubles grid, mean, low, high;
 };
 
 struct Density {
   // The unsmoothed estimate is their mean.
   std::vector<Quadrature> probes;
   // Smoothed by a Gaussian of standard deviation `width`, with a 95% band over the probes.
-  Vector grid, mean, low, high;
+  Doubles grid, mean, low, high;
   double width = 0;
   double margin = 0;
   // Its error covers the probes and the spacing of the nodes.
@@ -73,7 +73,7 @@ struct Density {
 Density estimate_density(const SymmetricOperator& matrix, const DensityOptions& options, Runner& runner);
 
 // The same from all eigenvalues, ascending: one probe and no error.
-Density exact_density(const Vector& eigenvalues, std::optional<double> margin);
+Density exact_density(const Doubles& eigenvalues, std::optional<double> margin);
 
 // `rounding` is the error of the matrix's products, as a share of its norm.
 LogDensity log_density(const std::vector<Quadrature>& probes, double rounding);

@@ -13,8 +13,8 @@ namespace {
 // A unit's result. The density's grid and then its heights follow these fields.
 enum Field { kTop, kResidual, kTrace, kTraceError, kTraceLow, kTraceHigh, kProducts, kConverged, kFields };
 
-Vector measure_block(const SymmetricOperator& block, const Vec& start, const LayerOptions& given,
-                     Runner& runner) {
+Doubles measure_block(const SymmetricOperator& block, const Vector& start, const LayerOptions& given,
+                      Runner& runner) {
   EigenOptions options = given.eigen;
   const Index trace_products = std::min(kLayerTraceProducts, options.max_products / 2);
   options.top = 1;
@@ -33,14 +33,14 @@ Vector measure_block(const SymmetricOperator& block, const Vec& start, const Lay
     density = pairs.all.empty() ? estimate_density(block, *wanted, runner)
                                 : exact_density(pairs.all, wanted->margin);
   }
-  Vector unit{pairs.top.front().value,
-              pairs.top.front().residual,
-              trace.estimate.value,
-              trace.estimate.error,
-              trace.estimate.low,
-              trace.estimate.high,
-              static_cast<double>(pairs.products + trace.products + density.products),
-              pairs.converged ? 1.0 : 0.0};
+  Doubles unit{pairs.top.front().value,
+               pairs.top.front().residual,
+               trace.estimate.value,
+               trace.estimate.error,
+               trace.estimate.low,
+               trace.estimate.high,
+               static_cast<double>(pairs.products + trace.products + density.products),
+               pairs.converged ? 1.0 : 0.0};
   unit.insert(unit.end(), density.grid.begin(), density.grid.end());
   unit.insert(unit.end(), density.mean.begin(), density.mean.end());
   return unit;
@@ -48,7 +48,7 @@ Vector measure_block(const SymmetricOperator& block, const Vec& start, const Lay
 
 // Linear between the points of the grid, and 0 outside it.
 double height_at(const DensityCurve& curve, double x) {
-  const Vector& grid = curve.grid;
+  const Doubles& grid = curve.grid;
   if (x < grid.front() || x >= grid.back()) return 0;
   const Index above = std::ranges::upper_bound(grid, x) - grid.begin();
   return std::lerp(curve.heights[above - 1], curve.heights[above],
@@ -70,7 +70,7 @@ std::string kind_of(const Layer& layer, const Layout& layout) {
 
 // The midpoint rule on both grids together resolves each curve, however much their scales differ.
 double jensen_shannon_distance(const DensityCurve& p, const DensityCurve& q) {
-  Vector edges;
+  Doubles edges;
   std::ranges::merge(p.grid, q.grid, std::back_inserter(edges));
   double divergence = 0;
   for (std::size_t i = 1; i < edges.size(); ++i) {
@@ -81,12 +81,12 @@ double jensen_shannon_distance(const DensityCurve& p, const DensityCurve& q) {
   return std::sqrt(std::clamp(divergence, 0.0, 1.0));
 }
 
-std::vector<LayerCurvature> layer_curvatures(const Landscape& landscape, const Vec& point,
-                                             const std::vector<Layer>& layers, const Vec& top_vector,
+std::vector<LayerCurvature> layer_curvatures(const Landscape& landscape, const Vector& point,
+                                             const std::vector<Layer>& layers, const Vector& top_vector,
                                              const LayerOptions& options, Runner& runner) {
   const Layout& layout = landscape.layout();
   const auto top_part = [&](const Layer& layer) {
-    return top_vector.empty() ? Vec() : select_tensors(layout, layer.tensors, top_vector);
+    return top_vector.empty() ? Vector() : select_tensors(layout, layer.tensors, top_vector);
   };
   const auto measure = [&](Index unit) {
     const Layer& layer = layers[unit];
@@ -99,8 +99,8 @@ std::vector<LayerCurvature> layer_curvatures(const Landscape& landscape, const V
 
   std::vector<LayerCurvature> results;
   for (std::size_t i = 0; i < layers.size(); ++i) {
-    const Vector& unit = units[i].numbers;
-    const Vec part = top_part(layers[i]);
+    const Doubles& unit = units[i].numbers;
+    const Vector part = top_part(layers[i]);
     results.push_back({.name = layers[i].name,
                        .top = unit[kTop],
                        .top_residual = unit[kResidual],

@@ -19,8 +19,8 @@ inline constexpr Index kLeastLayerProducts = 8;
 
 // A smoothed density at evenly spaced eigenvalues.
 struct DensityCurve {
-  Vector grid;
-  Vector heights;
+  Doubles grid;
+  Doubles heights;
 };
 
 // The square root of the Jensen-Shannon divergence in bits: 0 for equal densities, and 1 for disjoint ones.
@@ -52,8 +52,8 @@ struct LayerOptions {
 };
 
 // The layers are measured one at a time, so the memory does not grow with their number.
-std::vector<LayerCurvature> layer_curvatures(const Landscape& landscape, const Vec& point,
-                                             const std::vector<Layer>& layers, const Vec& top_vector,
+std::vector<LayerCurvature> layer_curvatures(const Landscape& landscape, const Vector& point,
+                                             const std::vector<Layer>& layers, const Vector& top_vector,
                                              const LayerOptions& options, Runner& runner);
 
 }  // namespace lossland

@@ -30,7 +30,7 @@ std::optional<double> condition_number(const Eigenpairs& pairs, double rounding)
 // Runs the parts and keeps their account of products.
 class Measurement {
  public:
-  Measurement(const Landscape& landscape, const Vec& point, const SpectrumOptions& options, Runner& runner)
+  Measurement(const Landscape& landscape, const Vector& point, const SpectrumOptions& options, Runner& runner)
       : landscape_(landscape), point_(point), options_(options), runner_(runner) {}
 
   Spectrum take() {
@@ -115,7 +115,7 @@ class Measurement {
 
   void gradient_curvature(const SymmetricOperator& matrix) {
     if (left() < 1) return;
-    Vec gradient;
+    Vector gradient;
     landscape_.gradient(point_, gradient);
     if (!all_finite(gradient) || normalize(gradient) == 0) return;
     result_.gradient_curvature = dot(gradient, matrix * gradient);
@@ -186,7 +186,7 @@ class Measurement {
       account("the layers' densities", 0, fits);
     }
     const auto& top = result_.eigenpairs.top;
-    result_.layers = layer_curvatures(landscape_, point_, groups, top.empty() ? Vec() : top.front().vector,
+    result_.layers = layer_curvatures(landscape_, point_, groups, top.empty() ? Vector() : top.front().vector,
                                       options, runner_);
     Index products = 0;
     bool converged = true;
@@ -198,7 +198,7 @@ class Measurement {
   }
 
   const Landscape& landscape_;
-  Vec point_;
+  Vector point_;
   const SpectrumOptions& options_;
   Runner& runner_;
   Spectrum result_;
@@ -206,7 +206,7 @@ class Measurement {
 
 }  // namespace
 
-Spectrum measure_spectrum(const Landscape& landscape, const Vec& point, const SpectrumOptions& options,
+Spectrum measure_spectrum(const Landscape& landscape, const Vector& point, const SpectrumOptions& options,
                           Runner& runner) {
   return Measurement(landscape, point, options, runner).take();
 }

@@ -61,7 +61,7 @@ struct Spectrum {
 };
 
 // Everything that is asked of one curvature matrix. Throws NotFinite.
-Spectrum measure_spectrum(const Landscape& landscape, const Vec& point, const SpectrumOptions& options,
+Spectrum measure_spectrum(const Landscape& landscape, const Vector& point, const SpectrumOptions& options,
                           Runner& runner);
 
 // 2 / lambda_max for these pairs of a Hessian, if lambda_max is positive beyond its error.

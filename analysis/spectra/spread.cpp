@@ -12,10 +12,10 @@ Estimate mean_square(const SymmetricOperator& matrix, const Eigenpairs& pairs, s
                      Runner& runner) {
   const auto size = static_cast<double>(matrix.size());
   if (!pairs.all.empty()) return exactly(dot(pairs.all, pairs.all) / size);
-  Vector draws;
+  Doubles draws;
   for (std::uint64_t number = 0; number < kSpreadProducts; ++number) {
     runner.step("spread", static_cast<double>(number), kSpreadProducts);
-    Vec probe = random_unit_vector(matrix.space(), {seed, "spread", number});
+    Vector probe = random_unit_vector(matrix.space(), {seed, "spread", number});
     double known = 0;
     for (const auto* end : {&pairs.top, &pairs.bottom}) {
       for (const Eigenpair& pair : *end) {
@@ -24,7 +24,7 @@ Estimate mean_square(const SymmetricOperator& matrix, const Eigenpairs& pairs, s
         known += pair.value * pair.value / size;
       }
     }
-    const Vec product = matrix * probe;
+    const Vector product = matrix * probe;
     draws.push_back(known + dot(product, product));
   }
   return estimate_mean(draws);

@@ -19,10 +19,10 @@ LandscapePtr on_part(const Landscape& landscape, const Indices& order, Index par
 }
 
 // For each pair, top first.
-Vector standard_errors(const Landscape& landscape, const Vec& point, Matrix matrix, const Eigenpairs& pairs,
-                       const Indices& order, Runner& runner) {
+Doubles standard_errors(const Landscape& landscape, const Vector& point, Matrix matrix,
+                        const Eigenpairs& pairs, const Indices& order, Runner& runner) {
   const Index groups = std::min(kGroups, landscape.samples());
-  std::vector<Vector> quotients(pairs.top.size() + pairs.bottom.size());
+  std::vector<Doubles> quotients(pairs.top.size() + pairs.bottom.size());
   for (Index group = 0; group < groups; ++group) {
     runner.step("sampling error", static_cast<double>(group), static_cast<double>(groups));
     const auto curvature = on_part(landscape, order, group, groups)->curvature(point, matrix);
@@ -31,8 +31,8 @@ Vector standard_errors(const Landscape& landscape, const Vec& point, Matrix matr
       for (const Eigenpair& pair : *end) (quotient++)->push_back(dot(pair.vector, *curvature * pair.vector));
     }
   }
-  Vector errors;
-  for (const Vector& draws : quotients) errors.push_back(estimate_mean(draws).error);
+  Doubles errors;
+  for (const Doubles& draws : quotients) errors.push_back(estimate_mean(draws).error);
   return errors;
 }
 
@@ -47,10 +47,10 @@ bool has_settled(const std::vector<Eigenpair>& pairs, const SubsetEnd& end, doub
 
 }  // namespace
 
-SubsetCheck check_subset(const Landscape& landscape, const Vec& point, Matrix matrix, const Eigenpairs& pairs,
-                         const EigenOptions& options, Runner& runner) {
+SubsetCheck check_subset(const Landscape& landscape, const Vector& point, Matrix matrix,
+                         const Eigenpairs& pairs, const EigenOptions& options, Runner& runner) {
   const Indices order = Random(options.seed, "subset").permutation(landscape.samples());
-  const Vector errors = standard_errors(landscape, point, matrix, pairs, order, runner);
+  const Doubles errors = standard_errors(landscape, point, matrix, pairs, order, runner);
 
   EigenOptions again = options;
   again.top = std::ssize(pairs.top);
@@ -61,8 +61,8 @@ SubsetCheck check_subset(const Landscape& landscape, const Vec& point, Matrix ma
   const Eigenpairs half =
       extreme_eigenpairs(*on_part(landscape, order, 0, 2)->curvature(point, matrix), again, runner);
 
-  SubsetCheck check{.top = {Vector(errors.begin(), errors.begin() + again.top), values_of(half.top)},
-                    .bottom = {Vector(errors.begin() + again.top, errors.end()), values_of(half.bottom)},
+  SubsetCheck check{.top = {Doubles(errors.begin(), errors.begin() + again.top), values_of(half.top)},
+                    .bottom = {Doubles(errors.begin() + again.top, errors.end()), values_of(half.bottom)},
                     .products = std::ssize(errors) + half.products,
                     .converged = half.converged};
   const double resolution = options.tolerance * pairs.norm;

@@ -15,9 +15,9 @@ inline constexpr double kSettledShare = 0.05;
 // One entry for each pair of one end.
 struct SubsetEnd {
   // The spread of v'Av over groups of samples, which is the eigenvalue's to first order.
-  Vector error;
+  Doubles error;
   // The eigenvalue on a random half of the samples. Its bias is about twice that on all of them.
-  Vector half;
+  Doubles half;
 };
 
 struct SubsetCheck {
@@ -31,7 +31,7 @@ struct SubsetCheck {
 
 // How far `pairs`, found on the landscape's samples, may be from those of the data they were drawn from.
 // Needs two samples, and three products for each pair. `options` gives tolerance, products, memory and seed.
-SubsetCheck check_subset(const Landscape& landscape, const Vec& point, Matrix matrix, const Eigenpairs& pairs,
-                         const EigenOptions& options, Runner& runner);
+SubsetCheck check_subset(const Landscape& landscape, const Vector& point, Matrix matrix,
+                         const Eigenpairs& pairs, const EigenOptions& options, Runner& runner);
 
 }  // namespace lossland

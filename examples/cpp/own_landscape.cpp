@@ -15,25 +15,25 @@ class Ring : public Landscape {
  public:
   const Layout& layout() const override { return layout_; }
 
-  // A Vec may lie on any device, so its entries are read through a copy.
-  Value value(const Vec& point) const override {
-    const Vector w = point.to_doubles();
+  // A Vector may lie on any device, so its entries are read through a copy.
+  Value value(const Vector& point) const override {
+    const Doubles w = point.to_doubles();
     double loss = 0;
     for (Index i = 0; i < kWells; ++i)
       loss += (w[i] * w[i] - 1) * (w[i] * w[i] - 1) / 4 + w[i] * springs(w, i) / 2;
     return {.loss = loss, .data_loss = loss};
   }
-  Value gradient(const Vec& point, Vec& gradient) const override {
-    const Vector w = point.to_doubles();
-    Vector slopes(kWells);
+  Value gradient(const Vector& point, Vector& gradient) const override {
+    const Doubles w = point.to_doubles();
+    Doubles slopes(kWells);
     for (Index i = 0; i < kWells; ++i) slopes[i] = (w[i] * w[i] - 1) * w[i] + springs(w, i);
     gradient = host_vector(slopes);
     return value(point);
   }
-  std::unique_ptr<SymmetricOperator> curvature(const Vec& point, Matrix /*matrix*/) const override {
-    return make_operator(space(), [w = point.to_doubles()](const Vec& vector) {
-      const Vector v = vector.to_doubles();
-      Vector product(kWells);
+  std::unique_ptr<SymmetricOperator> curvature(const Vector& point, Matrix /*matrix*/) const override {
+    return make_operator(space(), [w = point.to_doubles()](const Vector& vector) {
+      const Doubles v = vector.to_doubles();
+      Doubles product(kWells);
       for (Index i = 0; i < kWells; ++i) product[i] = (3 * w[i] * w[i] - 1) * v[i] + springs(v, i);
       return host_vector(product);
     });
@@ -45,7 +45,7 @@ class Ring : public Landscape {
 
 int main() {
   const auto ring = std::make_shared<Ring>();
-  const Vec origin = ring->space().zeros();
+  const Vector origin = ring->space().zeros();
 
   // An analysis takes a landscape or its curvature, options and a runner.
   Runner runner;

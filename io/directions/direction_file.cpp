@@ -138,7 +138,7 @@ class DirectionReader {
     if (slot.is_statistic()) {
       std::ranges::copy(values.to_doubles(), direction.state.begin() + slot.offset);
     } else {
-      Vec& all = direction.parameters;
+      Vector& all = direction.parameters;
       all.backend().write(all.edit().part(slot.offset, values.size()), values.numbers());
     }
   }
@@ -251,9 +251,9 @@ Report directions_report(const std::vector<Direction>& directions, const Layout&
       continue;
     }
     Report group;
-    const Vec state = host_vector(directions[axis].state);
+    const Vector state = host_vector(directions[axis].state);
     for (const Slot& slot : slots) {
-      const Vec& all = slot.is_statistic() ? state : directions[axis].parameters;
+      const Vector& all = slot.is_statistic() ? state : directions[axis].parameters;
       if (slot.kind != Slot::Kind::fixed && !all.empty())
         group.set(slot.name,
                   all.part(slot.offset, element_count(slot.shape)).download().reshaped(slot.shape));

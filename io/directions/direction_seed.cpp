@@ -56,7 +56,7 @@ DirectionSeed read_seed(const Report& group, const std::string& source) try {
                   strides = integers_of(entry, "filter_strides");
     for (std::size_t i = 0; i < std::min(extents.size(), strides.size()); ++i)
       tensor.filter_axes.push_back({extents[i], strides[i]});
-    const Vector& factors = seed.factors.emplace_back(entry.vector("factors"));
+    const Doubles& factors = seed.factors.emplace_back(entry.vector("factors"));
     if (tensor.size() > 0 &&
         !(axes_nest(tensor.filter_axes, tensor.size()) && std::ssize(factors) == tensor.filter_count()))
       refuse("the filters of {} do not fit its shape", tensor.name);

@@ -6,7 +6,7 @@
 
 namespace lossland::figures {
 
-Vector moments_of(const Figure& figure) {
+Doubles moments_of(const Figure& figure) {
   constexpr std::size_t kMostMoments = 40;
   std::set<double> all;
   for (const Panel& panel : figure.panels) {
@@ -14,11 +14,11 @@ Vector moments_of(const Figure& figure) {
       std::ranges::copy_if(series.time, std::inserter(all, all.end()),
                            [](double time) { return std::isfinite(time); });
   }
-  Vector steps(all.begin(), all.end());
+  Doubles steps(all.begin(), all.end());
   if (steps.size() < 2) return {};
   if (steps.size() <= kMostMoments) return steps;
   // Most of the movement comes early, so the film starts step by step and then speeds up.
-  Vector moments;
+  Doubles moments;
   for (std::size_t i = 0; i < kMostMoments; ++i) {
     const double skipped =
         std::pow(i / (kMostMoments - 1.0), 3) * static_cast<double>(steps.size() - kMostMoments);
@@ -35,10 +35,10 @@ Figure at_moment(Figure figure, double step) {
       const auto count = std::ranges::count_if(series.time, [&](double time) { return time <= step; });
       Series& dot = dots.emplace_back(series);
       dot.mark = Mark::points;
-      for (Vector Series::*values : {&Series::x, &Series::y, &Series::z}) {
-        Vector& path = series.*values;
+      for (Doubles Series::*values : {&Series::x, &Series::y, &Series::z}) {
+        Doubles& path = series.*values;
         path.resize(std::min(count, std::ssize(path)));
-        dot.*values = path.empty() ? Vector{} : Vector{path.back()};
+        dot.*values = path.empty() ? Doubles{} : Doubles{path.back()};
       }
     }
     panel.series.insert(panel.series.end(), dots.begin(), dots.end());

@@ -10,11 +10,11 @@
 namespace lossland::figures {
 namespace {
 
-std::string number_cell(const Vector& values, std::size_t i) {
+std::string number_cell(const Doubles& values, std::size_t i) {
   return i < values.size() ? fmt::format("{}", values[i]) : "";
 }
 
-void add_grid(std::string& csv, const std::string& start, const Field& field, const Vector& values) {
+void add_grid(std::string& csv, const std::string& start, const Field& field, const Doubles& values) {
   for (std::size_t i = 0; i < values.size(); ++i) {
     csv += fmt::format("{},,{},{},{},,\n", start, field.x[i % field.x.size()], field.y[i / field.x.size()],
                        values[i]);

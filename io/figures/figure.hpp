@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "landscapes/core/vectors.hpp"
+#include "landscapes/core/doubles.hpp"
 
 // A figure, described once for every renderer. All strings are plain text; renderers escape them.
 namespace lossland::figures {
@@ -40,9 +40,9 @@ struct Axis {
 
 // values[iy * x.size() + ix] on ascending coordinates, at least two each way. NaN leaves a gap.
 struct Field {
-  Vector x;
-  Vector y;
-  Vector values;
+  Doubles x;
+  Doubles y;
+  Doubles values;
 };
 
 enum class Mark {
@@ -68,12 +68,12 @@ struct Series {
   Mark mark = Mark::line;
   // In the legend, unless empty.
   std::string name;
-  Vector x;
-  Vector y;
+  Doubles x;
+  Doubles y;
   // On a sphere, the third coordinate.
-  Vector z;
-  Vector low;
-  Vector high;
+  Doubles z;
+  Doubles low;
+  Doubles high;
   // A place in the palette, or kNeutral.
   int colour = 0;
   bool dashed = false;
@@ -82,7 +82,7 @@ struct Series {
   // Chooses the dashes of a line and the shape of a point.
   int variant = 0;
   // The step at which each point is reached, if the series can be played as an animation.
-  Vector time;
+  Doubles time;
 };
 
 enum class View {
@@ -102,7 +102,7 @@ struct Panel {
   Axis z;
   std::optional<Field> field;
   // Values on the field's grid, drawn over it as dashed contours at the same levels.
-  Vector overlay;
+  Doubles overlay;
   std::string overlay_name;
   std::vector<Series> series;
 };

@@ -12,7 +12,7 @@ struct Place {
   double along;
 };
 
-Place locate(const Vector& grid, double coordinate) {
+Place locate(const Doubles& grid, double coordinate) {
   const std::size_t cell = std::upper_bound(grid.begin() + 1, grid.end() - 1, coordinate) - grid.begin() - 1;
   return {cell, (coordinate - grid[cell]) / (grid[cell + 1] - grid[cell])};
 }
@@ -37,14 +37,14 @@ double interpolate(const Field& field, const Scale& colours, double x, double y)
   return sum / weights;
 }
 
-bool covers(const Vector& grid, double coordinate) {
+bool covers(const Doubles& grid, double coordinate) {
   return coordinate >= grid.front() && coordinate <= grid.back();
 }
 
 }  // namespace
 
-Vector raster(const Field& field, const Scale& colours, int columns, int rows) {
-  Vector cells;
+Doubles raster(const Field& field, const Scale& colours, int columns, int rows) {
+  Doubles cells;
   for (int row = 0; row < rows; ++row) {
     const double y = std::lerp(field.y.front(), field.y.back(), (row + 0.5) / rows);
     for (int column = 0; column < columns; ++column) {

@@ -12,7 +12,7 @@ using Point = std::array<double, 3>;
 
 // The field's places on its colour scale, from 0 to 1, interpolated at the centres of columns x rows
 // equal cells; the lowest row comes first. A cell nearest to a NaN is NaN.
-Vector raster(const Field& field, const Scale& colours, int columns, int rows);
+Doubles raster(const Field& field, const Scale& colours, int columns, int rows);
 
 // Where the field's values lie in space: on the unit sphere, or at (x, y, place on the colour scale).
 std::vector<Point> field_points(const Panel& panel, const Scale& colours);

@@ -171,7 +171,7 @@ class PanelWriter {
   }
 
   void filled_contours() {
-    const Vector cells = raster(*panel_.field, z_, kRaster, kRaster);
+    const Doubles cells = raster(*panel_.field, z_, kRaster, kRaster);
     std::string bands;
     for (std::size_t i = 0; i < cells.size(); ++i) {
       bands += std::isnan(cells[i]) ? "NaN" : std::to_string(std::min<int>(cells[i] * kBands, kBands - 1));
@@ -185,9 +185,9 @@ class PanelWriter {
   }
 
   // From a raster too, or on a coarse grid they would cut across the bands.
-  void contour_lines(const Vector& values, std::string_view style) {
+  void contour_lines(const Doubles& values, std::string_view style) {
     if (values.empty()) return;
-    const Vector cells = raster({panel_.field->x, panel_.field->y, values}, z_, kLineRaster, kLineRaster);
+    const Doubles cells = raster({panel_.field->x, panel_.field->y, values}, z_, kLineRaster, kLineRaster);
     std::string rows;
     Range seen{1, 0};
     for (std::size_t i = 0; i < cells.size(); ++i) {

@@ -21,7 +21,7 @@ constexpr std::size_t kMostCategoryTicks = 130;
 
 // What one axis has to show: a list of values for each field or series.
 struct Demand {
-  std::vector<Vector> groups;
+  std::vector<Doubles> groups;
   bool colours = false;
   bool from_zero = false;
 };
@@ -34,7 +34,7 @@ void gather(Demand& demand, const Panel& panel, Axis Panel::*axis) {
   }
   const bool is_x = axis == &Panel::x;
   for (const Series& series : panel.series) {
-    Vector values = is_x ? series.x : series.y;
+    Doubles values = is_x ? series.x : series.y;
     if (is_x == (series.mark == Mark::bars)) {
       // An error bar that reaches below 0 does not rule out a logarithmic axis.
       const bool keep_all = (panel.*axis).spacing == Spacing::linear;
@@ -48,7 +48,7 @@ void gather(Demand& demand, const Panel& panel, Axis Panel::*axis) {
 }
 
 // The value that sorting would put at `place`. Reorders them.
-double ranked(Vector& values, std::size_t place) {
+double ranked(Doubles& values, std::size_t place) {
   const auto at = values.begin() + static_cast<std::ptrdiff_t>(place);
   std::nth_element(values.begin(), at, values.end());
   return *at;
@@ -56,7 +56,7 @@ double ranked(Vector& values, std::size_t place) {
 
 // Tukey's whisker, measured from near the minimum, since losses crowd there. Colours have less room than
 // a curve, and are cut sooner.
-double top_without_outliers(Vector& values, double top, double bottom, bool colours) {
+double top_without_outliers(Doubles& values, double top, double bottom, bool colours) {
   const double base = ranked(values, values.size() / 20);
   const double quartile = ranked(values, values.size() * 3 / 4);
   const double spread = quartile - base;
@@ -90,7 +90,7 @@ std::vector<Tick> linear_ticks(Range range, bool whole) {
 std::vector<Tick> logarithmic_ticks(Range range, bool whole) {
   const double decades = std::log10(range.high) - std::log10(range.low);
   if (decades < 1) return linear_ticks(range, whole);
-  const Vector factors = decades < 2.2 ? Vector{1, 2, 5} : decades < 3.2 ? Vector{1, 3} : Vector{1};
+  const Doubles factors = decades < 2.2 ? Doubles{1, 2, 5} : decades < 3.2 ? Doubles{1, 3} : Doubles{1};
   const int stride = static_cast<int>(std::ceil(decades / 7));
   std::vector<Tick> ticks;
   for (int power = static_cast<int>(std::floor(std::log10(range.low))); power <= std::log10(range.high);
@@ -133,8 +133,8 @@ Extent extent_of(const Axis& axis, const Demand& demand, const Scale& scale) {
   Extent extent;
   Range& range = extent.range;
   double largest = -kLargest;
-  for (const Vector& group : demand.groups) {
-    Vector values;
+  for (const Doubles& group : demand.groups) {
+    Doubles values;
     values.reserve(group.size());
     for (const double value : group) {
       extent.cut |= value >= kLargest;
@@ -191,7 +191,7 @@ Scale fit_scale(const Axis& axis, const Demand& demand, bool logarithmic) {
 FittedAxis fit_axis(const Axis& axis, const Demand& demand) {
   bool negative = false;
   bool positive = false;
-  for (const Vector& group : demand.groups) {
+  for (const Doubles& group : demand.groups) {
     for (const double value : group) {
       negative |= value < 0;
       positive |= value > 0 && value < kLargest;
@@ -223,7 +223,7 @@ FittedAxis category_axis(const std::vector<std::string>& names) {
   return {scale};
 }
 
-FittedAxis grid_axis(const Vector& coordinates) {
+FittedAxis grid_axis(const Doubles& coordinates) {
   const Range range{coordinates.front(), coordinates.back()};
   return {{.range = range, .ticks = linear_ticks(range, false)}};
 }

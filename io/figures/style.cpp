@@ -67,8 +67,8 @@ std::string hex(const Colour& colour) {
   return fmt::format("#{:02x}{:02x}{:02x}", colour[0], colour[1], colour[2]);
 }
 
-Vector dashes_of(const Series& series) {
-  static const std::array<Vector, kLineVariants> kPatterns{
+Doubles dashes_of(const Series& series) {
+  static const std::array<Doubles, kLineVariants> kPatterns{
       {{}, {4, 2.5}, {1, 2}, {5, 2, 1, 2}, {9, 2.5}, {4, 2, 1, 2, 1, 2}}};
   return kPatterns[series.variant == 0 && series.dashed ? 1 : series.variant % kLineVariants];
 }

@@ -26,7 +26,7 @@ Colour series_colour(int place);
 // "#rrggbb"
 std::string hex(const Colour& colour);
 // The lengths of a line's dashes and gaps in turn, in units of its width. It is empty for a solid line.
-Vector dashes_of(const Series& series);
+Doubles dashes_of(const Series& series);
 // The shape of a series' points: 0 for a circle, 1 for a square, 2 for a triangle and 3 for a diamond.
 int shape_of(const Series& series);
 // "Adam: test data"

@@ -36,7 +36,7 @@ std::string field_cell(double upper, double lower, bool colour) {
 }
 
 std::vector<std::string> field_rows(const Panel& panel, const Scale& colours, int columns, bool colour) {
-  const Vector cells = raster(*panel.field, colours, columns, 2 * kFieldRows);
+  const Doubles cells = raster(*panel.field, colours, columns, 2 * kFieldRows);
   std::vector<std::string> rows(kFieldRows);
   for (int row = 0; row < kFieldRows; ++row) {
     const int lower = 2 * (kFieldRows - 1 - row);

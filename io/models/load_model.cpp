@@ -24,7 +24,7 @@ namespace fs = std::filesystem;
 
 constexpr Index kStartBytes = 1024;
 
-const std::string kExport = "Export the model to ONNX (docs/onnx.md)";
+const std::string kExport = "Export the model to ONNX (docs/models.md)";
 const std::string kWeightsOnly =
     "holds only weights, with no architecture. Give an ONNX or Keras model, or a built-in architecture, and "
     "this "

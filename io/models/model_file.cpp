@@ -212,7 +212,7 @@ void write_model(const hdf5::Group& root, const Model& model) {
   write_encoding(root, model.encoding);
   if (model.loss) root.set_text("loss", kLossNames[static_cast<std::size_t>(*model.loss)]);
   const Preprocessing& preprocessing = model.preprocessing;
-  if (preprocessing.scale) root.set_numbers("scale", Array({}, Vector{*preprocessing.scale}));
+  if (preprocessing.scale) root.set_numbers("scale", Array({}, Doubles{*preprocessing.scale}));
   if (!preprocessing.mean.empty()) root.set_numbers("mean", as_array(preprocessing.mean));
   if (!preprocessing.std.empty()) root.set_numbers("std", as_array(preprocessing.std));
   if (!model.class_names.empty()) root.set_texts("class_names", model.class_names);

@@ -51,7 +51,7 @@ const Report::Texts& Report::texts(std::string_view key) const {
   return get<Texts>(*this, key, "a list of texts");
 }
 const Array& Report::array(std::string_view key) const { return get<Array>(*this, key, "an array"); }
-Vector Report::vector(std::string_view key) const { return array(key).to_doubles(); }
+Doubles Report::vector(std::string_view key) const { return array(key).to_doubles(); }
 const Report& Report::group(std::string_view key) const { return get<Report>(*this, key, "a group"); }
 const Report::List& Report::list(std::string_view key) const {
   return get<List>(*this, key, "a list of groups");

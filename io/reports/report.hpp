@@ -24,7 +24,7 @@ class Report {
   struct Entry;
 
   // Replaces an entry of the same key. `value` is nullptr, a bool, a number, a string, Texts, an Array, a
-  // Vec, a Vector, Indices, a Report, a List, or an optional of one of them (null if empty).
+  // Vector, a Doubles, Indices, a Report, a List, or an optional of one of them (null if empty).
   template <class T>
   Report& set(std::string key, const T& value, Shown shown = Shown::everywhere);
   // Sets every entry of `other`.
@@ -43,7 +43,7 @@ class Report {
   const std::string& text(std::string_view key) const;
   const Texts& texts(std::string_view key) const;
   const Array& array(std::string_view key) const;
-  Vector vector(std::string_view key) const;
+  Doubles vector(std::string_view key) const;
   const Report& group(std::string_view key) const;
   const List& list(std::string_view key) const;
 
@@ -72,9 +72,9 @@ Report& Report::set(std::string key, const T& value, Shown shown) {
     return put({std::move(key), static_cast<Index>(value), shown});
   } else if constexpr (std::convertible_to<T, std::string_view>) {
     return put({std::move(key), std::string(value), shown});
-  } else if constexpr (std::same_as<T, Vector> || std::same_as<T, Indices>) {
+  } else if constexpr (std::same_as<T, Doubles> || std::same_as<T, Indices>) {
     return put({std::move(key), Array({std::ssize(value)}, value), shown});
-  } else if constexpr (std::same_as<T, Vec>) {
+  } else if constexpr (std::same_as<T, Vector>) {
     return put({std::move(key), value.download(), shown});
   } else {
     return put({std::move(key), value, shown});

@@ -25,7 +25,7 @@ struct EntryWriter {
   void operator()(std::monostate /*null*/) const { parent.write_null(path); }
   void operator()(bool value) const { parent.write_bool(path, value); }
   void operator()(Index value) const { parent.write(path, Array({}, Indices{value})); }
-  void operator()(double value) const { parent.write(path, Array({}, Vector{value})); }
+  void operator()(double value) const { parent.write(path, Array({}, Doubles{value})); }
   void operator()(const std::string& value) const { parent.write_text(path, value); }
   void operator()(const Texts& values) const { parent.write_texts(path, values); }
   void operator()(const Report& report) const { write_entries(parent.create_group(path), report); }

@@ -13,7 +13,7 @@ enum class Kind { null, flag, integer, number, text, texts, array, group, list }
 Kind kind_of(const Entry& entry) { return static_cast<Kind>(entry.value.index()); }
 
 struct Packer {
-  Vector& packed;
+  Doubles& packed;
 
   void operator()(std::monostate /*null*/) {}
   void operator()(double value) { packed.push_back(value); }
@@ -68,7 +68,7 @@ struct Unpacker {
   Array read_array() {
     const auto dtype = static_cast<Dtype>(read<Index>());
     const auto shape = read<Shape>();
-    return Array(shape, read<Vector>()).as(dtype);
+    return Array(shape, read<Doubles>()).as(dtype);
   }
 
   Report& read_entry(Report& report);
@@ -111,7 +111,7 @@ Array numbers_of(const Entry* entry) {
     case Kind::integer:
       return {{}, Indices{std::get<Index>(entry->value)}};
     case Kind::number:
-      return {{}, Vector{std::get<double>(entry->value)}};
+      return {{}, Doubles{std::get<double>(entry->value)}};
     case Kind::array:
       return std::get<Array>(entry->value);
     default:
@@ -123,7 +123,7 @@ Array stack_numbers(const std::vector<Report>& rows, const std::string& key) {
   std::vector<Array> cells;
   for (const Report& row : rows) cells.push_back(numbers_of(row.find(key)));
   const Array& widest = *std::ranges::max_element(cells, {}, &Array::size);
-  Vector values(cells.size() * widest.size(), std::numeric_limits<double>::quiet_NaN());
+  Doubles values(cells.size() * widest.size(), std::numeric_limits<double>::quiet_NaN());
   bool uniform = true;
   for (Index i = 0; i < std::ssize(cells); ++i) {
     std::ranges::copy(cells[i].to_doubles(), values.begin() + i * widest.size());
@@ -161,8 +161,8 @@ void set_text_lists(Report& table, const std::string& key, const std::vector<Rep
 
 }  // namespace
 
-Vector pack_row(const Report& row) {
-  Vector packed;
+Doubles pack_row(const Report& row) {
+  Doubles packed;
   Packer{packed}(row);
   return packed;
 }

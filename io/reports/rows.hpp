@@ -9,7 +9,7 @@ namespace lossland {
 
 // A report as the result of a unit of work, and back. Its own Shown::file_only entries, such as eigenvectors,
 // are left out; those within its groups, such as curves, stay.
-Vector pack_row(const Report& row);
+Doubles pack_row(const Report& row);
 Report unpack_row(ConstSpan packed);
 
 // The rows as one report. Numbers and flags become columns, arrays gain a first axis, and groups and lists

@@ -15,9 +15,9 @@ void write_surface_file(const Path& file, const Report& slice) {
 
   hdf5::write_file(file, [&](const hdf5::Group& root) {
     const auto write_grid = [&](const char* name, const Report& from, const char* key, double factor) {
-      Vector values =
-          from.has(key) ? from.vector(key) : Vector(size, std::numeric_limits<double>::quiet_NaN());
-      const Vector computed = from.has("computed") ? from.vector("computed") : Vector(size, 1);
+      Doubles values =
+          from.has(key) ? from.vector(key) : Doubles(size, std::numeric_limits<double>::quiet_NaN());
+      const Doubles computed = from.has("computed") ? from.vector("computed") : Doubles(size, 1);
       if (std::ssize(values) != size || std::ssize(computed) != size) {
         refuse(
             "The slice's {} does not have the shape of its grid, {}. The report is damaged; run slice again",

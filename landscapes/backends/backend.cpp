@@ -13,12 +13,12 @@ class ProjectionOnHost : public Projection {
   ProjectionOnHost(const Backend& backend, const ProjectionOptions& options)
       : backend_(backend), matrix_(host_backend().projection(options)) {}
 
-  Vec lift(ConstSpan z, const Vec& origin, Precision precision) const override {
-    Vec point = backend_.upload(matrix_->lift(z, {}, precision).download(), precision);
+  Vector lift(ConstSpan z, const Vector& origin, Precision precision) const override {
+    Vector point = backend_.upload(matrix_->lift(z, {}, precision).download(), precision);
     if (!origin.empty()) add_scaled(point, 1, origin);
     return point;
   }
-  Vector adjoint(const Vec& g) const override {
+  Doubles adjoint(const Vector& g) const override {
     return matrix_->adjoint(host_backend().upload(g.download(), g.precision()));
   }
 
@@ -56,8 +56,8 @@ class MaskOnHost : public Column {
 
 }  // namespace
 
-Vec Backend::upload(const Array& values, Precision precision) const {
-  Vec result = allocate(values.size(), precision);
+Vector Backend::upload(const Array& values, Precision precision) const {
+  Vector result = allocate(values.size(), precision);
   write(result.edit(), values.numbers());
   return result;
 }
@@ -66,7 +66,7 @@ void Backend::fill_random(View out, const RandomKey& key, Distribution distribut
   constexpr Index kPiece = Index{1} << 14;
   parallel_ranges(out.size, kPiece, [&](Index begin, Index end) {
     Random random(key.seed, key.purpose, key.number);
-    Vector piece(end - begin);
+    Doubles piece(end - begin);
     if (distribution == Distribution::normal) {
       random.seek(begin);
       random.fill_normal(piece);
@@ -84,7 +84,7 @@ void Backend::fill_random(View out, const RandomKey& key, Distribution distribut
 
 ColumnPtr Backend::random_mask(const RandomMask& mask) const { return std::make_shared<MaskOnHost>(mask); }
 
-std::vector<RowSum> Backend::row_sums(const Vec& rows, ConstSpan weights, double total_weight) const {
+std::vector<RowSum> Backend::row_sums(const Vector& rows, ConstSpan weights, double total_weight) const {
   const Array downloaded = rows.download();
   std::vector<RowSum> sums;
   for (ConstSpan rest = std::get<ConstSpan>(downloaded.numbers()); !rest.empty();
@@ -105,11 +105,11 @@ std::unique_ptr<Projection> Backend::projection(const ProjectionOptions& options
   return std::make_unique<ProjectionOnHost>(*this, options);
 }
 
-Vec host_vector(const Array& values) {
+Vector host_vector(const Array& values) {
   return host_backend().upload(values,
                                values.dtype() == Dtype::float32 ? Precision::float32 : Precision::float64);
 }
 
-Vec host_vector(ConstSpan values) { return Space{&host_backend(), std::ssize(values)}.upload(values); }
+Vector host_vector(ConstSpan values) { return Space{&host_backend(), std::ssize(values)}.upload(values); }
 
 }  // namespace lossland

@@ -41,17 +41,17 @@ class Backend {
   virtual std::string name() const = 0;
 
   // The entries are undefined.
-  virtual Vec allocate(Index size, Precision precision) const = 0;
+  virtual Vector allocate(Index size, Precision precision) const = 0;
   // Converts the numbers to the precision of `to`.
   virtual void write(View to, const Numbers& from) const = 0;
   // A flat array in the vector's precision.
-  virtual Array download(const Vec& vector) const = 0;
+  virtual Array download(const Vector& vector) const = 0;
 
   // outs[i] = the sum over j of factors[i * terms.size() + j] terms[j], computed in double. An output may be
   // one of the terms. A term whose factor is 0 is not read, so it may hold anything.
   virtual void combine(std::span<const View> outs, ConstSpan factors, std::span<const View> terms) const = 0;
   // The inner product of x with each of the others, summed in double and in a fixed order.
-  virtual Vector dots(View x, std::span<const View> others) const = 0;
+  virtual Doubles dots(View x, std::span<const View> others) const = 0;
   // The first of the entries of greatest magnitude.
   virtual double largest(View x) const = 0;
 
@@ -61,12 +61,12 @@ class Backend {
   // The rest has defaults that go through the host, which a backend overrides where it can do better.
 
   // The CPU borrows an array that is in this precision already.
-  virtual Vec upload(const Array& values, Precision precision) const;
+  virtual Vector upload(const Array& values, Precision precision) const;
   // Every backend gives the numbers that Random does, up to the rounding of its log, sin and cos in double.
   virtual void fill_random(View out, const RandomKey& key, Distribution distribution) const;
   virtual ColumnPtr random_mask(const RandomMask& mask) const;
   // For each row of a float64 vector. A row is as long as `weights`.
-  virtual std::vector<RowSum> row_sums(const Vec& rows, ConstSpan weights, double total_weight) const;
+  virtual std::vector<RowSum> row_sums(const Vector& rows, ConstSpan weights, double total_weight) const;
   // Prepares data for sessions, once. A device with memory of its own copies it there.
   virtual ColumnPtr bind(ColumnPtr column) const { return column; }
   virtual std::unique_ptr<Projection> projection(const ProjectionOptions& options) const;
@@ -94,8 +94,8 @@ const Backend& host_backend();
 void limit_simd_from_environment();
 
 // The numbers as a float64 vector on the host.
-Vec host_vector(ConstSpan values);
+Vector host_vector(ConstSpan values);
 // The same in the array's own precision, which shares its numbers. Integers become float64.
-Vec host_vector(const Array& values);
+Vector host_vector(const Array& values);
 
 }  // namespace lossland

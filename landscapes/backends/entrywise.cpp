@@ -25,7 +25,7 @@ Entrywise::Entrywise(const Space& space, Index vectors, Index scalars, const For
 }
 
 void Entrywise::run(std::span<const View> vectors, ConstSpan scalars, std::span<const View> outputs) const {
-  const Vec numbers = scalars.empty() ? Vec() : space_.resized(std::ssize(scalars)).upload(scalars);
+  const Vector numbers = scalars.empty() ? Vector() : space_.resized(std::ssize(scalars)).upload(scalars);
   std::vector<Call> calls(ceil_div(space_.size, piece_));
   for (Index first = 0; Call & call : calls) {
     const Index count = std::min(piece_, space_.size - first);
@@ -38,8 +38,8 @@ void Entrywise::run(std::span<const View> vectors, ConstSpan scalars, std::span<
   if (last_piece_) last_piece_->run(calls.back());
 }
 
-Vec Entrywise::operator()(const std::vector<Vec>& vectors, const Vector& scalars) const {
-  Vec result = space_.allocate();
+Vector Entrywise::operator()(const std::vector<Vector>& vectors, const Doubles& scalars) const {
+  Vector result = space_.allocate();
   run(views_of(vectors), scalars, std::vector{result.edit()});
   return result;
 }

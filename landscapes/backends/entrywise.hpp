@@ -21,7 +21,7 @@ class Entrywise {
   // An output may be one of the inputs.
   void run(std::span<const View> vectors, ConstSpan scalars, std::span<const View> outputs) const;
   // For a formula with one output.
-  Vec operator()(const std::vector<Vec>& vectors, const Vector& scalars = {}) const;
+  Vector operator()(const std::vector<Vector>& vectors, const Doubles& scalars = {}) const;
 
  private:
   Space space_;

@@ -24,13 +24,13 @@ Array evaluate(graph::Tensor tensor, const std::vector<std::pair<graph::NodeId, 
 
   const Backend& host = host_backend();
   Signature signature{.outputs = {copies[tensor.id]}};
-  std::vector<Vec> values;
+  std::vector<Vector> values;
   for (const auto& [id, value] : inputs) {
     if (!copies.contains(id)) continue;
     signature.fixed.push_back(copies[id]);
     values.push_back(host.upload(value, Precision::float64));
   }
-  Vec result = host.allocate(tensor.size(), Precision::float64);
+  Vector result = host.allocate(tensor.size(), Precision::float64);
   host.compile(needed, signature, Precision::float64)->start(std::move(values))->run({{}, {result.edit()}});
   return result.download().reshaped(tensor.shape());
 }

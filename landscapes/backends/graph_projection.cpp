@@ -49,7 +49,7 @@ Tensor hadamard(Tensor x) {
   const Shape shape = x.shape();
   for (Index done = 1, side = 1; done < shape[0]; done *= side) {
     side = std::min(kLargest, shape[0] / done);
-    Vector signs(side * side);
+    Doubles signs(side * side);
     for (Index i = 0; i < side * side; ++i)
       signs[i] = std::popcount(static_cast<unsigned>(i / side & i % side)) % 2 == 0 ? 1 : -1;
     x = einsum("ij,bja->bia", x.graph->constant(Array({side, side}, signs)), reshape(x, {done, side, -1}));
@@ -132,21 +132,21 @@ class GraphProjection : public Projection {
     }
   }
 
-  Vec lift(ConstSpan z, const Vec& origin, Precision precision) const override {
-    const Vec coordinates = Space{&backend_, columns_}.upload(z.first(columns_));
-    Vec point = backend_.allocate(samples_.count() * height_, precision);
+  Vector lift(ConstSpan z, const Vector& origin, Precision precision) const override {
+    const Vector coordinates = Space{&backend_, columns_}.upload(z.first(columns_));
+    Vector point = backend_.allocate(samples_.count() * height_, precision);
     lifts_[static_cast<int>(precision)]->start({}, samples_)->run({{coordinates.view()}, {point.edit()}});
     point = point.part(0, rows_);
     if (!origin.empty()) add_scaled(point, 1, origin);
     return point;
   }
 
-  Vector adjoint(const Vec& g) const override {
+  Doubles adjoint(const Vector& g) const override {
     const Space padded = g.space().resized(samples_.count() * height_);
     const std::array parts = {g, padded.resized(padded.size - rows_).zeros()};
     Samples samples = samples_;
     samples.columns.push_back(std::make_shared<VectorColumn>(joined(padded, parts), Shape{height_}));
-    Vec pulled = backend_.allocate(columns_, Precision::float64);
+    Vector pulled = backend_.allocate(columns_, Precision::float64);
     adjoints_[static_cast<int>(g.precision())]->start({}, std::move(samples))->run({{}, {pulled.edit()}});
     return pulled.to_doubles();
   }

@@ -69,7 +69,7 @@ class Program : public std::enable_shared_from_this<Program> {
  public:
   virtual ~Program() = default;
   // The session keeps up to `memory` bytes of per-sample results between runs, and recomputes the rest.
-  virtual std::unique_ptr<Session> start(std::vector<Vec> fixed, Samples samples = {},
+  virtual std::unique_ptr<Session> start(std::vector<Vector> fixed, Samples samples = {},
                                          Index memory = 0) const = 0;
   // For a session on so many samples, with one thread, one call and inputs in the program's precision.
   virtual Footprint footprint(Index samples) const = 0;

@@ -37,9 +37,9 @@ class Projection {
  public:
   virtual ~Projection() = default;
   // origin + P z, computed in this precision. An empty origin is zero.
-  virtual Vec lift(ConstSpan z, const Vec& origin, Precision precision) const = 0;
+  virtual Vector lift(ConstSpan z, const Vector& origin, Precision precision) const = 0;
   // P'g, computed in the precision of g.
-  virtual Vector adjoint(const Vec& g) const = 0;
+  virtual Doubles adjoint(const Vector& g) const = 0;
 };
 
 // What a matrix keeps for each column, beyond O(rows).

@@ -37,7 +37,7 @@ void FastfoodEntries::draw(Index block, std::span<std::uint32_t> picks, std::spa
   Random stream(seed, "fastfood tile", block);
   const Indices order = stream.permutation(side);
   for (Index i = 0; i < side; ++i) picks[i] = static_cast<std::uint32_t>(order[i] % period);
-  Vector normal(height());
+  Doubles normal(height());
   stream.fill_normal(normal);
   std::ranges::copy(normal, gaussians.begin());
 }

@@ -22,7 +22,7 @@ struct FastfoodEntries {
   std::uint64_t seed;
   Index period, side, ways;
   // B, times the matrix's scale.
-  Vector signs;
+  Doubles signs;
 };
 
 // A block is `unit` times a matrix of bytes, which are 256 quantiles of a normal distribution.

@@ -22,66 +22,66 @@ void combine_into(View out, ConstSpan factors, std::span<const View> terms) {
 
 }  // namespace
 
-Vec Space::allocate() const { return backend->allocate(size, precision); }
+Vector Space::allocate() const { return backend->allocate(size, precision); }
 
-Vec Space::zeros() const {
-  Vec result = allocate();
+Vector Space::zeros() const {
+  Vector result = allocate();
   combine_into(result.edit(), {}, {});
   return result;
 }
 
-Vec Space::random(const RandomKey& key, Distribution distribution) const {
-  Vec result = allocate();
+Vector Space::random(const RandomKey& key, Distribution distribution) const {
+  Vector result = allocate();
   backend->fill_random(result.edit(), key, distribution);
   return result;
 }
 
-Vec Space::upload(ConstSpan values) const {
+Vector Space::upload(ConstSpan values) const {
   require_size(std::ssize(values), size);
-  Vec result = allocate();
+  Vector result = allocate();
   backend->write(result.edit(), values);
   return result;
 }
 
-Vec Space::adopt(const Vec& vector) const {
+Vector Space::adopt(const Vector& vector) const {
   require_size(vector.size(), size);
   if (vector.empty()) return allocate();
   if (&vector.backend() != backend) return backend->upload(vector.download(), precision);
   return vector.precision() == precision ? vector : joined(*this, {&vector, 1});
 }
 
-Vec Vec::part(Index first, Index count) const {
+Vector Vector::part(Index first, Index count) const {
   if (first < 0 || count < 0 || first + count > size_) throw std::invalid_argument("a vector is too short");
-  Vec result = *this;
+  Vector result = *this;
   result.offset_ += first;
   result.size_ = count;
   return result;
 }
 
-Array Vec::download() const { return storage_ ? backend().download(*this) : Array({0}, Vector()); }
+Array Vector::download() const { return storage_ ? backend().download(*this) : Array({0}, Doubles()); }
 
-Vector Vec::to_doubles() const { return download().to_doubles(); }
+Doubles Vector::to_doubles() const { return download().to_doubles(); }
 
-View Vec::edit() {
+View Vector::edit() {
   if (is_shared()) *this = scaled(1, *this);
   return view();
 }
 
-std::vector<View> views_of(Vecs vectors) {
+std::vector<View> views_of(Vectors vectors) {
   std::vector<View> views;
   views.reserve(vectors.size() + 1);
-  for (const Vec& vector : vectors) views.push_back(vector.view());
+  for (const Vector& vector : vectors) views.push_back(vector.view());
   return views;
 }
 
-double dot(const Vec& x, const Vec& y) { return dots(x, {&y, 1})[0]; }
+double dot(const Vector& x, const Vector& y) { return dots(x, {&y, 1})[0]; }
 
-Vector dots(const Vec& x, Vecs others) {
-  for (const Vec& other : others) require_size(other.size(), x.size());
-  return x.empty() || others.empty() ? Vector(others.size()) : x.backend().dots(x.view(), views_of(others));
+Doubles dots(const Vector& x, Vectors others) {
+  for (const Vector& other : others) require_size(other.size(), x.size());
+  return x.empty() || others.empty() ? Doubles(others.size()) : x.backend().dots(x.view(), views_of(others));
 }
 
-double norm(const Vec& x) {
+double norm(const Vector& x) {
   const double squares = dot(x, x);
   if (x.empty() || x.precision() == Precision::float32 || std::isnan(squares) ||
       (squares > 1e-280 && squares < 1e280))
@@ -90,64 +90,68 @@ double norm(const Vec& x) {
   const double largest = std::abs(x.backend().largest(x.view()));
   if (largest == 0 || std::isinf(largest)) return largest;
   const double factor = largest > 1 ? 0x1p-600 : 0x1p600;
-  const Vec nearer = scaled(factor, x);
+  const Vector nearer = scaled(factor, x);
   return std::sqrt(dot(nearer, nearer)) / factor;
 }
 
-bool all_finite(const Vec& x) {
+bool all_finite(const Vector& x) {
   const double squares = dot(x, x);
   return std::isinf(squares) ? std::isfinite(x.backend().largest(x.view())) : !std::isnan(squares);
 }
 
-Vec combination(ConstSpan factors, Vecs terms) {
+Vector combination(ConstSpan factors, Vectors terms) {
   Space space = terms.front().space();
-  for (const Vec& term : terms) space.precision = std::max(space.precision, term.precision());
-  Vec result = space.allocate();
+  for (const Vector& term : terms) space.precision = std::max(space.precision, term.precision());
+  Vector result = space.allocate();
   combine_into(result.edit(), factors, views_of(terms));
   return result;
 }
 
-void add_combination(Vec& y, ConstSpan factors, Vecs terms, double keep) {
-  Vector all{keep};
+void add_combination(Vector& y, ConstSpan factors, Vectors terms, double keep) {
+  Doubles all{keep};
   all.insert(all.end(), factors.begin(), factors.end());
   std::vector<View> views = views_of(terms);
   views.insert(views.begin(), y.view());
   // A shared vector is read from its old numbers and written to new ones, which saves a copy.
-  const Vec old = y.is_shared() ? std::exchange(y, y.space().allocate()) : Vec();
+  const Vector old = y.is_shared() ? std::exchange(y, y.space().allocate()) : Vector();
   combine_into(y.view(), all, views);
 }
 
-void add_scaled(Vec& y, double a, const Vec& x, double keep) { add_combination(y, {&a, 1}, {&x, 1}, keep); }
+void add_scaled(Vector& y, double a, const Vector& x, double keep) {
+  add_combination(y, {&a, 1}, {&x, 1}, keep);
+}
 
-void scale(Vec& x, double a) { add_combination(x, {}, {}, a); }
+void scale(Vector& x, double a) { add_combination(x, {}, {}, a); }
 
-void divide(Vec& x, double divisor) {
+void divide(Vector& x, double divisor) {
   if (std::isfinite(1 / divisor)) return scale(x, 1 / divisor);
   scale(x, 0x1p600);
   scale(x, 1 / (divisor * 0x1p600));
 }
 
-Vec scaled(double a, const Vec& x) { return combination({&a, 1}, {&x, 1}); }
+Vector scaled(double a, const Vector& x) { return combination({&a, 1}, {&x, 1}); }
 
-Vec moved(const Vec& x, double a, const Vec& d) { return combination(std::array{1.0, a}, std::array{x, d}); }
+Vector moved(const Vector& x, double a, const Vector& d) {
+  return combination(std::array{1.0, a}, std::array{x, d});
+}
 
-double normalize(Vec& x) {
+double normalize(Vector& x) {
   const double length = norm(x);
   if (length > 0) divide(x, length);
   return length;
 }
 
-void project_out(Vec& x, const Vec& unit) { add_scaled(x, -dot(x, unit), unit); }
+void project_out(Vector& x, const Vector& unit) { add_scaled(x, -dot(x, unit), unit); }
 
-void assign(View to, const Vec& from) { combine_into(to, std::array{1.0}, std::array{from.view()}); }
+void assign(View to, const Vector& from) { combine_into(to, std::array{1.0}, std::array{from.view()}); }
 
-Vec joined(const Space& space, Vecs parts) {
-  Vec result = space.allocate();
+Vector joined(const Space& space, Vectors parts) {
+  Vector result = space.allocate();
   const View all = result.edit();
   Index done = 0;
-  for (const Vec& part : parts) done += part.size();
+  for (const Vector& part : parts) done += part.size();
   require_size(done, space.size);
-  for (Index first = 0; const Vec& part : parts) {
+  for (Index first = 0; const Vector& part : parts) {
     assign(all.part(first, part.size()), part);
     first += part.size();
   }

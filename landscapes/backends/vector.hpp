@@ -7,14 +7,14 @@
 #include <vector>
 
 #include "landscapes/core/array.hpp"
+#include "landscapes/core/doubles.hpp"
 #include "landscapes/core/precision.hpp"
-#include "landscapes/core/vectors.hpp"
 
 // Points, directions and gradients, on any device and in either precision.
 namespace lossland {
 
 class Backend;
-class Vec;
+class Vector;
 
 // A block of numbers in a device's memory. Each backend derives its own.
 struct Storage {
@@ -61,21 +61,21 @@ struct Space {
   }
 
   // The entries are undefined.
-  Vec allocate() const;
-  Vec zeros() const;
-  Vec random(const RandomKey& key, Distribution distribution = Distribution::normal) const;
-  Vec upload(ConstSpan values) const;
+  Vector allocate() const;
+  Vector zeros() const;
+  Vector random(const RandomKey& key, Distribution distribution = Distribution::normal) const;
+  Vector upload(ConstSpan values) const;
   // Moves a vector to this device and precision. One that is there already is shared.
-  Vec adopt(const Vec& vector) const;
+  Vector adopt(const Vector& vector) const;
 };
 
 // A parameter vector. Its entries cannot be indexed, since they may lie on a GPU.
 //
 // Copies and parts share their numbers until one of them is changed, so keeping a vector costs nothing.
-class Vec {
+class Vector {
  public:
-  Vec() = default;
-  Vec(std::shared_ptr<Storage> storage, Index size) : storage_(std::move(storage)), size_(size) {}
+  Vector() = default;
+  Vector(std::shared_ptr<Storage> storage, Index size) : storage_(std::move(storage)), size_(size) {}
 
   Index size() const { return storage_ ? size_ : 0; }
   bool empty() const { return size() == 0; }
@@ -83,11 +83,11 @@ class Vec {
   const Backend& backend() const { return storage_->backend; }
   Space space() const { return {&backend(), size_, precision()}; }
 
-  Vec part(Index first, Index count) const;
-  Vec in(Precision other) const { return space().in(other).adopt(*this); }
+  Vector part(Index first, Index count) const;
+  Vector in(Precision other) const { return space().in(other).adopt(*this); }
   // A flat host array in the vector's precision. The CPU shares its numbers.
   Array download() const;
-  Vector to_doubles() const;
+  Doubles to_doubles() const;
 
   // For reading.
   View view() const { return {storage_.get(), offset_, size()}; }
@@ -100,37 +100,37 @@ class Vec {
   Index offset_ = 0;
   Index size_ = 0;
 };
-using Vecs = std::span<const Vec>;
+using Vectors = std::span<const Vector>;
 
-std::vector<View> views_of(Vecs vectors);
+std::vector<View> views_of(Vectors vectors);
 
 // All arithmetic below is done in double, and does not depend on the number of threads. A new vector has the
 // widest precision among the operands, and a vector that is changed keeps its own.
-double dot(const Vec& x, const Vec& y);
-Vector dots(const Vec& x, Vecs others);
-double norm(const Vec& x);
-bool all_finite(const Vec& x);
+double dot(const Vector& x, const Vector& y);
+Doubles dots(const Vector& x, Vectors others);
+double norm(const Vector& x);
+bool all_finite(const Vector& x);
 
 // The sum of factors[i] terms[i]. A term whose factor is 0 is not read.
-Vec combination(ConstSpan factors, Vecs terms);
+Vector combination(ConstSpan factors, Vectors terms);
 // y = keep y + the sum of factors[i] terms[i]
-void add_combination(Vec& y, ConstSpan factors, Vecs terms, double keep = 1);
+void add_combination(Vector& y, ConstSpan factors, Vectors terms, double keep = 1);
 // y = keep y + a x
-void add_scaled(Vec& y, double a, const Vec& x, double keep = 1);
-void scale(Vec& x, double a);
+void add_scaled(Vector& y, double a, const Vector& x, double keep = 1);
+void scale(Vector& x, double a);
 // It also works where 1 / divisor would overflow.
-void divide(Vec& x, double divisor);
-Vec scaled(double a, const Vec& x);
+void divide(Vector& x, double divisor);
+Vector scaled(double a, const Vector& x);
 // x + a d
-Vec moved(const Vec& x, double a, const Vec& d);
+Vector moved(const Vector& x, double a, const Vector& d);
 // Returns the length that the vector had. A zero vector stays zero.
-double normalize(Vec& x);
+double normalize(Vector& x);
 // Removes the part along a vector of length 1.
-void project_out(Vec& x, const Vec& unit);
+void project_out(Vector& x, const Vector& unit);
 
 // Overwrites a range with a vector of the same size.
-void assign(View to, const Vec& from);
+void assign(View to, const Vector& from);
 // The parts end to end.
-Vec joined(const Space& space, Vecs parts);
+Vector joined(const Space& space, Vectors parts);
 
 }  // namespace lossland

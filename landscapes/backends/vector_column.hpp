@@ -8,10 +8,10 @@ namespace lossland {
 // A vector, cut into samples of one shape. Its own backend reads it where it lies.
 class VectorColumn final : public Column {
  public:
-  VectorColumn(Vec vector, Shape sample_shape)
+  VectorColumn(Vector vector, Shape sample_shape)
       : vector_(std::move(vector)), shape_(std::move(sample_shape)) {}
 
-  const Vec& vector() const { return vector_; }
+  const Vector& vector() const { return vector_; }
   Index samples() const override { return vector_.size() / element_count(shape_); }
   const Shape& sample_shape() const override { return shape_; }
   Dtype dtype() const override {
@@ -24,7 +24,7 @@ class VectorColumn final : public Column {
   }
 
  private:
-  Vec vector_;
+  Vector vector_;
   Shape shape_;
 };
 

@@ -21,12 +21,12 @@ DenseMatrix from_transpose(const Eigen::MatrixXd& transpose) {
 }
 
 Eigensystem undefined_eigensystem(Index size) {
-  return {Vector(size, kNan), DenseMatrix(size, size, Vector(size * size, kNan))};
+  return {Doubles(size, kNan), DenseMatrix(size, size, Doubles(size * size, kNan))};
 }
 
 Eigensystem eigensystem_of(const Solver& solver, bool with_vectors) {
   if (solver.info() != Eigen::Success) throw std::runtime_error("the dense eigensolver did not converge");
-  return {Vector(solver.eigenvalues().begin(), solver.eigenvalues().end()),
+  return {Doubles(solver.eigenvalues().begin(), solver.eigenvalues().end()),
           with_vectors ? from_transpose(solver.eigenvectors()) : DenseMatrix()};
 }
 
@@ -60,7 +60,7 @@ DenseMatrix transposed(const DenseMatrix& a) { return from_transpose(transpose_o
 
 Eigensystem symmetric_eigensystem(const DenseMatrix& a) { return solve_symmetric(a, true); }
 
-Vector symmetric_eigenvalues(const DenseMatrix& a) { return solve_symmetric(a, false).values; }
+Doubles symmetric_eigenvalues(const DenseMatrix& a) { return solve_symmetric(a, false).values; }
 
 Eigensystem tridiagonal_eigensystem(ConstSpan diagonal, ConstSpan off_diagonal) {
   const Index size = std::ssize(diagonal);
@@ -85,7 +85,7 @@ Qr thin_qr(const DenseMatrix& a) {
   if (rows < columns) throw std::invalid_argument("a thin QR needs at least as many rows as columns");
   Eigen::MatrixXd packed = transpose_of(a).transpose();
   Eigen::MatrixXd q = Eigen::MatrixXd::Identity(rows, columns);
-  Vector taus(columns), workspace(columns);
+  Doubles taus(columns), workspace(columns);
   const auto reflect = [&](Eigen::MatrixXd& matrix, Index k, Index first_column) {
     matrix.bottomRightCorner(rows - k, columns - first_column)
         .applyHouseholderOnTheLeft(packed.col(k).tail(rows - k - 1), taus[k], workspace.data());

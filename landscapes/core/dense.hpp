@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "landscapes/core/doubles.hpp"
 #include "landscapes/core/shape.hpp"
-#include "landscapes/core/vectors.hpp"
 
 // Small dense matrices. Eigen does the work, in dense.cpp alone, because it is slow to compile.
 namespace lossland {
@@ -29,7 +29,7 @@ class DenseMatrix {
  private:
   Index rows_ = 0;
   Index columns_ = 0;
-  Vector entries_;
+  Doubles entries_;
 };
 
 DenseMatrix operator*(const DenseMatrix& a, const DenseMatrix& b);
@@ -38,14 +38,14 @@ DenseMatrix transposed(const DenseMatrix& a);
 // Every entry is NaN if the matrix is not finite.
 struct Eigensystem {
   // Ascending.
-  Vector values;
+  Doubles values;
   // Row i is the unit eigenvector of values[i].
   DenseMatrix vectors;
 };
 
 // Of (A + A') / 2.
 Eigensystem symmetric_eigensystem(const DenseMatrix& a);
-Vector symmetric_eigenvalues(const DenseMatrix& a);
+Doubles symmetric_eigenvalues(const DenseMatrix& a);
 // Uses the first diagonal.size() - 1 entries of `off_diagonal`.
 Eigensystem tridiagonal_eigensystem(ConstSpan diagonal, ConstSpan off_diagonal);
 

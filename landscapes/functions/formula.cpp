@@ -196,9 +196,9 @@ Function make_function(std::string_view formula_or_name, std::string_view coordi
 
 Index variable_count(const Function& function) { return (*function.graph)[function.variables].shape.front(); }
 
-Vector function_point(const Function& function, ConstSpan values) {
+Doubles function_point(const Function& function, ConstSpan values) {
   const Index count = variable_count(function);
-  if (values.size() == 1) return Vector(count, values.front());
+  if (values.size() == 1) return Doubles(count, values.front());
   if (std::ssize(values) != count)
     refuse(
         "--at has {} values, but the function has {} variable{}; give one value for each, or one for all{}",

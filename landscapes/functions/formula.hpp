@@ -18,6 +18,6 @@ Function make_function(std::string_view formula_or_name, std::string_view coordi
 Index variable_count(const Function& function);
 
 // `values` as a point of the function: one value fills all variables, and any other wrong count is refused.
-Vector function_point(const Function& function, ConstSpan values);
+Doubles function_point(const Function& function, ConstSpan values);
 
 }  // namespace lossland

@@ -40,19 +40,19 @@ class FunctionLandscape : public Landscape {
 
   const Backend& backend() const override { return backend_; }
 
-  Value value(const Vec& point) const override { return run(*value_, point, {}); }
+  Value value(const Vector& point) const override { return run(*value_, point, {}); }
 
-  Value gradient(const Vec& point, Vec& gradient) const override {
+  Value gradient(const Vector& point, Vector& gradient) const override {
     gradient = space().allocate();
     return run(*gradient_, point, {gradient.edit()});
   }
 
-  std::unique_ptr<SymmetricOperator> curvature(const Vec& point, Matrix matrix) const override {
+  std::unique_ptr<SymmetricOperator> curvature(const Vector& point, Matrix matrix) const override {
     if (matrix == Matrix::hessian || (matrix == Matrix::gauss_newton && metric_)) {
       const std::shared_ptr<const Session> session =
           (matrix == Matrix::hessian ? hessian_ : metric_)->start({point});
-      return make_operator(space(), [session, space = space()](const Vec& vector) {
-        Vec product = space.allocate();
+      return make_operator(space(), [session, space = space()](const Vector& vector) {
+        Vector product = space.allocate();
         session->run({{vector.view()}, {product.edit()}});
         return product;
       });
@@ -78,8 +78,8 @@ class FunctionLandscape : public Landscape {
   }
 
  private:
-  Value run(const Session& session, const Vec& point, std::vector<View> outputs) const {
-    Vec result = backend_.allocate(1, precision_);
+  Value run(const Session& session, const Vector& point, std::vector<View> outputs) const {
+    Vector result = backend_.allocate(1, precision_);
     outputs.insert(outputs.begin(), result.edit());
     session.run({{point.view()}, std::move(outputs)});
     const double loss = result.download()[0];

@@ -46,19 +46,21 @@ class Network : public NetworkLandscape {
   State state() const override {
     State state;
     for (const Index tensor : statistics_) {
-      const Vector values = stored_[tensor].to_doubles();
+      const Doubles values = stored_[tensor].to_doubles();
       state.insert(state.end(), values.begin(), values.end());
     }
     return state;
   }
 
-  Value value(const Vec& point) const override { return frozen_at(point)->run(Job::value, point, nullptr); }
+  Value value(const Vector& point) const override {
+    return frozen_at(point)->run(Job::value, point, nullptr);
+  }
 
-  Value gradient(const Vec& point, Vec& gradient) const override {
+  Value gradient(const Vector& point, Vector& gradient) const override {
     return frozen_at(point)->run(Job::gradient, point, &gradient);
   }
 
-  Value minibatch_gradient(const Vec& point, const Minibatch& batch, Vec& gradient) const override {
+  Value minibatch_gradient(const Vector& point, const Minibatch& batch, Vector& gradient) const override {
     const auto samples = batch.samples.empty() ? samples_ : chosen(batch.samples);
     const Outcome outcome =
         run(program(Job::gradient, Phase::training, 0, std::ssize(*samples)),
@@ -72,7 +74,7 @@ class Network : public NetworkLandscape {
     return outcome.value;
   }
 
-  State estimate_state(const Vec& point) const override {
+  State estimate_state(const Vector& point) const override {
     State estimate = state();
     if (!task().has_batch_norm) return estimate;
     const Outcome outcome =
@@ -89,19 +91,19 @@ class Network : public NetworkLandscape {
     return estimate;
   }
 
-  std::unique_ptr<SymmetricOperator> curvature(const Vec& point, Matrix matrix) const override {
+  std::unique_ptr<SymmetricOperator> curvature(const Vector& point, Matrix matrix) const override {
     if (options_.batch_norm == BatchNormMode::recompute) return frozen_at(point)->curvature(point, matrix);
     return make_network_operator(layout_, space(), start_all(program(job_of(matrix), phase()), point, {}),
                                  matrix == Matrix::hessian ? options_.weight_decay : 0);
   }
 
-  std::unique_ptr<Plane> plane(const Vec& origin, Vecs directions) const override {
+  std::unique_ptr<Plane> plane(const Vector& origin, Vectors directions) const override {
     if (options_.batch_norm == BatchNormMode::recompute) return Landscape::plane(origin, directions);
-    std::vector<Vec> basis = {origin};
+    std::vector<Vector> basis = {origin};
     basis.insert(basis.end(), directions.begin(), directions.end());
-    Vector decay;
+    Doubles decay;
     if (options_.weight_decay != 0) {
-      for (const Vec& a : basis) {
+      for (const Vector& a : basis) {
         for (const double product : dots(a, basis))
           decay.push_back(options_.weight_decay / 2 * (product + (decay.empty() ? held_squares_ : 0)));
       }
@@ -128,7 +130,7 @@ class Network : public NetworkLandscape {
     return state.empty() ? shared_from_this() : holding(state);
   }
 
-  LandscapePtr restricted(std::span<const Index> tensors, const Vec& point) const override {
+  LandscapePtr restricted(std::span<const Index> tensors, const Vector& point) const override {
     const auto variant = std::make_shared<Network>(*this);
     variant->free_.clear();
     variant->layout_ = layout_.subset(tensors);
@@ -137,7 +139,7 @@ class Network : public NetworkLandscape {
         variant->free_.push_back(free_[i]);
         continue;
       }
-      const Vec held = point.part(layout_.tensors()[i].offset, layout_.tensors()[i].size());
+      const Vector held = point.part(layout_.tensors()[i].offset, layout_.tensors()[i].size());
       variant->hold(free_[i], held);
       if (options_.weight_decay != 0) variant->held_squares_ += dot(held, held);
     }
@@ -166,10 +168,10 @@ class Network : public NetworkLandscape {
   struct Outcome {
     Value value;
     // Means over the batches, by their size.
-    std::vector<std::pair<ObjectiveProgram::Statistic, Vector>> statistics;
+    std::vector<std::pair<ObjectiveProgram::Statistic, Doubles>> statistics;
   };
 
-  void hold(Index tensor, Vec values) {
+  void hold(Index tensor, Vector values) {
     bound_[tensor] = values.empty() ? values : values.in(options_.precision);
     stored_[tensor] = std::move(values);
   }
@@ -231,7 +233,7 @@ class Network : public NetworkLandscape {
   }
 
   // This landscape, or under `recompute` the one that stores the statistics of `point`.
-  std::shared_ptr<const Network> frozen_at(const Vec& point) const {
+  std::shared_ptr<const Network> frozen_at(const Vector& point) const {
     if (options_.batch_norm != BatchNormMode::recompute)
       return std::static_pointer_cast<const Network>(shared_from_this());
     const std::shared_ptr<Network> frozen = holding(estimate_state(point));
@@ -239,13 +241,13 @@ class Network : public NetworkLandscape {
     return frozen;
   }
 
-  Sessions start_all(const ObjectiveProgram& program, const Vec& point, Vecs directions) const {
-    std::vector<Vec> tensors = bound_;
-    const Vec origin = space().adopt(point);
+  Sessions start_all(const ObjectiveProgram& program, const Vector& point, Vectors directions) const {
+    std::vector<Vector> tensors = bound_;
+    const Vector origin = space().adopt(point);
     for (std::size_t i = 0; i < free_.size(); ++i)
       tensors[free_[i]] = origin.part(layout_.tensors()[i].offset, layout_.tensors()[i].size());
-    for (const Vec& given : directions) {
-      const Vec direction = space().adopt(given);
+    for (const Vector& given : directions) {
+      const Vector direction = space().adopt(given);
       for (const Parameter& tensor : layout_.tensors())
         tensors.push_back(direction.part(tensor.offset, tensor.size()));
     }
@@ -256,19 +258,19 @@ class Network : public NetworkLandscape {
     return sessions;
   }
 
-  Value run(Job job, const Vec& point, Vec* gradient) const {
+  Value run(Job job, const Vector& point, Vector* gradient) const {
     return run(program(job, phase()), batches(), point, gradient, 0).value;
   }
 
-  Outcome run(const ObjectiveProgram& program, const Batches& batches, const Vec& point, Vec* gradient,
+  Outcome run(const ObjectiveProgram& program, const Batches& batches, const Vector& point, Vector* gradient,
               std::uint64_t seed) const {
-    std::vector<Vec> held;
+    std::vector<Vector> held;
     for (Index i = 0; i < std::ssize(bound_); ++i) {
       if (!std::ranges::binary_search(free_, i)) held.push_back(bound_[i]);
     }
     Index statistics_size = 0;
     for (const auto& statistic : program.statistics) statistics_size += bound_[statistic.tensor].size();
-    Vec seen = backend().allocate(statistics_size, Precision::float64), means = seen.space().zeros();
+    Vector seen = backend().allocate(statistics_size, Precision::float64), means = seen.space().zeros();
     Batches::Scores scores(batches);
     if (gradient != nullptr) *gradient = {};
 
@@ -277,7 +279,7 @@ class Network : public NetworkLandscape {
       append_tensors(call.inputs, layout_, point.view());
       for (Index first = 0; const auto& statistic : program.statistics)
         first += call.outputs.emplace_back(seen.edit().part(first, bound_[statistic.tensor].size())).size;
-      Vec term = gradient != nullptr ? space().allocate() : Vec();
+      Vector term = gradient != nullptr ? space().allocate() : Vector();
       if (gradient != nullptr) append_tensors(call.outputs, layout_, term.edit());
       batches.start(batch, program, held, 0, seed)->run(call);
       if (gradient != nullptr) add_batch(*gradient, std::move(term), batches.size());
@@ -289,9 +291,9 @@ class Network : public NetworkLandscape {
       *gradient = space().adopt(*gradient);
     }
     Outcome outcome{scores.value(decay == 0 ? 0 : decay / 2 * (dot(point, point) + held_squares_))};
-    const Vector all = means.to_doubles();
+    const Doubles all = means.to_doubles();
     for (auto next = all.begin(); const auto& statistic : program.statistics) {
-      outcome.statistics.emplace_back(statistic, Vector(next, next + bound_[statistic.tensor].size()));
+      outcome.statistics.emplace_back(statistic, Doubles(next, next + bound_[statistic.tensor].size()));
       next += bound_[statistic.tensor].size();
     }
     return outcome;
@@ -302,7 +304,7 @@ class Network : public NetworkLandscape {
   Layout layout_;
   std::shared_ptr<const Indices> samples_;
   // The tensors that are not free lie on the device: as they were given, and in this landscape's precision.
-  std::vector<Vec> stored_, bound_;
+  std::vector<Vector> stored_, bound_;
   Indices free_, statistics_;
   // The squared norm of the parameters that are not free.
   double held_squares_ = 0;

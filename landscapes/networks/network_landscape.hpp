@@ -42,7 +42,7 @@ class NetworkLandscape : public Landscape {
  public:
   virtual const Task& task() const = 0;
   // The statistics that `recompute` uses at `point`; with_state() on other data scores it there.
-  virtual State estimate_state(const Vec& point) const = 0;
+  virtual State estimate_state(const Vector& point) const = 0;
 };
 
 // The model's mean loss over the data, as a function of parameters_of(model).

@@ -18,10 +18,10 @@ class NetworkOperator : public SymmetricOperator {
 
   Space space() const override { return space_; }
 
-  std::vector<Vec> multiply(Vecs vectors) const override {
+  std::vector<Vector> multiply(Vectors vectors) const override {
     const Loan further(sessions_.size() > 1 ? static_cast<Index>(space_.in(Precision::float64).bytes()) : 0,
                        std::ssize(vectors) - 1);
-    std::vector<Vec> products(vectors.size());
+    std::vector<Vector> products(vectors.size());
     for (std::size_t first = 0, count = 0; first < vectors.size(); first += count) {
       count = std::min<std::size_t>(1 + further.count(), vectors.size() - first);
       multiply_together(vectors.subspan(first, count), &products[first]);
@@ -30,9 +30,9 @@ class NetworkOperator : public SymmetricOperator {
   }
 
  private:
-  void multiply_together(Vecs vectors, Vec* products) const {
+  void multiply_together(Vectors vectors, Vector* products) const {
     for (const auto& session : sessions_) {
-      std::vector<Vec> terms(vectors.size());
+      std::vector<Vector> terms(vectors.size());
       std::vector<Call> calls(vectors.size());
       for (std::size_t i = 0; i < vectors.size(); ++i) {
         append_tensors(calls[i].inputs, layout_, vectors[i].view());
@@ -56,7 +56,7 @@ class NetworkOperator : public SymmetricOperator {
 
 class NetworkPlane : public Plane {
  public:
-  NetworkPlane(Batches batches, Sessions sessions, Index rank, Vector decay)
+  NetworkPlane(Batches batches, Sessions sessions, Index rank, Doubles decay)
       : batches_(std::move(batches)), sessions_(std::move(sessions)), rank_(rank), decay_(std::move(decay)) {}
 
   std::vector<Value> values(ConstSpan coordinates) const override {
@@ -66,7 +66,7 @@ class NetworkPlane : public Plane {
     const Loan further(Batches::Scores::kBytesPerSample * batches_.samples(),
                        std::min(points - 1, kMostScores / batches_.samples()), unlent_memory() / 4 * 3);
     const Index together = 1 + further.count();
-    const Vec all = Space{&batches_.backend(), std::ssize(coordinates)}.upload(coordinates);
+    const Vector all = Space{&batches_.backend(), std::ssize(coordinates)}.upload(coordinates);
     std::vector<Value> values;
     for (Index first = 0; first < points; first += together) {
       const Index count = std::min(together, points - first);
@@ -78,7 +78,7 @@ class NetworkPlane : public Plane {
           calls.push_back({{all.view().part((first + i) * rank_, rank_)}, scores.outputs(batch, i)});
         sessions_[batch]->run(calls);
       }
-      Vector decays;
+      Doubles decays;
       for (Index i = 0; i < count; ++i) decays.push_back(decay_at(point(i)));
       std::ranges::copy(scores.values(decays), std::back_inserter(values));
     }
@@ -97,7 +97,7 @@ class NetworkPlane : public Plane {
   Batches batches_;
   Sessions sessions_;
   Index rank_;
-  Vector decay_;
+  Doubles decay_;
 };
 
 }  // namespace
@@ -107,7 +107,7 @@ void append_tensors(std::vector<View>& parts, const Layout& layout, View vector)
   for (const Parameter& tensor : layout.tensors()) parts.push_back(vector.part(tensor.offset, tensor.size()));
 }
 
-void add_batch(Vec& sum, Vec term, Index batches) {
+void add_batch(Vector& sum, Vector term, Index batches) {
   if (!sum.empty()) return add_scaled(sum, 1, term);
   sum = batches > 1 ? term.in(Precision::float64) : std::move(term);
 }
@@ -117,7 +117,7 @@ std::unique_ptr<SymmetricOperator> make_network_operator(Layout layout, Space sp
   return std::make_unique<NetworkOperator>(std::move(layout), space, std::move(sessions), weight_decay);
 }
 
-std::unique_ptr<Plane> make_network_plane(Batches batches, Sessions sessions, Index rank, Vector decay) {
+std::unique_ptr<Plane> make_network_plane(Batches batches, Sessions sessions, Index rank, Doubles decay) {
   return std::make_unique<NetworkPlane>(std::move(batches), std::move(sessions), rank, std::move(decay));
 }
 

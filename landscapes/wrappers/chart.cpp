@@ -16,18 +16,18 @@ struct Chart::Map {
   const Backend& backend;
   ManifoldPtr manifold;
   std::unique_ptr<const TangentBasis> basis;
-  Vector centre;
+  Doubles centre;
 
-  Vec upload(ConstSpan values) const { return Space{&backend, std::ssize(values)}.upload(values); }
-  Vector tangent(const Vec& z) const { return basis->vector(z.to_doubles()); }
+  Vector upload(ConstSpan values) const { return Space{&backend, std::ssize(values)}.upload(values); }
+  Doubles tangent(const Vector& z) const { return basis->vector(z.to_doubles()); }
   Moving exp(const Moving& tangent) const { return manifold->exp(centre, tangent); }
   Moving pull_back(const Moving& tangent, const Moving& gradient) const {
     return manifold->pull_back(centre, tangent, gradient);
   }
   // Derivatives on the manifold are differences of terms as long as `terms`. Where those cancel, what
   // rounding leaves must not pass for a slope or a curvature.
-  Vec coordinates(ConstSpan vector, double terms) const {
-    Vector result = basis->coordinates(vector);
+  Vector coordinates(ConstSpan vector, double terms) const {
+    Doubles result = basis->coordinates(vector);
     const double rounding = 16 * std::numeric_limits<double>::epsilon() * terms;
     if (std::isfinite(rounding) && norm(result) <= rounding) std::ranges::fill(result, 0);
     return upload(result);
@@ -46,13 +46,13 @@ class ChartLandscape : public Reparametrized {
                        Layout({{.name = "tangent", .shape = {map->manifold->dimension()}}})),
         map_(std::move(map)) {}
 
-  std::unique_ptr<SymmetricOperator> curvature(const Vec& z, Matrix matrix) const override {
-    const Vec point = lift(z);
+  std::unique_ptr<SymmetricOperator> curvature(const Vector& z, Matrix matrix) const override {
+    const Vector point = lift(z);
     const std::shared_ptr<const SymmetricOperator> ambient = inner_->curvature(point, matrix);
     // Only the Hessian feels the bending of the chart, in proportion to the gradient.
-    Vec slope = point.space().zeros();
+    Vector slope = point.space().zeros();
     if (matrix == Matrix::hessian) inner_->gradient(point, slope);
-    const auto multiply = [ambient, map = map_, at = map_->tangent(z), slope](const Vec& vector) {
+    const auto multiply = [ambient, map = map_, at = map_->tangent(z), slope](const Vector& vector) {
       const Moving tangent{at, map->tangent(vector)};
       const Moving gradient{slope.to_doubles(),
                             (*ambient * map->upload(map->exp(tangent).rate)).to_doubles()};
@@ -73,8 +73,8 @@ class ChartLandscape : public Reparametrized {
   LandscapePtr around(LandscapePtr ambient) const override {
     return std::make_shared<ChartLandscape>(std::move(ambient), map_);
   }
-  Vec lift(const Vec& z) const override { return map_->upload(map_->exp({map_->tangent(z)}).value); }
-  Vec pull(const Vec& z, const Vec& g) const override {
+  Vector lift(const Vector& z) const override { return map_->upload(map_->exp({map_->tangent(z)}).value); }
+  Vector pull(const Vector& z, const Vector& g) const override {
     return map_->coordinates(map_->pull_back({map_->tangent(z)}, {g.to_doubles()}).value, norm(g));
   }
 
@@ -85,10 +85,10 @@ class ChartLandscape : public Reparametrized {
 void require_well_defined(const Landscape& landscape, const Chart::Map& map) {
   const Manifold& manifold = *map.manifold;
   if (manifold.equivalent(map.centre).empty()) return;
-  Vector point(map.centre.size());
+  Doubles point(map.centre.size());
   Random(0, "well defined").fill_normal(point);
   point = manifold.nearest(point);
-  Vec gradient;
+  Vector gradient;
   const double here = landscape.gradient(map.upload(point), gradient).loss;
   const double there = landscape.value(map.upload(manifold.equivalent(point))).loss;
   const double slope = norm(gradient);
@@ -102,25 +102,25 @@ void require_well_defined(const Landscape& landscape, const Chart::Map& map) {
 
 }  // namespace
 
-Chart::Chart(LandscapePtr landscape, ManifoldPtr manifold, Vec centre)
+Chart::Chart(LandscapePtr landscape, ManifoldPtr manifold, Vector centre)
     : landscape_(std::move(landscape)), origin_(std::move(centre)) {
   if (!is_curved(manifold)) return;
-  const Vector entries = origin_.to_doubles();
+  const Doubles entries = origin_.to_doubles();
   map_ = std::make_shared<const Map>(Map{origin_.backend(), manifold, manifold->basis(entries), entries});
-  origin_ = map_->upload(Vector(manifold->dimension()));
+  origin_ = map_->upload(Doubles(manifold->dimension()));
   require_well_defined(*landscape_, *map_);
   landscape_ = std::make_shared<ChartLandscape>(landscape_, map_);
 }
 
-Vec Chart::point(const Vec& z) const {
+Vector Chart::point(const Vector& z) const {
   return map_ ? map_->upload(map_->manifold->exp(map_->centre, map_->tangent(z))) : z;
 }
 
-Vec Chart::vector(const Vec& direction) const {
+Vector Chart::vector(const Vector& direction) const {
   return map_ ? map_->upload(map_->tangent(direction)) : direction;
 }
 
-Vec Chart::coordinates(const Vec& vector) const {
+Vector Chart::coordinates(const Vector& vector) const {
   return map_ ? map_->upload(map_->basis->coordinates(vector.to_doubles())) : vector;
 }
 

@@ -17,16 +17,16 @@ class Chart {
  public:
   // `centre` lies on the manifold. A null manifold is Euclidean space. Refuses a function that tells
   // equivalent() points apart.
-  Chart(LandscapePtr landscape, ManifoldPtr manifold, Vec centre);
+  Chart(LandscapePtr landscape, ManifoldPtr manifold, Vector centre);
 
   const LandscapePtr& landscape() const { return landscape_; }
-  const Vec& origin() const { return origin_; }
+  const Vector& origin() const { return origin_; }
 
   // A point of landscape() as a point of f.
-  Vec point(const Vec& z) const;
+  Vector point(const Vector& z) const;
   // A direction of landscape() as a tangent vector at the centre, and any vector's tangent part back.
-  Vec vector(const Vec& direction) const;
-  Vec coordinates(const Vec& vector) const;
+  Vector vector(const Vector& direction) const;
+  Vector coordinates(const Vector& vector) const;
 
   struct Map;
 
@@ -34,7 +34,7 @@ class Chart {
   // Null in Euclidean space.
   std::shared_ptr<const Map> map_;
   LandscapePtr landscape_;
-  Vec origin_;
+  Vector origin_;
 };
 
 }  // namespace lossland

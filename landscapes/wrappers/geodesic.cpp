@@ -77,7 +77,7 @@ Dual exponential_pull_back(const Dual& a, const Dual& gradient, double bound) {
 }
 
 Dual shaped_like(const DenseMatrix& frame, const Moving& vector) {
-  const auto matrix = [&](const Vector& entries) {
+  const auto matrix = [&](const Doubles& entries) {
     return entries.empty() ? DenseMatrix() : DenseMatrix(frame.rows(), frame.columns(), entries);
   };
   return {matrix(vector.value), matrix(vector.rate)};

@@ -13,12 +13,12 @@
 namespace lossland {
 namespace {
 
-Vector copy_of(ConstSpan entries) { return {entries.begin(), entries.end()}; }
+Doubles copy_of(ConstSpan entries) { return {entries.begin(), entries.end()}; }
 
 class StandardBasis : public TangentBasis {
  public:
-  Vector vector(ConstSpan coordinates) const override { return copy_of(coordinates); }
-  Vector coordinates(ConstSpan vector) const override { return copy_of(vector); }
+  Doubles vector(ConstSpan coordinates) const override { return copy_of(coordinates); }
+  Doubles coordinates(ConstSpan vector) const override { return copy_of(vector); }
 };
 
 class Euclidean : public Manifold {
@@ -29,7 +29,7 @@ class Euclidean : public Manifold {
   Index size() const override { return size_; }
   Index dimension() const override { return size_; }
   double distance(ConstSpan /*anywhere*/) const override { return 0; }
-  Vector nearest(ConstSpan anywhere) const override { return copy_of(anywhere); }
+  Doubles nearest(ConstSpan anywhere) const override { return copy_of(anywhere); }
   void project(ConstSpan /*point*/, Span /*vector*/) const override {}
   std::unique_ptr<TangentBasis> basis(ConstSpan /*point*/) const override {
     return std::make_unique<StandardBasis>();
@@ -62,7 +62,7 @@ class FrameBasis : public TangentBasis {
     }
   }
 
-  Vector vector(ConstSpan coordinates) const override {
+  Doubles vector(ConstSpan coordinates) const override {
     const Index p = frame_.columns();
     DenseMatrix result(frame_.rows(), p);
     Index next = (frame_.rows() - p) * p;
@@ -81,12 +81,12 @@ class FrameBasis : public TangentBasis {
     return copy_of(result.entries());
   }
 
-  Vector coordinates(ConstSpan vector) const override {
+  Doubles coordinates(ConstSpan vector) const override {
     const Index p = frame_.columns();
     DenseMatrix reflected(frame_.rows(), p, vector);
     const DenseMatrix within = transposed(frame_) * reflected;
     for (const DenseMatrix& mirror : mirrors_) reflect(mirror, reflected);
-    Vector result = copy_of(reflected.entries().subspan(p * p));
+    Doubles result = copy_of(reflected.entries().subspan(p * p));
     for (Index i = 0; i < p && !span_only_; ++i)
       for (Index j = i + 1; j < p; ++j) result.push_back((within(i, j) - within(j, i)) / std::numbers::sqrt2);
     return result;
@@ -114,19 +114,19 @@ class Frames : public Manifold {
 
   // The nearest frame has the same singular vectors, and singular values of 1.
   double distance(ConstSpan anywhere) const override {
-    Vector gaps = symmetric_eigenvalues(gram(anywhere));
+    Doubles gaps = symmetric_eigenvalues(gram(anywhere));
     for (double& gap : gaps) gap = std::sqrt(std::abs(gap)) - 1;
     return norm(gaps);
   }
 
-  Vector nearest(ConstSpan anywhere) const override {
+  Doubles nearest(ConstSpan anywhere) const override {
     const Eigensystem squares = symmetric_eigensystem(gram(anywhere));
     DenseMatrix scaled = squares.vectors;
     for (Index i = 0; i < p_; ++i) scale(scaled.row(i), 1 / std::sqrt(squares.values[i]));
     return copy_of((matrix(anywhere) * (transposed(squares.vectors) * scaled)).entries());
   }
 
-  Vector equivalent(ConstSpan point) const override {
+  Doubles equivalent(ConstSpan point) const override {
     if (!span_only_) return {};
     DenseMatrix noise(p_, p_);
     Random(0, "equivalent frame").fill_normal(noise.entries());
@@ -181,7 +181,7 @@ ManifoldPtr make_frames(std::string_view name, Index size) {
 
 }  // namespace
 
-Vector Manifold::exp(ConstSpan point, ConstSpan tangent) const {
+Doubles Manifold::exp(ConstSpan point, ConstSpan tangent) const {
   // Without nearest(), rounding errors would add up over the steps of an optimiser.
   return nearest(exp(point, Moving{copy_of(tangent)}).value);
 }
@@ -193,22 +193,22 @@ ManifoldPtr make_manifold(std::string_view name, Index size) {
   return frames;
 }
 
-void project(const ManifoldPtr& manifold, const Vec& point, Vec& vector) {
+void project(const ManifoldPtr& manifold, const Vector& point, Vector& vector) {
   if (!is_curved(manifold) || vector.empty()) return;
-  Vector entries = vector.to_doubles();
+  Doubles entries = vector.to_doubles();
   manifold->project(point.to_doubles(), entries);
   vector = vector.space().in(Precision::float64).upload(entries);
 }
 
-void follow_geodesic(const ManifoldPtr& manifold, Vec& point, const Vec& tangent) {
+void follow_geodesic(const ManifoldPtr& manifold, Vector& point, const Vector& tangent) {
   if (!is_curved(manifold)) return add_scaled(point, 1, tangent);
   point =
       point.space().in(Precision::float64).upload(manifold->exp(point.to_doubles(), tangent.to_doubles()));
 }
 
-Vector require_on_manifold(const Manifold& manifold, ConstSpan point) {
+Doubles require_on_manifold(const Manifold& manifold, ConstSpan point) {
   const double distance = manifold.distance(point);
-  Vector nearest = manifold.nearest(point);
+  Doubles nearest = manifold.nearest(point);
   if (distance <= 1e-6) return nearest;
   std::string way_out = manifold.name() == "sphere" ? "Its length must be 1"
                                                     : "Read row by row, it must have orthonormal columns";

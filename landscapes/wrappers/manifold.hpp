@@ -13,15 +13,15 @@ class TangentBasis {
  public:
   virtual ~TangentBasis() = default;
   // Bz
-  virtual Vector vector(ConstSpan coordinates) const = 0;
+  virtual Doubles vector(ConstSpan coordinates) const = 0;
   // B'v
-  virtual Vector coordinates(ConstSpan vector) const = 0;
+  virtual Doubles coordinates(ConstSpan vector) const = 0;
 };
 
 // A vector and its rate of change along some path. An empty `rate` is not asked for, and not computed.
 struct Moving {
-  Vector value;
-  Vector rate;
+  Doubles value;
+  Doubles rate;
 };
 
 // A set that a parameter vector is confined to, with the metric of the space around it. Points and tangent
@@ -40,10 +40,10 @@ class Manifold {
 
   virtual double distance(ConstSpan anywhere) const = 0;
   // Not finite where no point is nearest, such as at the centre of the sphere.
-  virtual Vector nearest(ConstSpan anywhere) const = 0;
+  virtual Doubles nearest(ConstSpan anywhere) const = 0;
 
   // Another vector that stands for the same point, as XQ does for X on a Grassmannian; empty if none does.
-  virtual Vector equivalent(ConstSpan /*point*/) const { return {}; }
+  virtual Doubles equivalent(ConstSpan /*point*/) const { return {}; }
 
   // Onto the tangent space. It turns a gradient into the Riemannian one, and transports a tangent vector of
   // a nearby point to this one.
@@ -51,7 +51,7 @@ class Manifold {
   virtual std::unique_ptr<TangentBasis> basis(ConstSpan point) const = 0;
 
   // The exponential map: the end of the geodesic that leaves `point` with this velocity.
-  Vector exp(ConstSpan point, ConstSpan tangent) const;
+  Doubles exp(ConstSpan point, ConstSpan tangent) const;
   virtual Moving exp(ConstSpan point, const Moving& tangent) const = 0;
   // The gradient of f(exp(point, v)) by v, given that of f at exp(point, v). It is yet to be projected.
   // Its rate is a Hessian product; at v = 0, that of the Riemannian Hessian with its curvature term.
@@ -68,10 +68,10 @@ inline bool is_curved(const ManifoldPtr& manifold) { return manifold && !manifol
 
 // Manifold::project() and Manifold::exp() for parameter vectors. Where nothing is curved, they stay on their
 // device.
-void project(const ManifoldPtr& manifold, const Vec& point, Vec& vector);
-void follow_geodesic(const ManifoldPtr& manifold, Vec& point, const Vec& tangent);
+void project(const ManifoldPtr& manifold, const Vector& point, Vector& vector);
+void follow_geodesic(const ManifoldPtr& manifold, Vector& point, const Vector& tangent);
 
 // `point` with its rounding errors removed. Refuses one further than 1e-6 away, and gives the distance.
-Vector require_on_manifold(const Manifold& manifold, ConstSpan point);
+Doubles require_on_manifold(const Manifold& manifold, ConstSpan point);
 
 }  // namespace lossland

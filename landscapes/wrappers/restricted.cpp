@@ -6,14 +6,14 @@ namespace {
 
 class RestrictedLandscape : public Reparametrized {
  public:
-  RestrictedLandscape(const LandscapePtr& whole, std::span<const Index> tensors, Vec point)
+  RestrictedLandscape(const LandscapePtr& whole, std::span<const Index> tensors, Vector point)
       : Reparametrized(whole, whole->layout().subset(tensors)),
         tensors_(tensors.begin(), tensors.end()),
         held_(std::move(point)) {}
 
-  std::unique_ptr<SymmetricOperator> curvature(const Vec& point, Matrix matrix) const override {
+  std::unique_ptr<SymmetricOperator> curvature(const Vector& point, Matrix matrix) const override {
     const std::shared_ptr<const SymmetricOperator> whole = inner_->curvature(lift(point), matrix);
-    const auto multiply = [whole, layout = inner_->layout(), tensors = tensors_](const Vec& vector) {
+    const auto multiply = [whole, layout = inner_->layout(), tensors = tensors_](const Vector& vector) {
       return select_tensors(layout, tensors,
                             *whole * with_tensors(layout, tensors, vector, whole->space().zeros()));
     };
@@ -22,18 +22,20 @@ class RestrictedLandscape : public Reparametrized {
 
  private:
   LandscapePtr around(LandscapePtr whole) const override { return whole->restricted(tensors_, held_); }
-  Vec lift(const Vec& part) const override { return with_tensors(inner_->layout(), tensors_, part, held_); }
-  Vec pull(const Vec& /*part*/, const Vec& g) const override {
+  Vector lift(const Vector& part) const override {
+    return with_tensors(inner_->layout(), tensors_, part, held_);
+  }
+  Vector pull(const Vector& /*part*/, const Vector& g) const override {
     return select_tensors(inner_->layout(), tensors_, g);
   }
 
   Indices tensors_;
-  Vec held_;
+  Vector held_;
 };
 
 }  // namespace
 
-LandscapePtr Landscape::restricted(std::span<const Index> tensors, const Vec& point) const {
+LandscapePtr Landscape::restricted(std::span<const Index> tensors, const Vector& point) const {
   return std::make_shared<RestrictedLandscape>(shared_from_this(), tensors, point);
 }
 

@@ -20,9 +20,9 @@ void average(Span part, double weight, const SumOverProcesses& sum) {
 // A piece at a time goes through the host, in double.
 constexpr Index kPiece = Index{1} << 20;
 
-void average(Vec& vector, double weight, const SumOverProcesses& sum) {
+void average(Vector& vector, double weight, const SumOverProcesses& sum) {
   for (Index first = 0; first < vector.size(); first += kPiece) {
-    Vector piece = vector.part(first, std::min(kPiece, vector.size() - first)).to_doubles();
+    Doubles piece = vector.part(first, std::min(kPiece, vector.size() - first)).to_doubles();
     average(piece, weight, sum);
     vector.backend().write(vector.edit().part(first, std::ssize(piece)), ConstSpan(piece));
   }
@@ -34,10 +34,10 @@ class SplitOperator : public SymmetricOperator {
       : share_(std::move(share)), space_(space), weight_(weight), sum_(std::move(sum)) {}
 
   Space space() const override { return space_; }
-  std::vector<Vec> multiply(Vecs vectors) const override {
-    std::vector<Vec> products =
+  std::vector<Vector> multiply(Vectors vectors) const override {
+    std::vector<Vector> products =
         share_ ? share_->multiply(vectors) : std::vector(vectors.size(), space_.zeros());
-    for (Vec& product : products) average(product = space_.adopt(product), weight_, sum_);
+    for (Vector& product : products) average(product = space_.adopt(product), weight_, sum_);
     return products;
   }
 
@@ -59,9 +59,9 @@ class SplitLandscape : public Wrapper {
 
   Index samples() const override { return samples_; }
 
-  Value value(const Vec& point) const override { return pooled(own_value(point)); }
+  Value value(const Vector& point) const override { return pooled(own_value(point)); }
 
-  Value gradient(const Vec& point, Vec& gradient) const override {
+  Value gradient(const Vector& point, Vector& gradient) const override {
     const Value own = places_.empty() ? Value{} : inner_->gradient(point, gradient);
     const Value all = pooled(own);
     gradient = places_.empty() ? space().zeros() : space().adopt(gradient);
@@ -69,12 +69,12 @@ class SplitLandscape : public Wrapper {
     return all;
   }
 
-  Value minibatch_gradient(const Vec& /*point*/, const Minibatch& /*batch*/,
-                           Vec& /*gradient*/) const override {
+  Value minibatch_gradient(const Vector& /*point*/, const Minibatch& /*batch*/,
+                           Vector& /*gradient*/) const override {
     throw std::logic_error("a minibatch cannot be split over processes");
   }
 
-  std::unique_ptr<SymmetricOperator> curvature(const Vec& point, Matrix matrix) const override {
+  std::unique_ptr<SymmetricOperator> curvature(const Vector& point, Matrix matrix) const override {
     const Value own = own_value(point);
     const Value all = pooled(own);
     double weight = own.counted / all.counted;
@@ -100,7 +100,7 @@ class SplitLandscape : public Wrapper {
                                 sum_);
   }
 
-  LandscapePtr restricted(std::span<const Index> tensors, const Vec& point) const override {
+  LandscapePtr restricted(std::span<const Index> tensors, const Vector& point) const override {
     return around(inner_->restricted(tensors, point));
   }
 
@@ -116,7 +116,7 @@ class SplitLandscape : public Wrapper {
   LandscapePtr around(LandscapePtr share) const override {
     return make_split_landscape(std::move(share), places_, samples_, sum_);
   }
-  Value own_value(const Vec& point) const { return places_.empty() ? Value{} : inner_->value(point); }
+  Value own_value(const Vector& point) const { return places_.empty() ? Value{} : inner_->value(point); }
 
   Value pooled(const Value& own) const {
     std::array sums = {1.0,

@@ -16,19 +16,19 @@ class SubspaceLandscape : public Reparametrized {
       : Reparametrized(std::move(whole), Layout({{.name = "z", .shape = {subspace->dimension()}}})),
         subspace_(std::move(subspace)) {}
 
-  std::unique_ptr<SymmetricOperator> curvature(const Vec& point, Matrix matrix) const override {
-    const Vec w = lift(point);
+  std::unique_ptr<SymmetricOperator> curvature(const Vector& point, Matrix matrix) const override {
+    const Vector w = lift(point);
     // Only the Hessian feels the bending of w(z), in proportion to the gradient.
-    Vec gradient;
+    Vector gradient;
     if (matrix == Matrix::hessian && !subspace_->is_affine()) {
       inner_->gradient(w, gradient);
       gradient = gradient.in(Precision::float64);
     }
     const std::shared_ptr<const SymmetricOperator> whole = inner_->curvature(w, matrix);
     const auto multiply = [=, subspace = subspace_, space = space(),
-                           z = point.to_doubles()](const Vec& vector) {
-      const Vector v = vector.to_doubles(), zero(v.size());
-      Vector product = subspace->pull(z, *whole * subspace->push(z, v, space.precision));
+                           z = point.to_doubles()](const Vector& vector) {
+      const Doubles v = vector.to_doubles(), zero(v.size());
+      Doubles product = subspace->pull(z, *whole * subspace->push(z, v, space.precision));
       if (const double length = norm(v); !gradient.empty() && length > 0) {
         // J is affine in z, so its derivative along a unit vector u is exactly J(u) - J(0).
         add_scaled(product, length, subspace->pull(moved(zero, 1 / length, v), gradient));
@@ -43,8 +43,8 @@ class SubspaceLandscape : public Reparametrized {
   LandscapePtr around(LandscapePtr whole) const override {
     return make_subspace_landscape(std::move(whole), subspace_);
   }
-  Vec lift(const Vec& z) const override { return subspace_->lift(z.to_doubles(), precision()); }
-  Vec pull(const Vec& z, const Vec& g) const override {
+  Vector lift(const Vector& z) const override { return subspace_->lift(z.to_doubles(), precision()); }
+  Vector pull(const Vector& z, const Vector& g) const override {
     return space().upload(subspace_->pull(z.to_doubles(), g));
   }
 
@@ -65,7 +65,8 @@ SubspaceLimits subspace_limits(const Layout& layout, ProjectionKind kind) {
   return limits;
 }
 
-Subspace::Subspace(const Layout& layout, Vec origin, ProjectionKind kind, Index dimension, std::uint64_t seed)
+Subspace::Subspace(const Layout& layout, Vector origin, ProjectionKind kind, Index dimension,
+                   std::uint64_t seed)
     : origin_(std::move(origin)), dimension_(dimension) {
   const Index least = subspace_limits(layout, kind).least;
   if (dimension < least || dimension > size()) {
@@ -84,7 +85,7 @@ Subspace::Subspace(const Layout& layout, Vec origin, ProjectionKind kind, Index 
   projection_ = origin_.backend().projection({kind, size(), columns_, seed});
 }
 
-Vec Subspace::with_scales(Vec vector, ConstSpan z) const {
+Vector Subspace::with_scales(Vector vector, ConstSpan z) const {
   for (const Piece& piece : pieces_) {
     const std::array part = {vector.edit().part(piece.offset, piece.size)};
     vector.backend().combine(part, std::array{1 + z[piece.scale]}, part);
@@ -92,17 +93,17 @@ Vec Subspace::with_scales(Vec vector, ConstSpan z) const {
   return vector;
 }
 
-Vec Subspace::lift(ConstSpan z, Precision precision) const {
+Vector Subspace::lift(ConstSpan z, Precision precision) const {
   if (is_affine()) return projection_->lift(z, origin_, precision);
-  Vec point = with_scales(projection_->lift(z.first(columns_), {}, precision), z);
+  Vector point = with_scales(projection_->lift(z.first(columns_), {}, precision), z);
   add_scaled(point, 1, origin_);
   return point;
 }
 
-Vec Subspace::push(ConstSpan z, ConstSpan v, Precision precision) const {
-  Vec out = with_scales(projection_->lift(v.first(columns_), {}, precision), z);
+Vector Subspace::push(ConstSpan z, ConstSpan v, Precision precision) const {
+  Vector out = with_scales(projection_->lift(v.first(columns_), {}, precision), z);
   if (is_affine()) return out;
-  const Vec step = projection_->lift(z.first(columns_), {}, precision);
+  const Vector step = projection_->lift(z.first(columns_), {}, precision);
   for (const Piece& piece : pieces_) {
     const std::array terms = {out.edit().part(piece.offset, piece.size),
                               step.view().part(piece.offset, piece.size)};
@@ -111,10 +112,10 @@ Vec Subspace::push(ConstSpan z, ConstSpan v, Precision precision) const {
   return out;
 }
 
-Vector Subspace::pull(ConstSpan z, const Vec& g) const {
-  Vector out = projection_->adjoint(with_scales(g, z));
+Doubles Subspace::pull(ConstSpan z, const Vector& g) const {
+  Doubles out = projection_->adjoint(with_scales(g, z));
   if (is_affine()) return out;
-  const Vec step = projection_->lift(z.first(columns_), {}, g.precision());
+  const Vector step = projection_->lift(z.first(columns_), {}, g.precision());
   out.resize(dimension_);
   for (const Piece& piece : pieces_)
     out[piece.scale] += dot(step.part(piece.offset, piece.size), g.part(piece.offset, piece.size));

@@ -25,17 +25,17 @@ SubspaceLimits subspace_limits(const Layout& layout, ProjectionKind kind);
 class Subspace {
  public:
   // Refuses a dimension below subspace_limits().least or above the layout's size.
-  Subspace(const Layout& layout, Vec origin, ProjectionKind kind, Index dimension, std::uint64_t seed);
+  Subspace(const Layout& layout, Vector origin, ProjectionKind kind, Index dimension, std::uint64_t seed);
 
   Index dimension() const { return dimension_; }
   Index size() const { return origin_.size(); }
   bool is_affine() const { return pieces_.empty(); }
 
   // w(z)
-  Vec lift(ConstSpan z, Precision precision) const;
+  Vector lift(ConstSpan z, Precision precision) const;
   // J v and J'g, with J the Jacobian of w at z.
-  Vec push(ConstSpan z, ConstSpan v, Precision precision) const;
-  Vector pull(ConstSpan z, const Vec& g) const;
+  Vector push(ConstSpan z, ConstSpan v, Precision precision) const;
+  Doubles pull(ConstSpan z, const Vector& g) const;
 
  private:
   // A tensor, and the place of its layer's scale in z.
@@ -44,9 +44,9 @@ class Subspace {
   };
 
   // Multiplies each layer's part of a vector by 1 + its scale in z.
-  Vec with_scales(Vec vector, ConstSpan z) const;
+  Vector with_scales(Vector vector, ConstSpan z) const;
 
-  Vec origin_;
+  Vector origin_;
   Index dimension_;
   Index columns_;
   std::vector<Piece> pieces_;

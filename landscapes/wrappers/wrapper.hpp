@@ -38,11 +38,11 @@ class Reparametrized : public Wrapper {
  public:
   using Wrapper::Wrapper;
 
-  Value value(const Vec& z) const override { return inner_->value(lift(z)); }
-  Value gradient(const Vec& z, Vec& gradient) const override {
+  Value value(const Vector& z) const override { return inner_->value(lift(z)); }
+  Value gradient(const Vector& z, Vector& gradient) const override {
     return pulled(z, inner_->gradient(lift(z), gradient), gradient);
   }
-  Value minibatch_gradient(const Vec& z, const Minibatch& batch, Vec& gradient) const override {
+  Value minibatch_gradient(const Vector& z, const Minibatch& batch, Vector& gradient) const override {
     return pulled(z, inner_->minibatch_gradient(lift(z), batch, gradient), gradient);
   }
 
@@ -57,12 +57,12 @@ class Reparametrized : public Wrapper {
 
  protected:
   // w(z)
-  virtual Vec lift(const Vec& z) const = 0;
+  virtual Vector lift(const Vector& z) const = 0;
   // J'g, with J the Jacobian of w at z.
-  virtual Vec pull(const Vec& z, const Vec& g) const = 0;
+  virtual Vector pull(const Vector& z, const Vector& g) const = 0;
 
  private:
-  Value pulled(const Vec& z, Value value, Vec& gradient) const {
+  Value pulled(const Vector& z, Value value, Vector& gradient) const {
     gradient = pull(z, gradient);
     return value;
   }

@@ -37,8 +37,8 @@ ColumnPtr column_of(Shape shape, bool integer) {
 
 }  // namespace
 
-void exercise(const Landscape& landscape, const Vec& point, std::uint64_t choice) {
-  Vec gradient;
+void exercise(const Landscape& landscape, const Vector& point, std::uint64_t choice) {
+  Vector gradient;
   landscape.gradient(point, gradient);
   switch (choice % 8) {
     case 0:
@@ -48,7 +48,7 @@ void exercise(const Landscape& landscape, const Vec& point, std::uint64_t choice
       landscape.curvature(point, Matrix::gauss_newton)->multiply({&point, 1});
       break;
     case 2:
-      landscape.plane(point, {&point, 1})->values(Vector{-1, 0.5});
+      landscape.plane(point, {&point, 1})->values(Doubles{-1, 0.5});
       break;
     case 3: {
       State state = landscape.state();

@@ -10,7 +10,7 @@
 // in milliseconds is left alone. `choice` picks among the slower uses.
 namespace lossland::fuzz {
 
-void exercise(const Landscape& landscape, const Vec& point, std::uint64_t choice);
+void exercise(const Landscape& landscape, const Vector& point, std::uint64_t choice);
 void exercise(const Model& model, std::uint64_t choice);
 void exercise(const Dataset& data, std::uint64_t choice);
 void exercise(const ReportFile& report, const Path& scratch_file, std::uint64_t choice);

@@ -64,7 +64,7 @@ void formula(std::string_view input) {
   const auto [text, coordinates] = first_line_and_rest(input);
   const Function function = make_function(text, coordinates);
   if (variable_count(function) > 2000) return;
-  exercise(*make_function_landscape(function), host_vector(function_point(function, Vector{0.5})),
+  exercise(*make_function_landscape(function), host_vector(function_point(function, Doubles{0.5})),
            choice_for(input));
 }
 
@@ -96,8 +96,8 @@ void journal(const std::string& file) {
   journal.holds_other_than("run");
   journal.begin("run");
   journal.find("a");
-  journal.append("b", Vector{1, 2});
-  if (journal.find("b").value().numbers != Vector{1, 2}) throw std::logic_error("the journal lost a record");
+  journal.append("b", Doubles{1, 2});
+  if (journal.find("b").value().numbers != Doubles{1, 2}) throw std::logic_error("the journal lost a record");
 }
 
 void options(const std::string& file, std::string_view content, bool as_config) {

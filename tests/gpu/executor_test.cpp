@@ -34,7 +34,7 @@ const Backend& device() {
 }
 
 Array normal_array(const Shape& shape, std::uint64_t seed) {
-  Vector values(element_count(shape));
+  Doubles values(element_count(shape));
   Random(seed, "test").fill_normal(values);
   return {shape, std::move(values)};
 }
@@ -55,9 +55,9 @@ struct Network {
     landscape = make_network_landscape(model, data, options);
   }
 
-  Vector product() const { return (*landscape->curvature(point, Matrix::hessian) * direction).to_doubles(); }
+  Doubles product() const { return (*landscape->curvature(point, Matrix::hessian) * direction).to_doubles(); }
 
-  Vec point, direction;
+  Vector point, direction;
   LandscapePtr landscape;
 };
 
@@ -65,7 +65,7 @@ Model mlp(const Dataset& data, const std::string& normalization = "none") {
   return make_architecture("mlp:6-20-3", &data, {.normalization = normalization, .activation = "tanh"});
 }
 
-void check_close(const Vector& found, const Vector& expected, double tolerance = 1e-12) {
+void check_close(const Doubles& found, const Doubles& expected, double tolerance = 1e-12) {
   REQUIRE(norm(expected) > 0);
   CHECK(largest_difference(found, expected) <= tolerance * norm(expected));
 }
@@ -91,9 +91,9 @@ TEST_CASE("a network over several tiles has the CPU's values and products, in ea
   const auto results = [&](const Backend& backend) {
     Network network(backend, data, model, options);
     network.landscape = network.landscape->on_samples(rows);
-    Vector all = network.product();
+    Doubles all = network.product();
     for (const Value& value :
-         network.landscape->plane(network.point, {&network.direction, 1})->values(Vector{0, 0.1, -0.2}))
+         network.landscape->plane(network.point, {&network.direction, 1})->values(Doubles{0, 0.1, -0.2}))
       all.insert(all.end(), {value.loss, value.standard_error, value.accuracy.value()});
     return all;
   };
@@ -128,13 +128,13 @@ TEST_CASE("after set-up, only scalars cross to or from the host, and points shar
   const Traffic product = warm([&] { *hessian* network.direction; });
   CHECK((product.launches > 0 && product.bytes_to_host == 0 && product.bytes_from_host == 0));
 
-  Vec gradient;
+  Vector gradient;
   const Traffic step = warm([&] { network.landscape->gradient(network.point, gradient); });
   CHECK((step.bytes_to_host <= 64 && step.bytes_from_host <= 64));
 
   const auto plane = network.landscape->plane(network.point, {&network.direction, 1});
-  const Traffic one = warm([&] { plane->values(Vector(1)); }),
-                many = warm([&] { plane->values(Vector(20)); });
+  const Traffic one = warm([&] { plane->values(Doubles(1)); }),
+                many = warm([&] { plane->values(Doubles(20)); });
   CHECK(many.launches == one.launches);
   CHECK((many.bytes_to_host == 20 * one.bytes_to_host && one.bytes_to_host <= 64));
 
@@ -142,7 +142,7 @@ TEST_CASE("after set-up, only scalars cross to or from the host, and points shar
   for (const auto kind : {ProjectionKind::fastfood, ProjectionKind::dense, ProjectionKind::sparse}) {
     const auto projection = backend.projection({kind, network.point.size(), 4});
     const Traffic there_and_back =
-        warm([&] { projection->adjoint(projection->lift(Vector(4, 1), network.point, kDouble)); });
+        warm([&] { projection->adjoint(projection->lift(Doubles(4, 1), network.point, kDouble)); });
     CHECK((there_and_back.bytes_to_host == 4 * 8 && there_and_back.bytes_from_host == 4 * 8));
   }
 }
@@ -154,7 +154,7 @@ TEST_CASE("a device draws the CPU's dropout masks, and sends nothing for them") 
   const ProgramPtr program =
       device().compile(graph, {.columns = {x.id}, .outputs = {x.id}}, Precision::float32);
   for (const Indices& rows : {Indices{5, 6, 7}, Indices{900, 2, 2, 31}}) {
-    Vec drawn = device().allocate(std::ssize(rows) * mask.size, Precision::float32);
+    Vector drawn = device().allocate(std::ssize(rows) * mask.size, Precision::float32);
     const auto session = program->start({}, {{device().random_mask(mask)}, rows});
     CHECK(traffic_of(device(), [&] { session->run({{}, {drawn.edit()}}); }).bytes_from_host == 0);
     CHECK(drawn.to_doubles() == host_backend().random_mask(mask)->read(rows).to_doubles());
@@ -162,8 +162,8 @@ TEST_CASE("a device draws the CPU's dropout masks, and sends nothing for them") 
 }
 
 TEST_CASE("the sums of rows take unequal weights") {
-  const Vec rows = uploaded(device(), Vector{1, 2, 6, 0, 4, 8});
-  const std::vector<RowSum> sums = device().row_sums(rows, Vector{0, 1, 2}, 3);
+  const Vector rows = uploaded(device(), Doubles{1, 2, 6, 0, 4, 8});
+  const std::vector<RowSum> sums = device().row_sums(rows, Doubles{0, 1, 2}, 3);
   CHECK((sums.size() == 2 && sums[0].sum == 9 && sums[0].spread == 2 && sums[1].sum == 12 &&
          sums[1].spread == 0));
 }
@@ -171,10 +171,10 @@ TEST_CASE("the sums of rows take unequal weights") {
 TEST_CASE("combinations and inner products take more vectors than one launch does") {
   constexpr Index kCount = 37, kSize = 9000;
   const auto results = [&](const Backend& backend) {
-    std::vector<Vec> terms;
+    std::vector<Vector> terms;
     for (Index i = 0; i < kCount; ++i) terms.push_back(backend.upload(normal_array({kSize}, i), kDouble));
     std::vector<View> views;
-    for (Vec& term : terms) views.push_back(term.edit());
+    for (Vector& term : terms) views.push_back(term.edit());
     backend.combine(std::span(views).first(3), normal_array({3 * kCount}, 99).to_doubles(), views);
     return dots(terms[1], terms);
   };
@@ -228,9 +228,9 @@ TEST_CASE("the library multiplies matrices as they lie, in a batch of columns, a
       const Samples samples{{column_in_memory(normal_array({c.samples, x.size()}, 1)),
                              column_in_memory(normal_array({c.samples, y.size()}, 2))},
                             index_range(c.samples)};
-      const Vec weights = on.upload(normal_array({2 * w.size()}, 3), kDouble);
+      const Vector weights = on.upload(normal_array({2 * w.size()}, 3), kDouble);
       const Index each = c.samples * out.size() + w.size();
-      Vec all = on.allocate(2 * each, kDouble);
+      Vector all = on.allocate(2 * each, kDouble);
       std::vector<Call> calls;
       for (const Index i : {0, 1}) {
         calls.push_back(
@@ -257,8 +257,8 @@ TEST_CASE("long sums are split among groups") {
   const graph::Tensors outputs = {graph::gradient(batch_sum(sum_all(y * y)), {w})[0],
                                   batch_sum(sum(y, {0, 2, 3})), batch_sum(sum_all(y))};
   const auto results = [&](const Backend& on) {
-    const Vec weights = on.upload(normal_array(w.shape(), 1), kDouble);
-    Vec all = on.allocate(w.size() + 7, kDouble);
+    const Vector weights = on.upload(normal_array(w.shape(), 1), kDouble);
+    Vector all = on.allocate(w.size() + 7, kDouble);
     const View out = all.edit();
     on.compile(graph, {{}, {w.id}, {x.id}, ids_of(outputs)}, kDouble)
         ->start({}, {{column_in_memory(normal_array({kSamples, x.size()}, 2))}, index_range(kSamples)})

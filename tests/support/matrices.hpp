@@ -36,13 +36,13 @@ class PlainOperator : public SymmetricOperator {
   explicit PlainOperator(Space space) : space_(space) {}
 
   Space space() const override { return space_; }
-  std::vector<Vec> multiply(Vecs vectors) const override {
-    std::vector<Vec> products;
-    for (const Vec& vector : vectors) products.push_back(space_.upload(times(vector.to_doubles())));
+  std::vector<Vector> multiply(Vectors vectors) const override {
+    std::vector<Vector> products;
+    for (const Vector& vector : vectors) products.push_back(space_.upload(times(vector.to_doubles())));
     calls += std::ssize(vectors);
     return products;
   }
-  virtual Vector times(Vector x) const = 0;
+  virtual Doubles times(Doubles x) const = 0;
 
   // Vectors multiplied so far.
   mutable Index calls = 0;
@@ -56,7 +56,7 @@ class Dense final : public PlainOperator {
   explicit Dense(DenseMatrix matrix)
       : PlainOperator({&host_backend(), matrix.rows()}), matrix_(std::move(matrix)) {}
 
-  Vector times(Vector x) const override {
+  Doubles times(Doubles x) const override {
     const DenseMatrix row = DenseMatrix(1, size(), x) * matrix_;
     return {row.entries().begin(), row.entries().end()};
   }
@@ -68,7 +68,7 @@ class Dense final : public PlainOperator {
 // The given eigenvalues, with eigenvectors that a reflection has turned off the axes.
 class WithSpectrum final : public PlainOperator {
  public:
-  explicit WithSpectrum(Vector eigenvalues, Precision precision = Precision::float64)
+  explicit WithSpectrum(Doubles eigenvalues, Precision precision = Precision::float64)
       : PlainOperator({&host_backend(), std::ssize(eigenvalues), precision}),
         eigenvalues_(std::move(eigenvalues)),
         mirror_(eigenvalues_.size()) {
@@ -76,7 +76,7 @@ class WithSpectrum final : public PlainOperator {
     scale(mirror_, 1 / norm(mirror_));
   }
 
-  Vector times(Vector x) const override {
+  Doubles times(Doubles x) const override {
     add_scaled(x, -2 * dot(x, mirror_), mirror_);
     double* entry = x.data();
     for (const double eigenvalue : eigenvalues_) *entry++ *= eigenvalue;
@@ -85,13 +85,13 @@ class WithSpectrum final : public PlainOperator {
   }
 
  private:
-  Vector eigenvalues_;
-  Vector mirror_;
+  Doubles eigenvalues_;
+  Doubles mirror_;
 };
 
 // `count` values spread evenly over [low, high], then `more`.
-inline Vector spread(Index count, double low, double high, const Vector& more = {}) {
-  Vector values;
+inline Doubles spread(Index count, double low, double high, const Doubles& more = {}) {
+  Doubles values;
   for (Index i = 0; i < count; ++i)
     values.push_back(std::lerp(low, high, (static_cast<double>(i) + 0.5) / static_cast<double>(count)));
   values.insert(values.end(), more.begin(), more.end());

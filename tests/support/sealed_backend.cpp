@@ -45,15 +45,15 @@ void seal(View to, const Numbers& from) {
 }
 
 // A copy on the CPU, in the same precision.
-Vec unsealed(View view) {
+Vector unsealed(View view) {
   const std::span<const std::uint64_t> words = words_of(view);
-  Vector values(words.size());
+  Doubles values(words.size());
   for (std::size_t i = 0; i < words.size(); ++i) values[i] = std::bit_cast<double>(words[i] ^ kKey);
   return Space{&host_backend(), view.size, precision_of(view)}.upload(values);
 }
 
-std::vector<Vec> unsealed(std::span<const View> views) {
-  std::vector<Vec> copies;
+std::vector<Vector> unsealed(std::span<const View> views) {
+  std::vector<Vector> copies;
   for (const View& view : views) copies.push_back(unsealed(view));
   return copies;
 }
@@ -73,7 +73,7 @@ class Results {
 
  private:
   std::span<const View> outputs_;
-  std::vector<Vec> on_host_;
+  std::vector<Vector> on_host_;
 };
 
 class SealedSession : public Session {
@@ -82,7 +82,7 @@ class SealedSession : public Session {
 
   void run(std::span<const Call> calls) const override {
     for (const Call& call : calls) {
-      const std::vector<Vec> inputs = unsealed(call.inputs);
+      const std::vector<Vector> inputs = unsealed(call.inputs);
       const Results results(call.outputs);
       on_host_->run({views_of(inputs), results.views()});
       results.deliver();
@@ -97,7 +97,7 @@ class SealedProgram : public Program {
  public:
   explicit SealedProgram(ProgramPtr on_host) : on_host_(std::move(on_host)) {}
 
-  std::unique_ptr<Session> start(std::vector<Vec> fixed, Samples samples, Index memory) const override {
+  std::unique_ptr<Session> start(std::vector<Vector> fixed, Samples samples, Index memory) const override {
     return std::make_unique<SealedSession>(
         on_host_->start(unsealed(views_of(fixed)), std::move(samples), memory));
   }
@@ -111,13 +111,13 @@ class Sealed final : public SealedBackend {
  public:
   std::string name() const override { return "sealed"; }
 
-  Vec allocate(Index size, Precision precision) const override {
+  Vector allocate(Index size, Precision precision) const override {
     return {std::make_shared<SealedStorage>(size, precision), size};
   }
 
   void write(View to, const Numbers& from) const override { seal(to, from); }
 
-  Array download(const Vec& vector) const override {
+  Array download(const Vector& vector) const override {
     Index longest = longest_download_;
     while (longest < vector.size() && !longest_download_.compare_exchange_weak(longest, vector.size())) {
     }
@@ -130,13 +130,13 @@ class Sealed final : public SealedBackend {
     results.deliver();
   }
 
-  Vector dots(View x, std::span<const View> others) const override {
+  Doubles dots(View x, std::span<const View> others) const override {
     return host_backend().dots(unsealed(x).view(), views_of(unsealed(others)));
   }
 
   double largest(View x) const override { return host_backend().largest(unsealed(x).view()); }
 
-  std::vector<RowSum> row_sums(const Vec& rows, ConstSpan weights, double total_weight) const override {
+  std::vector<RowSum> row_sums(const Vector& rows, ConstSpan weights, double total_weight) const override {
     return host_backend().row_sums(unsealed(rows.view()), weights, total_weight);
   }
 

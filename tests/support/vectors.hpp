@@ -6,13 +6,13 @@
 namespace lossland::testing {
 
 // In float64.
-inline Vec uploaded(const Backend& backend, ConstSpan values) {
+inline Vector uploaded(const Backend& backend, ConstSpan values) {
   return Space{&backend, std::ssize(values)}.upload(values);
 }
 
-inline std::vector<Vec> host_vectors(const std::vector<Vector>& lists) {
-  std::vector<Vec> vectors;
-  for (const Vector& list : lists) vectors.push_back(host_vector(list));
+inline std::vector<Vector> host_vectors(const std::vector<Doubles>& lists) {
+  std::vector<Vector> vectors;
+  for (const Doubles& list : lists) vectors.push_back(host_vector(list));
   return vectors;
 }
 
@@ -20,26 +20,26 @@ inline double loss_at(const Landscape& landscape, ConstSpan point) {
   return landscape.value(uploaded(landscape.backend(), point)).loss;
 }
 
-inline Vector gradient_of(const Landscape& landscape, const Vec& point) {
-  Vec gradient;
+inline Doubles gradient_of(const Landscape& landscape, const Vector& point) {
+  Vector gradient;
   landscape.gradient(point, gradient);
   return gradient.to_doubles();
 }
 
-inline Vector gradient_of(const Landscape& landscape, ConstSpan point) {
+inline Doubles gradient_of(const Landscape& landscape, ConstSpan point) {
   return gradient_of(landscape, uploaded(landscape.backend(), point));
 }
 
-inline Vector product(const SymmetricOperator& matrix, ConstSpan vector) {
+inline Doubles product(const SymmetricOperator& matrix, ConstSpan vector) {
   return (matrix * uploaded(*matrix.space().backend, vector)).to_doubles();
 }
 
-inline Vector product_of(const Landscape& landscape, ConstSpan point, Matrix matrix, ConstSpan vector) {
+inline Doubles product_of(const Landscape& landscape, ConstSpan point, Matrix matrix, ConstSpan vector) {
   return product(*landscape.curvature(uploaded(landscape.backend(), point), matrix), vector);
 }
 
 inline std::unique_ptr<Plane> plane_through(const Landscape& landscape, ConstSpan origin,
-                                            const std::vector<Vector>& directions) {
+                                            const std::vector<Doubles>& directions) {
   return landscape.plane(host_vector(origin), host_vectors(directions));
 }
 

@@ -22,7 +22,7 @@ Settings parse(const std::string& line) {
 TEST_CASE("values may start with a dash, and have units") {
   CHECK(parse("--x=-1:1:51").text("x") == "-1:1:51");
   CHECK(parse("--x -1:1:51 m.h5").text("x") == "-1:1:51");
-  CHECK(parse("--function -x1^2 --at -1,+2e-3").numbers("at") == Vector{-1, 2e-3});
+  CHECK(parse("--function -x1^2 --at -1,+2e-3").numbers("at") == Doubles{-1, 2e-3});
   CHECK(parse("--scale 1/255").number("scale") == 1.0 / 255);
   CHECK(parse("--samples 5 --samples 1e4").integer("samples") == 10000);
   CHECK(parse("--seed 9007199254740993").integer("seed") == 9007199254740993);

@@ -10,8 +10,8 @@ using Catch::Contains;
 TEST_CASE("spectrum returns repeated eigenvalues, and its eigenvectors") {
   const Report found =
       result_of({"spectrum", "--function", "pairs:5000", "--at", "0", "--top", "4", "--bottom", "4"});
-  CHECK(largest_difference(found.vector("top"), Vector(4, 1)) < 1e-12);
-  CHECK(largest_difference(found.vector("bottom"), Vector(4, -1)) < 1e-12);
+  CHECK(largest_difference(found.vector("top"), Doubles(4, 1)) < 1e-12);
+  CHECK(largest_difference(found.vector("bottom"), Doubles(4, -1)) < 1e-12);
   CHECK(found.array("bottom_vectors").shape() == Shape{4, 10'000});
   CHECK(found.array("bottom_vectors")[0] == Approx(-found.array("bottom_vectors")[1]));
 }
@@ -19,7 +19,7 @@ TEST_CASE("spectrum returns repeated eigenvalues, and its eigenvectors") {
 TEST_CASE("spectrum is exact on a small formula") {
   const Report found =
       result_of({"spectrum", "--function", "x1^2+4*x2^2", "--at", "1,0", "--trace", "--density"});
-  CHECK(found.vector("top") == Vector{8, 2});
+  CHECK(found.vector("top") == Doubles{8, 2});
   CHECK((found.number("trace") == 10 && found.number("trace_error") == 0));
   CHECK((found.number("stable_step") == 0.25 && found.number("condition_number") == 4));
   CHECK(found.number("gradient_curvature") == 2);
@@ -36,8 +36,8 @@ TEST_CASE("spectrum gives every part for a network") {
   const Report found = result_of({"spectrum", "mlp:2-16-8-2", "--data", "spirals", "--samples", "50", "--top",
                                   "2", "--bottom", "1", "--density", "--trace", "--per-layer"});
   CHECK((found.vector("top_error").size() == 2 && found.vector("bottom_half").size() == 1));
-  const Vector shares = found.group("layers").vector("share");
-  CHECK(dot(shares, Vector(3, 1)) == Approx(1));
+  const Doubles shares = found.group("layers").vector("share");
+  CHECK(dot(shares, Doubles(3, 1)) == Approx(1));
   const Report& density = found.group("density");
   const double mean_eigenvalue = dot(density.vector("nodes"), density.vector("weights"));
   CHECK(mean_eigenvalue * 202 == Approx(found.number("trace")).epsilon(0.5));
@@ -49,11 +49,11 @@ TEST_CASE("classify and spectrum stay on a manifold") {
   };
   const Report saddle = on_sphere("classify", "1,0,0");
   CHECK(saddle.text("verdict") == "saddle");
-  CHECK(largest_difference(saddle.vector("eigenvalues"), Vector{-4, 6}) < 1e-12);
+  CHECK(largest_difference(saddle.vector("eigenvalues"), Doubles{-4, 6}) < 1e-12);
   CHECK(std::abs(saddle.group("descent").vector("direction").at(1)) == Approx(1));
   CHECK(on_sphere("classify", "0,1,0").text("verdict") == "minimum");
   CHECK(on_sphere("classify", "0,0,1").text("verdict") == "maximum");
-  CHECK(largest_difference(on_sphere("spectrum", "0,0,1").vector("top"), Vector{-6, -10}) < 1e-12);
+  CHECK(largest_difference(on_sphere("spectrum", "0,0,1").vector("top"), Doubles{-6, -10}) < 1e-12);
 
   // On the sphere each axis gives two critical points; as lines, they are one.
   for (const auto& [manifold, count] : {std::pair{"sphere", 6U}, {"grassmann:3x1", 3U}}) {

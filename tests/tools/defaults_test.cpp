@@ -23,7 +23,7 @@ class Case {
     save_model(scratch_ / "model.h5",
                {.graph = graph,
                 .inputs = {{"x", x.id}},
-                .tensors = {{"w", Array({2}, Vector{1, 1}), TensorKind::parameter, w.id}},
+                .tensors = {{"w", Array({2}, Doubles{1, 1}), TensorKind::parameter, w.id}},
                 .output = network(x, w).id});
     hdf5::write_file(scratch_ / "data.h5", [&](const hdf5::Group& root) {
       root.write("inputs", inputs);
@@ -43,10 +43,10 @@ class Case {
   Scratch scratch_;
 };
 
-const Array kPixels = Array({2, 2}, Vector{255, 0, 0, 255}).as(Dtype::uint8);
+const Array kPixels = Array({2, 2}, Doubles{255, 0, 0, 255}).as(Dtype::uint8);
 const Array kLabels({2}, Indices{0, 1});
-const Array kScores({2, 2}, Vector{3, 0, 0, 3});
-const Array kOneHot({2, 2}, Vector{1, 0, 0, 1});
+const Array kScores({2, 2}, Doubles{3, 0, 0, 3});
+const Array kOneHot({2, 2}, Doubles{1, 0, 0, 1});
 
 TEST_CASE("pixels are not scaled twice") {
   const double right = std::log1p(std::exp(-1.0));
@@ -85,14 +85,14 @@ TEST_CASE("classes that are stored as floating-point numbers are not taken for v
   CHECK(Case(yes_or_no, kScores, kOneHot).loss() == Approx((sure + std::log(2.0)) / 2));
   CHECK_THAT(refusal_of(Case(linear, kScores, kOneHot).line()), Contains("logits") && Contains("--loss"));
   CHECK(Case(linear, kScores, kOneHot).loss({"--loss", "mse"}) == Approx(2));
-  CHECK(Case(linear, Array({2, 2}, Vector{0.8, 0, 0, 0.8}), kOneHot).loss() == Approx(0.02));
+  CHECK(Case(linear, Array({2, 2}, Doubles{0.8, 0, 0, 0.8}), kOneHot).loss() == Approx(0.02));
 
-  CHECK(Case(linear, Array({2, 2}, Vector{2, 0, 0, 2}), Array({2, 2}, Vector(4))).loss() == Approx(2));
+  CHECK(Case(linear, Array({2, 2}, Doubles{2, 0, 0, 2}), Array({2, 2}, Doubles(4))).loss() == Approx(2));
 
   const auto one_logit = [](Tensor x, Tensor w) { return sum_all(x * w); };
   CHECK(Case(one_logit, kScores, kLabels).loss() == Approx(sure + 1.5));
 
-  const Array soft({2, 2}, Vector{0.9, 0.1, 0.1, 0.9}), zeros({2, 2}, Vector(4));
+  const Array soft({2, 2}, Doubles{0.9, 0.1, 0.1, 0.9}), zeros({2, 2}, Doubles(4));
   CHECK_THAT(refusal_of(Case(softmax, zeros, soft).line()), Contains("names no loss"));
   CHECK(Case(softmax, zeros, soft).loss({"--loss", "cross-entropy"}) == Approx(std::log(2.0)));
   CHECK(Case(yes_or_no, zeros, soft).loss() == Approx(0.16));

@@ -9,7 +9,7 @@ using Catch::Contains;
 TEST_CASE("dimension solves the toy problem, and keeps every run") {
   const Report found = result_of({"dimension", "--function", "group-sums"});
   CHECK(found.integer("d90") == 10);
-  CHECK(found.vector("d90_interval") == Vector{10, 10});
+  CHECK(found.vector("d90_interval") == Doubles{10, 10});
   CHECK(found.number("d90_fraction") == 0.01);
   CHECK(found.number("baseline") == 1);
   CHECK(found.vector("dims").front() == 0);
@@ -23,7 +23,7 @@ TEST_CASE("dimension solves the toy problem, and keeps every run") {
 TEST_CASE("dimension gives the bound when nothing passes, and says what diverged") {
   const std::vector<std::string> too_few{"dimension", "--function", "group-sums", "--dims", "5,2,5"};
   const Report found = result_of(too_few);
-  CHECK(found.vector("dims") == Vector{0, 2, 5});
+  CHECK(found.vector("dims") == Doubles{0, 2, 5});
   CHECK_FALSE((found.has("d90") || found.has("d90_interval")));
   CHECK_THAT(run_in_scratch(too_few).out, Contains("d90 is above 5"));
   const Ran unbounded = run_in_scratch({"dimension", "--function", "1 + x1"});

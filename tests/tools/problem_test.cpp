@@ -72,7 +72,7 @@ TEST_CASE("a subset without a label is refused") {
   hdf5::write_file(scratch / "data.h5", [&](const hdf5::Group& root) {
     Indices labels(2, -100);
     labels[Random(0, "samples").permutation(2).back()] = 1;
-    root.write("inputs", {{2, 2}, Vector(4)});
+    root.write("inputs", {{2, 2}, Doubles(4)});
     root.write("targets", {{2}, labels});
   });
   CHECK_THAT(refusal_of(words("evaluate mlp:2-2 --samples 1 --data " + scratch / "data.h5")),
@@ -148,7 +148,7 @@ TEST_CASE("options that do not fit the problem are refused") {
   CHECK_THAT(refusal_of(words("evaluate --function x1+x2 --at 2,0 --manifold sphere")), Contains("sphere"));
 
   const Scratch scratch;
-  Vector broken = load("").point().to_doubles();
+  Doubles broken = load("").point().to_doubles();
   broken.back() = NAN;
   save_model(scratch / "nan.h5", load("").at(host_vector(broken)).model());
   CHECK_THAT(refusal_of(evaluate(" --weights " + scratch / "nan.h5")), Contains("'5.bias' holds NaN"));

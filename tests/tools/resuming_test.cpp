@@ -23,7 +23,7 @@ TEST_CASE("a journal cut or changed at any byte keeps exactly the records before
     Journal journal(file, "out");
     journal.begin("id");
     for (const double value : {0, 1, 2}) {
-      journal.append(std::to_string(value), Vector{value, 0.1});
+      journal.append(std::to_string(value), Doubles{value, 0.1});
       ends.push_back(fs::file_size(file));
     }
     CHECK_THROWS_WITH(Journal(file, "out"), Contains("another run is writing out"));
@@ -37,8 +37,8 @@ TEST_CASE("a journal cut or changed at any byte keeps exactly the records before
       Journal journal(file, "out");
       journal.begin("id");
       REQUIRE(journal.size() == std::upper_bound(ends.begin(), ends.end(), byte) - ends.begin());
-      journal.append("next", Vector{7});
-      REQUIRE(journal.find("next").value().numbers == Vector{7});
+      journal.append("next", Doubles{7});
+      REQUIRE(journal.find("next").value().numbers == Doubles{7});
     }
   }
   write_file(file, whole);
@@ -59,13 +59,13 @@ struct Counting {
   Outcome count(const Context& context) {
     context.claim(scratch / "side");
     write_file(scratch / "side", "");
-    Vector values;
+    Doubles values;
     Outcome outcome{.summary = "counted\n", .converged = context.settings.integer("seed") != 3};
     for (Index i = 0; i < 4; ++i) {
       const auto compute = [&](Index /*unit*/) {
         computed.push_back(i);
         if (i == stop_at) request_stop();
-        return Vector{static_cast<double>(i + context.settings.integer("seed"))};
+        return Doubles{static_cast<double>(i + context.settings.integer("seed"))};
       };
       values.push_back(context.runner.run({std::to_string(i), 1, compute})[0].numbers[0]);
       outcome.report.set("values", values);
@@ -87,19 +87,19 @@ struct Counting {
     return status;
   }
 
-  Vector stored() const { return read_report(report).content.group("count").vector("values"); }
+  Doubles stored() const { return read_report(report).content.group("count").vector("values"); }
 };
 
 TEST_CASE_METHOD(Counting, "an interrupted run leaves a report, continues, and is then only printed") {
   stop_at = 1;
   CHECK_THROWS_AS(run(), Interrupted);
-  CHECK(stored() == Vector{0, 1});
+  CHECK(stored() == Doubles{0, 1});
   CHECK_FALSE(read_report(report).run.finished);
   CHECK_THROWS_WITH(run({{"seed", "1"}}), Contains("unfinished run") && Contains("--force"));
 
   CHECK(run({{"threads", "3"}}) == kDone);
   CHECK(computed == Indices{2, 3});
-  CHECK(stored() == Vector{0, 1, 2, 3});
+  CHECK(stored() == Doubles{0, 1, 2, 3});
   CHECK_FALSE(fs::exists(report + ".journal"));
 
   const std::string first = printed;
@@ -115,10 +115,10 @@ TEST_CASE_METHOD(Counting, "only a finished, forced run replaces a finished resu
   CHECK_THROWS_WITH(run({{"seed", "3"}}), Contains("r.h5 exists") && Contains("--force"));
   stop_at = 0;
   CHECK_THROWS_AS(run(forced), Interrupted);
-  CHECK(stored() == Vector{0, 1, 2, 3});
+  CHECK(stored() == Doubles{0, 1, 2, 3});
   CHECK(run(forced) == kNotConverged);
   CHECK(computed == Indices{1, 2, 3});
-  CHECK(stored() == Vector{3, 4, 5, 6});
+  CHECK(stored() == Doubles{3, 4, 5, 6});
   CHECK(run({{"seed", "3"}}) == kNotConverged);
 }
 
@@ -137,7 +137,7 @@ TEST_CASE("two rounds of one name are a bug, not a reused result") {
   std::ostringstream err;
   Progress progress(err, 0);
   ResumableRunner runner(nullptr, progress);
-  const Round round{"a", 2, [](Index /*unit*/) { return Vector{}; }};
+  const Round round{"a", 2, [](Index /*unit*/) { return Doubles{}; }};
   runner.run(round);
   CHECK_THROWS_AS(runner.run(round), std::logic_error);
 }

@@ -7,7 +7,7 @@
 #include <iostream>
 
 #include "analysis/alignment/align.hpp"
-#include "analysis/optimizers/training.hpp"
+#include "analysis/training/training.hpp"
 #include "io/models/load_model.hpp"
 #include "landscapes/backends/backend.hpp"
 #include "landscapes/backends/devices.hpp"
@@ -38,7 +38,7 @@ struct Settings {
 double time_of(const std::function<void()>& work, double seconds) {
   using Clock = std::chrono::steady_clock;
   work();
-  Vector times;
+  Doubles times;
   for (double spent = 0; spent < seconds || times.size() < 3; spent += times.back()) {
     const auto start = Clock::now();
     work();
@@ -67,15 +67,15 @@ struct Job {
   Index points = 1;
 };
 
-Job make_job(const std::string& name, const LandscapePtr& landscape, const Vec& point) {
+Job make_job(const std::string& name, const LandscapePtr& landscape, const Vector& point) {
   constexpr Index kPoints = 16, kSubspace = 1000, kBatch = 128;
   const Index samples = landscape->samples();
   const auto random_direction = [&](std::uint64_t number) {
-    Vec direction = point.space().random({0, "benchmark direction", number});
+    Vector direction = point.space().random({0, "benchmark direction", number});
     scale(direction, 0.1 * norm(point) / norm(direction));
     return direction;
   };
-  const auto out = std::make_shared<Vec>();
+  const auto out = std::make_shared<Vector>();
   if (name == "forward") return {[=] { landscape->value(point); }, samples};
   if (name == "gradient") return {[=] { landscape->gradient(point, *out); }, samples};
   if (name == "hessian") {
@@ -85,7 +85,7 @@ Job make_job(const std::string& name, const LandscapePtr& landscape, const Vec& 
   if (name == "slice") {
     const std::shared_ptr<Plane> plane =
         landscape->plane(point, std::array{random_direction(0), random_direction(1)});
-    Vector coordinates(2 * kPoints);
+    Doubles coordinates(2 * kPoints);
     Random(0, "benchmark grid").fill_normal(coordinates);
     return {[=] { plane->values(coordinates); }, samples * kPoints, kPoints};
   }

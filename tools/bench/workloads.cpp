@@ -15,7 +15,7 @@ using graph::Tensor;
 constexpr Index kClasses = 10;
 
 Array normal_array(const Shape& shape, double deviation, Random& random) {
-  Vector values(element_count(shape));
+  Doubles values(element_count(shape));
   random.fill_normal(values);
   scale(values, deviation);
   return Array(shape, std::move(values)).as(Dtype::float32);

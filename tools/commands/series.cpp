@@ -41,7 +41,7 @@ Outcome run_series(const Run& run, const Context& context) {
   std::vector<Report> rows;
   for (Index i = 0; i < checkpoints.size(); ++i) {
     const auto compute = [&](Index /*unit*/) {
-      Vector packed = pack_row(row_at(run, context, checkpoints.files[i]));
+      Doubles packed = pack_row(row_at(run, context, checkpoints.files[i]));
       forecast.advance(1, checkpoints.size() - i - 1);
       return packed;
     };

@@ -177,8 +177,8 @@ Indices Settings::integers(std::string_view name) const {
   return values;
 }
 
-Vector Settings::numbers(std::string_view name) const {
-  Vector values;
+Doubles Settings::numbers(std::string_view name) const {
+  Doubles values;
   for (const std::string& list : texts(name)) {
     for (const std::string& part : split(list, ',')) values.push_back(parse_number(part, name));
   }

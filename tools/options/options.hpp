@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "landscapes/core/doubles.hpp"
 #include "landscapes/core/shape.hpp"
-#include "landscapes/core/vectors.hpp"
 
 namespace lossland {
 
@@ -93,7 +93,7 @@ class Settings {
   }
   // These are empty if the option has no value.
   Indices integers(std::string_view name) const;
-  Vector numbers(std::string_view name) const;
+  Doubles numbers(std::string_view name) const;
   std::vector<std::string> texts(std::string_view name) const;
   std::optional<Index> optional_integer(std::string_view name) const;
   std::optional<double> optional_number(std::string_view name) const;

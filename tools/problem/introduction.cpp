@@ -21,7 +21,7 @@ bool at_chance(const Value& value, Index classes) {
   return *value.accuracy <= chance + std::clamp(2 * error, std::min(0.05, chance), 0.15);
 }
 
-std::string describe_point(const Vec& point) {
+std::string describe_point(const Vector& point) {
   std::vector<std::string> shown;
   for (const double entry : point.part(0, std::min(point.size(), kShownCoordinates)).to_doubles())
     shown.push_back(fmt::format("{:.6g}", entry));

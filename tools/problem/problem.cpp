@@ -67,12 +67,12 @@ std::string Problem::batch_norm_name() const {
   return Settings(problem_options()).option("batch-norm").choices[mode];
 }
 
-State Problem::estimate_state(const Vec& point) const {
+State Problem::estimate_state(const Vector& point) const {
   if (weights_.state.empty()) return {};
   return dynamic_cast<const NetworkLandscape&>(*sampled_).estimate_state(weights_.embedded(point));
 }
 
-Problem Problem::at(const Vec& point, const State& state) const {
+Problem Problem::at(const Vector& point, const State& state) const {
   Problem moved = *this;
   moved.origin_.is_fresh = false;
   moved.weights_.parameters = weights_.embedded(point);

@@ -31,7 +31,7 @@ struct Subject {
 
   // For "function": any landscape, and a point of it.
   LandscapePtr function;
-  Vec point;
+  Vector point;
 
   // In place of make_network_landscape(). `model` then needs only its tensors, and the three members below
   // say what its graph would have.
@@ -60,7 +60,7 @@ class Problem {
   // The loss after --samples and --only. It is not wrapped in the manifold's chart.
   const LandscapePtr& landscape() const { return landscape_; }
   const Layout& layout() const { return landscape_ ? landscape_->layout() : weights_.layout; }
-  const Vec& point() const { return point_; }
+  const Vector& point() const { return point_; }
   // The chart of `landscape`, which is landscape() or a variant, around point().
   Chart chart(const LandscapePtr& landscape) const;
   // landscape()->value(point()), computed once.
@@ -72,10 +72,10 @@ class Problem {
   // "stored", "recompute" or "batch"; "none" without BatchNorm layers.
   std::string batch_norm_name() const;
   // The statistics that `recompute` uses at a point of landscape().
-  State estimate_state(const Vec& point) const;
+  State estimate_state(const Vector& point) const;
 
   // At another point of landscape(). An empty `state` keeps the statistics.
-  Problem at(const Vec& point, const State& state = {}) const;
+  Problem at(const Vector& point, const State& state = {}) const;
   // With the tensors and statistics of `model`, which is model() with other values. A `name` replaces the
   // one in origin().
   Problem at_model(Model model, const std::string& name = {}) const;
@@ -108,7 +108,7 @@ class Problem {
   // The loss after --samples but before --only.
   LandscapePtr sampled_;
   LandscapePtr landscape_;
-  Vec point_;
+  Vector point_;
   std::shared_ptr<ValueCache> value_;
 };
 

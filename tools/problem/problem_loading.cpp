@@ -55,7 +55,7 @@ Indices matching_tensors(const Layout& layout, const std::vector<std::string>& p
   return {matched.begin(), matched.end()};
 }
 
-void require_agreement_with_cpu(const Landscape& on_device, const Landscape& on_cpu, const Vec& point) {
+void require_agreement_with_cpu(const Landscape& on_device, const Landscape& on_cpu, const Vector& point) {
   if (const std::optional<std::string> difference = disagreement(on_device, on_cpu, point)) {
     refuse("{} does not agree with the CPU: {}. Use --device cpu, and please report this",
            on_device.backend().name(), *difference);
@@ -105,7 +105,7 @@ class Problem::Loader {
       weights_.parameters =
           landscape->space()
               .in(Precision::float64)
-              .upload(function_point(function, settings_.has("at") ? settings_.numbers("at") : Vector{0}));
+              .upload(function_point(function, settings_.has("at") ? settings_.numbers("at") : Doubles{0}));
       if (&device() != &host_backend())
         require_agreement_with_cpu(*landscape, *make_function_landscape(function, precision),
                                    weights_.parameters);
@@ -348,7 +348,7 @@ Problem Problem::load(const Settings& settings, bool needs_data, Ranks* ranks, c
   const auto manifold = problem.manifold_ = make_manifold(settings.text("manifold"), problem.layout().size());
   if (manifold->is_euclidean()) return problem;
   // A curved manifold computes on the host.
-  Vector point = problem.point().to_doubles();
+  Doubles point = problem.point().to_doubles();
   if (!problem.is_network() && !subject.function && !settings.has("at")) {
     Random(origin.seed, "point").fill_normal(point);
     point = manifold->nearest(point);

@@ -9,9 +9,11 @@ void Weights::take(const Model& other, const NetworkOptions& options) {
   model = with_parameters(other, parameters);
 }
 
-Vec Weights::selected() const { return only.empty() ? parameters : select_tensors(layout, only, parameters); }
+Vector Weights::selected() const {
+  return only.empty() ? parameters : select_tensors(layout, only, parameters);
+}
 
-Vec Weights::embedded(const Vec& part) const {
+Vector Weights::embedded(const Vector& part) const {
   return only.empty() ? part : with_tensors(layout, only, part, parameters);
 }
 

@@ -14,7 +14,7 @@ struct Weights {
   std::optional<Model> model;
   // All parameters, whether or not --only selects them.
   Layout layout;
-  Vec parameters;
+  Vector parameters;
   Precision stored_precision = Precision::float32;
   State state;
   // The places in `layout` that --only selects. It is empty if all vary.
@@ -27,9 +27,9 @@ struct Weights {
   // Takes the parameters and statistics of `other`, which becomes the model and shares their memory.
   void take(const Model& other, const NetworkOptions& options);
   // The parameters that vary.
-  Vec selected() const;
+  Vector selected() const;
   // All parameters, with `part` in the place of those that vary.
-  Vec embedded(const Vec& part) const;
+  Vector embedded(const Vector& part) const;
   // The model with the present parameters and statistics. They are rounded to the precision in which the
   // model was taken, unless `least` is wider.
   Model as_model(Precision least = Precision::float32) const;

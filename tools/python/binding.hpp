@@ -24,7 +24,7 @@ inline ConstSpan span_of(const HostVector& vector) { return {vector.data(), vect
 // These need the GIL. An Array is shared, not copied, and is read-only in Python.
 Array to_array(const HostArray& array);
 nb::object to_numpy(const Array& array);
-nb::object to_numpy(Vector vector);
+nb::object to_numpy(Doubles vector);
 // Bytes that are not UTF-8 become U+FFFD.
 nb::str to_text(const std::string& text);
 

@@ -34,16 +34,16 @@ class Remote {
 };
 
 // Python may keep an argument, if only in a traceback.
-nb::object copied(ConstSpan values) { return to_numpy(Vector(values.begin(), values.end())); }
+nb::object copied(ConstSpan values) { return to_numpy(Doubles(values.begin(), values.end())); }
 nb::object copied(std::span<const Index> samples) {
   return to_numpy(Array({std::ssize(samples)}, Indices(samples.begin(), samples.end())));
 }
 
 // It is read-only in Python, and does not change while Python keeps it.
-nb::object shared(const Vec& vector) { return to_numpy(vector.download()); }
+nb::object shared(const Vector& vector) { return to_numpy(vector.download()); }
 
 // The result must be an array that Python does not change afterwards.
-Vec received(const nb::handle& result, const Space& space) {
+Vector received(const nb::handle& result, const Space& space) {
   const Array values = to_array(nb::cast<HostArray>(result));
   if (values.size() != space.size) refuse("a callback gave {} numbers, not {}", values.size(), space.size);
   return space.backend->upload(values, space.precision);
@@ -71,10 +71,10 @@ class CallbackOperator : public SymmetricOperator {
   CallbackOperator(Remote remote, Space space) : remote_(std::move(remote)), space_(space) {}
 
   Space space() const override { return space_; }
-  std::vector<Vec> multiply(Vecs vectors) const override {
+  std::vector<Vector> multiply(Vectors vectors) const override {
     const nb::gil_scoped_acquire gil;
-    std::vector<Vec> products;
-    for (const Vec& vector : vectors)
+    std::vector<Vector> products;
+    for (const Vector& vector : vectors)
       products.push_back(received(remote_.call("__call__", shared(vector)), space_));
     return products;
   }
@@ -129,19 +129,19 @@ class CallbackLandscape : public NetworkLandscape {
   State state() const override { return state_; }
   const Task& task() const override { return task_; }
 
-  Value value(const Vec& point) const override {
+  Value value(const Vector& point) const override {
     const nb::gil_scoped_acquire gil;
     return to_value(remote_.call("value", shared(point)));
   }
 
-  Value gradient(const Vec& point, Vec& gradient) const override {
+  Value gradient(const Vector& point, Vector& gradient) const override {
     const nb::gil_scoped_acquire gil;
     const nb::object result = remote_.call("gradient", shared(point));
     gradient = received(result[1], space());
     return to_value(result[0]);
   }
 
-  Value minibatch_gradient(const Vec& point, const Minibatch& batch, Vec& gradient) const override {
+  Value minibatch_gradient(const Vector& point, const Minibatch& batch, Vector& gradient) const override {
     const nb::gil_scoped_acquire gil;
     const nb::object result = remote_.call("training_step", shared(point), copied(batch.samples),
                                            batch.dropout_seed, copied(batch.state ? *batch.state : state_));
@@ -150,22 +150,22 @@ class CallbackLandscape : public NetworkLandscape {
     return to_value(result[0]);
   }
 
-  State estimate_state(const Vec& point) const override {
+  State estimate_state(const Vector& point) const override {
     const nb::gil_scoped_acquire gil;
     return received_state(remote_.call("estimate_state", shared(point)), state_);
   }
 
-  std::unique_ptr<SymmetricOperator> curvature(const Vec& point, Matrix matrix) const override {
+  std::unique_ptr<SymmetricOperator> curvature(const Vector& point, Matrix matrix) const override {
     constexpr const char* kNames[] = {"hessian", "gauss-newton", "empirical-fisher"};
     const nb::gil_scoped_acquire gil;
     return std::make_unique<CallbackOperator>(
         remote_.derive("curvature", shared(point), kNames[static_cast<int>(matrix)]), space());
   }
 
-  std::unique_ptr<Plane> plane(const Vec& origin, Vecs directions) const override {
+  std::unique_ptr<Plane> plane(const Vector& origin, Vectors directions) const override {
     const nb::gil_scoped_acquire gil;
     nb::list vectors;
-    for (const Vec& direction : directions) vectors.append(shared(direction));
+    for (const Vector& direction : directions) vectors.append(shared(direction));
     return std::make_unique<CallbackPlane>(remote_.derive("plane", shared(origin), vectors));
   }
 

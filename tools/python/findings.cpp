@@ -41,13 +41,13 @@ nb::dict to_dict(const Report& report) {
 }
 
 Array array_of(const std::vector<figures::Point>& points) {
-  Vector numbers;
+  Doubles numbers;
   for (const figures::Point& point : points) numbers.insert(numbers.end(), point.begin(), point.end());
   return {{std::ssize(points), 3}, std::move(numbers)};
 }
 
 Report report_of(const figures::Axis& axis, const figures::Scale& scale) {
-  Vector ticks;
+  Doubles ticks;
   Report::Texts labels;
   for (const figures::Tick& tick : scale.ticks) {
     ticks.push_back(tick.value);
@@ -57,7 +57,7 @@ Report report_of(const figures::Axis& axis, const figures::Scale& scale) {
   report.set("label", axis.label).set("low", scale.range.low).set("high", scale.range.high);
   report.set("logarithmic", scale.logarithmic).set("cut", scale.cut).set("ticks", ticks);
   report.set("linear_within", scale.linear_within).set("is_chosen", axis.low || axis.high);
-  Vector places;
+  Doubles places;
   for (const double tick : ticks) places.push_back(scale.position(tick));
   return report.set("tick_labels", labels).set("tick_places", places).set("categories", axis.categories);
 }
@@ -75,7 +75,7 @@ Report report_of(const figures::Series& series) {
 }
 
 // Values on the field's grid as places on the colour scale, from 0 to 1.
-Array places_of(Vector values, const figures::Field& field, const figures::Scale& scale) {
+Array places_of(Doubles values, const figures::Field& field, const figures::Scale& scale) {
   for (double& value : values) value = scale.clamped_position(value);
   return {{std::ssize(field.y), std::ssize(field.x)}, std::move(values)};
 }
@@ -211,8 +211,8 @@ nb::object to_numpy(const Array& array) {
   return std::visit([&](auto values) { return view_of(values, array.shape(), owner); }, array.numbers());
 }
 
-nb::object to_numpy(Vector vector) {
-  auto* kept = new Vector(std::move(vector));
+nb::object to_numpy(Doubles vector) {
+  auto* kept = new Doubles(std::move(vector));
   return nb::ndarray<nb::numpy, double>(kept->data(), {kept->size()}, owner_of(kept)).cast();
 }
 

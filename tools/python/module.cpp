@@ -156,14 +156,14 @@ struct Curvature {
   nb::object multiply(const HostVector& rows) const {
     require_size(rows,
                  rows.ndim() == 2 ? matrix->size() * static_cast<Index>(rows.shape(0)) : matrix->size());
-    Vector products;
+    Doubles products;
     {
       const nb::gil_scoped_release released;
       const Space space = matrix->space().in(Precision::float64);
-      std::vector<Vec> vectors;
+      std::vector<Vector> vectors;
       for (Index at = 0; at < static_cast<Index>(rows.size()); at += space.size)
         vectors.push_back(space.upload(span_of(rows).subspan(at, space.size)));
-      for (const Vec& product : matrix->multiply(vectors))
+      for (const Vector& product : matrix->multiply(vectors))
         std::ranges::copy(product.to_doubles(), std::back_inserter(products));
     }
     return to_numpy(std::move(products));
@@ -171,7 +171,7 @@ struct Curvature {
 };
 
 nb::tuple gradient_of(const Problem& problem) {
-  Vec gradient;
+  Vector gradient;
   double loss = 0;
   {
     const nb::gil_scoped_release released;

@@ -1,7 +1,7 @@
 // What lossland.Monitor measures at one point of a user's training run, and the report of them all.
 #include "analysis/optimizers/methods.hpp"
-#include "analysis/optimizers/tracking.hpp"
 #include "analysis/spectra/trace.hpp"
+#include "analysis/training/tracking.hpp"
 #include "io/figures/describe/describe.hpp"
 #include "tools/python/binding.hpp"
 #include "tools/run/identity.hpp"
@@ -34,8 +34,8 @@ LandscapePtr in_given_order(const Problem& problem) {
 // It returns the next Watch and leaves this one alone, since a call that Ctrl-C abandons goes on running.
 std::tuple<Row, Watch> measure(Watch watch, const Problem& problem, const Array& preconditioner, Index step) {
   const LandscapePtr landscape = in_given_order(problem);
-  const Vec& point = problem.point();
-  Vec gradient;
+  const Vector& point = problem.point();
+  Vector gradient;
   const Value value = landscape->gradient(point, gradient);
   Row row = {{"loss", value.loss}, {"gradient_squared", dot(gradient, gradient)}};
   if (value.accuracy) row["accuracy"] = *value.accuracy;
@@ -46,7 +46,7 @@ std::tuple<Row, Watch> measure(Watch watch, const Problem& problem, const Array&
   const EigenOptions search{.tolerance = watch.tolerance, .memory = default_memory() / 2, .seed = watch.seed};
   const auto hessian = landscape->curvature(point, Matrix::hessian);
   row["converged"] = 1;
-  const auto follow = [&](const std::string& name, FollowedTop& top, const Vec& diagonal) {
+  const auto follow = [&](const std::string& name, FollowedTop& top, const Vector& diagonal) {
     top.update(*hessian, diagonal, search, runner);
     row[name] = top.value;
     row[name + "_residual"] = top.residual;

@@ -40,7 +40,7 @@ class MpiRanks : public Ranks {
   int rank_on_this_machine() const override { return rank_on_this_machine_; }
   int size_on_this_machine() const override { return size_on_this_machine_; }
 
-  void broadcast(Vector& values) override {
+  void broadcast(Doubles& values) override {
     meet();
     std::uint64_t count = values.size();
     MPI_Bcast(&count, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
@@ -83,7 +83,7 @@ class MpiRanks : public Ranks {
   void abort(int status, const std::string& message) override {
     mutex_.lock();
     if (rank_ != 0) {
-      Vector values(message.begin(), message.end());
+      Doubles values(message.begin(), message.end());
       values.push_back(status);
       MPI_Send(values.data(), static_cast<int>(values.size()), MPI_DOUBLE, 0, kFailure, MPI_COMM_WORLD);
       while (true) std::this_thread::sleep_for(std::chrono::hours(1));
@@ -105,7 +105,7 @@ class MpiRanks : public Ranks {
     if (waiting == 0) return std::nullopt;
     int count = 0;
     MPI_Get_count(&status, MPI_DOUBLE, &count);
-    Message message{status.MPI_SOURCE, Vector(count)};
+    Message message{status.MPI_SOURCE, Doubles(count)};
     MPI_Recv(message.values.data(), count, MPI_DOUBLE, message.from, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     return message;
   }

@@ -42,8 +42,8 @@ Ranks* join_ranks() {
 }
 
 void require_agreement(Ranks& ranks, const std::string& text, std::string_view what) {
-  const Vector own(text.begin(), text.end());
-  Vector first = own;
+  const Doubles own(text.begin(), text.end());
+  Doubles first = own;
   ranks.broadcast(first);
   if (first != own) refuse("{} from those of rank 0. Every machine needs the same program and files", what);
 }

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "landscapes/core/vectors.hpp"
+#include "landscapes/core/doubles.hpp"
 
 namespace lossland {
 
@@ -20,7 +20,7 @@ class Ranks {
  public:
   struct Message {
     int from;
-    Vector values;
+    Doubles values;
   };
 
   virtual ~Ranks() = default;
@@ -31,7 +31,7 @@ class Ranks {
 
   // Every rank makes these calls in the same order, one at a time.
   // Gives all the values of rank 0.
-  virtual void broadcast(Vector& values) = 0;
+  virtual void broadcast(Doubles& values) = 0;
   // Gives all the same sums.
   virtual void sum(Span values) = 0;
 

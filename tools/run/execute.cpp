@@ -42,7 +42,7 @@ class Execution {
 
   int recall_or_compute() {
     open_output();
-    Vector finished = {output_ && output_->is_finished() ? 1.0 : 0.0};
+    Doubles finished = {output_ && output_->is_finished() ? 1.0 : 0.0};
     if (ranks_ != nullptr) ranks_->broadcast(finished);
     return finished[0] == 0 ? compute() : leads() ? recall() : kDone;
   }

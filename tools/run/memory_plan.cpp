@@ -77,7 +77,7 @@ class Planner {
 
   MemoryPlan plan(Ranks* ranks) const {
     const Index memory = memory_limit(settings_);
-    Vector extra = {
+    Doubles extra = {
         static_cast<double>(std::clamp<Index>((memory - counted_ - critical_test_) / 2, 0, solver_wish_))};
     // Their shares of the samples differ, but all must take the same steps.
     if (ranks != nullptr) ranks->broadcast(extra);
@@ -158,8 +158,8 @@ MemoryPlan plan_on_device(const Command& command, const Settings& settings, cons
                   format_bytes(least + critical_test), device.name(), format_bytes(memory),
                   needs.remedies.empty() ? "" : ". Less is needed with ", join(needs.remedies, ", or "));
   // The ranks' devices may differ, but all must take the same steps.
-  Vector agreed = {static_cast<double>(memory),
-                   static_cast<double>(std::clamp<Index>((memory - least - critical_test) / 2, 0, wish))};
+  Doubles agreed = {static_cast<double>(memory),
+                    static_cast<double>(std::clamp<Index>((memory - least - critical_test) / 2, 0, wish))};
   if (ranks != nullptr) ranks->broadcast(agreed);
   const Index extra = whole(agreed[1]), left = memory - least - extra;
   if (left < 0) throw InputError(refusal);

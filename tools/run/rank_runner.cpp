@@ -20,9 +20,9 @@ constexpr double kNoUnit = -1;
 constexpr double kLeaving = -2;
 
 // Ranks exchange doubles, which hold either precision exactly. Each vector is followed by its precision.
-Vector flattened(const Record& record) {
-  std::vector<Vector> lists = {record.numbers};
-  for (const Vec& vector : record.vectors) {
+Doubles flattened(const Record& record) {
+  std::vector<Doubles> lists = {record.numbers};
+  for (const Vector& vector : record.vectors) {
     lists.push_back(vector.to_doubles());
     lists.back().push_back(vector.empty() ? 0 : static_cast<int>(vector.precision()));
   }
@@ -71,7 +71,7 @@ void RankRunner::compute(const Round& round, const Indices& missing, const Deliv
 }
 
 void RankRunner::compute_in_step(const Round& round, const Indices& missing, const Deliver& deliver) {
-  Vector units(missing.begin(), missing.end());
+  Doubles units(missing.begin(), missing.end());
   ranks_.broadcast(units);
   for (const double unit : units) {
     stop_if_requested();
@@ -92,7 +92,7 @@ void RankRunner::hand_out(const Round& round, const Indices& missing, const Deli
       const double unit = message.values.back();
       message.values.pop_back();
       if (unit >= 0) deliver(static_cast<Index>(unit), record_of(message.values));
-      unit == kLeaving ? void(--present) : ranks_.send(message.from, Vector{next_unit()});
+      unit == kLeaving ? void(--present) : ranks_.send(message.from, Doubles{next_unit()});
     }
   };
   const std::jthread server([&] { guarded(serve); });
@@ -104,7 +104,7 @@ void RankRunner::hand_out(const Round& round, const Indices& missing, const Deli
 
 void RankRunner::take_units(const Round& round) {
   std::mutex one_exchange;
-  const auto exchange = [&](Vector result, double unit) {
+  const auto exchange = [&](Doubles result, double unit) {
     result.push_back(unit);
     const std::lock_guard lock(one_exchange);
     ranks_.send(0, result);
@@ -115,14 +115,14 @@ void RankRunner::take_units(const Round& round) {
     for (double unit = exchange({}, kNoUnit); unit >= 0;)
       unit = exchange(flattened(round.compute(static_cast<Index>(unit))), unit);
   });
-  if (!failed_) ranks_.send(0, Vector{kLeaving});
+  if (!failed_) ranks_.send(0, Doubles{kLeaving});
 }
 
 void RankRunner::share(std::vector<Record>& results) {
-  std::vector<Vector> lists;
+  std::vector<Doubles> lists;
   for (std::size_t i = 0; ranks_.rank() == 0 && i < results.size(); ++i)
     lists.push_back(flattened(results[i]));
-  Vector all = pack_lists({lists.begin(), lists.end()});
+  Doubles all = pack_lists({lists.begin(), lists.end()});
   lists.clear();
   ranks_.broadcast(all);
   if (ranks_.rank() != 0) std::ranges::transform(packed_parts(all), results.begin(), record_of);

@@ -107,7 +107,7 @@ std::string meaning_of(const std::string& verdict, const Report& group) {
                                "has no certain sign.";
   }
   const auto beyond_error = [&](const std::string& end, double sign) {
-    const Vector values = column(group, end);
+    const Doubles values = column(group, end);
     return !values.empty() && sign * values[0] > group.vector(end + "_residual").at(0) +
                                                      number_or_nan(group, "eigenvalue_error");
   };
@@ -148,7 +148,7 @@ void add_descent(Story& story, const std::string& verdict, const Report& group) 
 void add_curvature_table(Story& story, const Report& group) {
   if (!group.has("eigenvectors") || group.array("eigenvectors").shape().at(1) > kShownCoordinates)
     return tabulate_eigenvalues(story, group);
-  const Vector rows = group.vector("eigenvectors");
+  const Doubles rows = group.vector("eigenvectors");
   const auto width = static_cast<std::size_t>(group.array("eigenvectors").shape()[1]);
   Texts values = cells(column(group, "eigenvalues"), 6), vectors;
   std::ranges::reverse(values);
@@ -159,13 +159,13 @@ void add_curvature_table(Story& story, const Report& group) {
 
 void add_refinement(Story& story, const Report& group) {
   const Report& refinement = group.group("refinement");
-  const Vector losses = refinement.vector("loss"), norms = refinement.vector("gradient_norm");
+  const Doubles losses = refinement.vector("loss"), norms = refinement.vector("gradient_norm");
   story.detail("Refined in {} Newton-MR steps over a distance of {}: loss {} to {}, gradient norm {} to {}",
                shown(refinement, "steps"), shown(refinement, "distance", 3), number(losses.at(0), 6),
                shown(group, "loss", 6), number(norms.at(0)), shown(group, "gradient_norm", 3));
   if (const std::string point = short_vector(group, "point"); !point.empty())
     story.detail("Point: {}", point);
-  const auto curve = [&](const Vector& values, Axis y) {
+  const auto curve = [&](const Doubles& values, Axis y) {
     return Panel{.x = {.label = "Newton-MR step", .whole = true},
                  .y = std::move(y),
                  .series = {{.mark = Mark::joined_points, .x = counting(losses.size(), 0), .y = values}}};

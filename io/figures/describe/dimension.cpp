@@ -33,7 +33,7 @@ std::string goal_of(const Report& group) {
                      shown(group, "start") == "given" ? "the given point" : "fresh weights");
 }
 
-void add_finding(Story& story, const Report& group, const Vector& dims) {
+void add_finding(Story& story, const Report& group, const Doubles& dims) {
   const std::string largest = format_count(std::llround(dims.back())), all = shown(group, "parameters");
   if (group.has("unbeaten_constant")) {
     return story.find(
@@ -53,7 +53,7 @@ void add_finding(Story& story, const Report& group, const Vector& dims) {
   story.find("d90 = {} of the {} parameters ({}): training in a random subspace of that size reaches {}.",
              shown(group, "d90"), all, percent(group.number("d90") / group.number("parameters")),
              goal_of(group));
-  const Vector interval = group.vector("d90_interval");
+  const Doubles interval = group.vector("d90_interval");
   if (std::ranges::count(column(group, "seeds"), 1) == std::ssize(dims))
     return story.go_on("One seed gives no interval, so raise --seeds to get one.");
   // Reports without a confidence level hold the range of a bootstrap.
@@ -64,7 +64,7 @@ void add_finding(Story& story, const Report& group, const Vector& dims) {
 }
 
 // A row for each dimension, and one for direct training.
-void add_table(Story& story, const Report& group, const Vector& dims) {
+void add_table(Story& story, const Report& group, const Doubles& dims) {
   story.detail("Projection: {}. Score: {}.", shown(group, "projection"), score_label(group));
   const bool has_samples = number_or_nan(group, "training_samples") > 0,
              by_gain = group.text("score") == "gain";
@@ -74,11 +74,11 @@ void add_table(Story& story, const Report& group, const Vector& dims) {
                  shown(group, "scoring_samples"));
   }
   Texts names = count_cells(dims), marks;
-  Vector errors = column(group, "score_errors");
-  Vector scores = group.vector("scores"), measures = column(group, by_gain ? "accuracies" : "losses"), seeds,
-         epochs;
+  Doubles errors = column(group, "score_errors");
+  Doubles scores = group.vector("scores"), measures = column(group, by_gain ? "accuracies" : "losses"), seeds,
+          epochs;
   const auto add = [&](const Report::List& runs, double dimension, const char* mark) {
-    Vector lengths;
+    Doubles lengths;
     for (const Report& run : runs) {
       if (run.number("dimension") == dimension) lengths.push_back(number_or_nan(run, "epochs"));
     }
@@ -106,7 +106,7 @@ void add_table(Story& story, const Report& group, const Vector& dims) {
 }  // namespace
 
 Story tell_dimension(const Report& group, const Report& /*model*/) {
-  const Vector dims = column(group, "dims");
+  const Doubles dims = column(group, "dims");
   if (dims.empty()) return {};
   Story story;
   if (group.has("baseline_runs")) add_table(story, group, dims);
@@ -118,7 +118,7 @@ Story tell_dimension(const Report& group, const Report& /*model*/) {
 
   Panel panel{.x = {.label = "subspace dimension d", .whole = true}, .y = {score_label(group)}};
   if (group.has("d90")) {
-    const Vector interval = group.vector("d90_interval");
+    const Doubles interval = group.vector("d90_interval");
     panel.series.push_back({.mark = Mark::vertical_band,
                             .name = "interval of d90",
                             .x = {interval.at(0), std::min(interval.at(1), dims.back())},

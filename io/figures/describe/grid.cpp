@@ -11,7 +11,7 @@
 
 namespace lossland::figures {
 
-ComputedGrid::ComputedGrid(const Vector& x, const Vector& y, const Vector& computed)
+ComputedGrid::ComputedGrid(const Doubles& x, const Doubles& y, const Doubles& computed)
     : full_size_(x.size() * y.size()) {
   std::map<double, std::size_t> columns;
   std::map<double, std::size_t> rows;
@@ -30,8 +30,8 @@ ComputedGrid::ComputedGrid(const Vector& x, const Vector& y, const Vector& compu
   }
 }
 
-Vector ComputedGrid::pick(const Vector& values, std::size_t layer) const {
-  Vector picked;
+Doubles ComputedGrid::pick(const Doubles& values, std::size_t layer) const {
+  Doubles picked;
   if (values.empty()) return picked;
   for (const std::size_t entry : entries_) picked.push_back(values.at(layer * full_size_ + entry));
   return picked;
@@ -48,7 +48,7 @@ Panel as_surface(Panel panel) {
   return panel;
 }
 
-void note_oddities(const Vector& values, Figure& figure) {
+void note_oddities(const Doubles& values, Figure& figure) {
   const auto undefined = std::count_if(values.begin(), values.end(), [](double v) { return std::isnan(v); });
   const auto infinite = std::count_if(values.begin(), values.end(), [](double v) { return std::isinf(v); });
   const std::string total = counted(values.size(), "point");

@@ -11,18 +11,18 @@ namespace lossland::figures {
 class ComputedGrid {
  public:
   // `computed` is 1 on a whole coarser grid, or empty if everything is done.
-  ComputedGrid(const Vector& x, const Vector& y, const Vector& computed = {});
+  ComputedGrid(const Doubles& x, const Doubles& y, const Doubles& computed = {});
 
-  const Vector& x() const { return x_; }
-  const Vector& y() const { return y_; }
+  const Doubles& x() const { return x_; }
+  const Doubles& y() const { return y_; }
   bool is_plane() const { return x_.size() > 1 && y_.size() > 1; }
   // The computed entries of one of the report's grids; of the given one, if several are stacked.
-  Vector pick(const Vector& values, std::size_t layer = 0) const;
-  Field field(const Vector& values) const { return {x_, y_, pick(values)}; }
+  Doubles pick(const Doubles& values, std::size_t layer = 0) const;
+  Field field(const Doubles& values) const { return {x_, y_, pick(values)}; }
 
  private:
-  Vector x_;
-  Vector y_;
+  Doubles x_;
+  Doubles y_;
   std::vector<std::size_t> entries_;
   std::size_t full_size_;
 };
@@ -31,6 +31,6 @@ class ComputedGrid {
 Panel as_surface(Panel panel);
 
 // Says so if some values are not finite, or all are equal.
-void note_oddities(const Vector& values, Figure& figure);
+void note_oddities(const Doubles& values, Figure& figure);
 
 }  // namespace lossland::figures

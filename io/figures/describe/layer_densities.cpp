@@ -14,7 +14,7 @@ constexpr std::size_t kMostPanels = 12, kMostNames = 40;
 
 Figure densities_figure(const Report& layers) {
   const Texts& names = layers.texts("names");
-  const Vector grids = layers.vector("density_grid"), heights = layers.vector("density");
+  const Doubles grids = layers.vector("density_grid"), heights = layers.vector("density");
   const std::size_t points = std::min(grids.size(), heights.size()) / names.size();
   Figure figure{"layer-densities", "Spectrum of each layer",
                 "How the eigenvalues of each layer's own block of the matrix are distributed. Each panel has "
@@ -22,8 +22,8 @@ Figure densities_figure(const Report& layers) {
   const std::size_t count = std::min(names.size(), kMostPanels);
   for (std::size_t panel = 0; panel < count && points > 0; ++panel) {
     const std::size_t layer = panel * (names.size() - 1) / std::max<std::size_t>(count - 1, 1);
-    const auto row = [&](const Vector& all) {
-      return Vector(&all[layer * points], &all[layer * points] + points);
+    const auto row = [&](const Doubles& all) {
+      return Doubles(&all[layer * points], &all[layer * points] + points);
     };
     // Axes with the same label would share one scale.
     Panel& drawn = figure.panels.emplace_back(
@@ -37,7 +37,7 @@ Figure densities_figure(const Report& layers) {
   return figure;
 }
 
-Figure distances_figure(const Texts& names, const Vector& distances) {
+Figure distances_figure(const Texts& names, const Doubles& distances) {
   // A field is interpolated between its points, so each cell has one near either edge.
   constexpr double kEdge = 0.499;
   Field field;
@@ -67,7 +67,7 @@ Figure distances_figure(const Texts& names, const Vector& distances) {
 
 void tell_layer_densities(Story& story, const Report& layers) {
   const Texts& names = layers.texts("names");
-  const Vector distances = layers.vector("distances");
+  const Doubles distances = layers.vector("distances");
   if (names.empty() || distances.size() != names.size() * names.size())
     refuse("the report's distances do not fit its layers, so it is damaged");
   if (layers.has("density")) story.figures.push_back(densities_figure(layers));

@@ -30,15 +30,15 @@ Texts text_column(const Report& table, std::string_view key, std::size_t rows) {
 }
 
 // A column in which no row has a number is null.
-Vector number_column(const Report& table, std::string_view key, std::size_t rows) {
-  return table.has(key) ? table.vector(key) : Vector(rows, NAN);
+Doubles number_column(const Report& table, std::string_view key, std::size_t rows) {
+  return table.has(key) ? table.vector(key) : Doubles(rows, NAN);
 }
 
 // Adds the estimates of a table to the details, and returns them with their errors.
-std::pair<Vector, Vector> tabulate_rows(Story& story, const Report& table,
-                                        std::vector<std::pair<std::string, Texts>> columns) {
+std::pair<Doubles, Doubles> tabulate_rows(Story& story, const Report& table,
+                                          std::vector<std::pair<std::string, Texts>> columns) {
   const std::size_t rows = columns[0].second.size();
-  const Vector values = number_column(table, "llc", rows), errors = number_column(table, "llc_error", rows);
+  const Doubles values = number_column(table, "llc", rows), errors = number_column(table, "llc_error", rows);
   Texts faults = text_column(table, "fault", rows);
   std::ranges::replace(faults, std::string("none"), std::string());
   columns.insert(columns.end(), {{"llc", cells(values)}, {"±", cells(errors, 2)}, {"", faults}});
@@ -93,7 +93,7 @@ void tell_chains(Story& story, const Report& group) {
                                 : "The step's bias is " + shown(group, "step_bias", 2));
   }
   if (!group.has("traces")) return;
-  const Vector draws = group.vector("trace_draws"), traces = group.vector("traces");
+  const Doubles draws = group.vector("trace_draws"), traces = group.vector("traces");
   Panel panel{.x = {.label = "draw", .whole = true}, .y = {.label = "nbeta × rise in loss", .trimmed = true}};
   panel.series.push_back(
       {.mark = Mark::vertical_band, .name = "warm-up", .x = {0, group.number("warmup")}, .colour = kNeutral});
@@ -120,7 +120,7 @@ void tell_chains(Story& story, const Report& group) {
 }
 
 void tell_nbetas(Story& story, const Report& table) {
-  const Vector nbetas = table.vector("nbeta");
+  const Doubles nbetas = table.vector("nbeta");
   const auto [values, errors] = tabulate_rows(story, table, {{"nbeta", cells(nbetas, 6)}});
   if (const std::size_t last = nbetas.size() - 1;
       nbetas.size() > 1 && std::isfinite(values.at(last) + values.at(last - 1))) {
@@ -142,7 +142,7 @@ void tell_nbetas(Story& story, const Report& table) {
 }
 
 void tell_layers(Story& story, const Report& table) {
-  const Vector parameters = table.vector("parameters");
+  const Doubles parameters = table.vector("parameters");
   const Texts names = text_column(table, "names", parameters.size());
   const auto [values, errors] =
       tabulate_rows(story, table, {{"layer", names}, {"parameters", count_cells(parameters)}});

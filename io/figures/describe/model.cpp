@@ -9,10 +9,10 @@ namespace lossland::figures {
 namespace {
 
 // The first entry of each row of a series' column, or entry `place` of it.
-Vector series_column(const Report& group, const std::string& key, std::size_t place = 0) {
-  const Vector values = column(group, key);
+Doubles series_column(const Report& group, const std::string& key, std::size_t place = 0) {
+  const Doubles values = column(group, key);
   const std::size_t width = values.size() / group.vector("step").size();
-  Vector picked;
+  Doubles picked;
   for (std::size_t i = place; place < width && i < values.size(); i += width) picked.push_back(values[i]);
   return picked;
 }
@@ -181,27 +181,27 @@ Story tell_sharpness(const Report& group, const Report& model) {
 
 Story tell_series(const Report& group) {
   if (group.has("runs")) return tell_several_series(group);
-  const Vector steps = group.vector("step");
+  const Doubles steps = group.vector("step");
   if (steps.empty()) return {};
   Story story;
   Figure figure{"series", "Along the checkpoints", "Every checkpoint is measured on the same samples."};
   Texts files = group.texts("files");
-  const Vector converged = column(group, "converged");
+  const Doubles converged = column(group, "converged");
   for (std::size_t i = 0; i < converged.size(); ++i)
     files.at(i) += converged[i] == 0 ? " (not converged)" : "";
   std::vector<std::pair<std::string, Texts>> columns{{"step", count_cells(steps)}, {"file", files}};
   std::string changes;
   for (const Quantity& quantity : kQuantities) {
-    const Vector values = series_column(group, quantity.key);
-    Vector known = values;
+    const Doubles values = series_column(group, quantity.key);
+    Doubles known = values;
     std::erase_if(known, [](double value) { return std::isnan(value); });
     if (known.empty()) continue;
     Panel panel{.x = {.label = "step", .whole = true}, .y = {quantity.label, quantity.spacing}};
-    const Vector test = series_column(group, std::string("test_") + quantity.key);
+    const Doubles test = series_column(group, std::string("test_") + quantity.key);
     columns.insert(columns.end(), {{quantity.key, cells(values, 6)},
                                    {"±", cells(series_column(group, quantity.error), 2)},
                                    {std::string("test_") + quantity.key, cells(test, 6)}});
-    const auto curve = [&](std::string name, Vector y, int colour) {
+    const auto curve = [&](std::string name, Doubles y, int colour) {
       return Series{.mark = Mark::joined_points,
                     .name = std::move(name),
                     .x = steps,

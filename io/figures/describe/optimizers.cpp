@@ -13,16 +13,16 @@ constexpr Index kShownCoordinates = 6;
 constexpr std::size_t kTrackLines = 10;
 
 // Column `place` of an array with one row per point.
-Vector coordinate(const Report& run, std::string_view key, Index place) {
+Doubles coordinate(const Report& run, std::string_view key, Index place) {
   const Array& rows = run.array(key);
   const Index width = rows.shape().at(1);
-  Vector values;
+  Doubles values;
   for (Index i = place; place < width && i < rows.size(); i += width) values.push_back(rows[i]);
   return values;
 }
 
-Vector entries(const Vector& values, const Vector& places) {
-  Vector picked;
+Doubles entries(const Doubles& values, const Doubles& places) {
+  Doubles picked;
   for (const double place : places) picked.push_back(values.at(static_cast<std::size_t>(place)));
   return picked;
 }
@@ -34,7 +34,7 @@ void add_paths(Panel& panel, std::vector<Series> paths, const Report::List& runs
                   .name = path.name,
                   .x = {path.x.at(i)},
                   .y = {path.y.at(i)},
-                  .z = path.z.empty() ? Vector{} : Vector{path.z.at(i)},
+                  .z = path.z.empty() ? Doubles{} : Doubles{path.z.at(i)},
                   .colour = path.colour,
                   .time = {path.time.at(i)}};
   };
@@ -54,7 +54,7 @@ void add_paths(Panel& panel, std::vector<Series> paths, const Report::List& runs
 
 void add_surface(Story& story, const Report& surface, const Report::List& runs) {
   const ComputedGrid grid(surface.vector("x"), surface.vector("y"));
-  const Vector explained = column(surface, "explained");
+  const Doubles explained = column(surface, "explained");
   const auto axis = [&](std::size_t k) {
     return Axis{k < explained.size()
                     ? fmt::format("principal component {} ({})", k + 1, percent(explained[k]))
@@ -70,7 +70,7 @@ void add_surface(Story& story, const Report& surface, const Report::List& runs) 
   if (grid.is_plane()) {
     panel.field = grid.field(surface.vector("loss"));
   } else {
-    const Vector loss = grid.pick(surface.vector("loss"));
+    const Doubles loss = grid.pick(surface.vector("loss"));
     panel.y = {.label = "loss",
                .floor = *std::min_element(loss.begin(), loss.end()),
                .ceiling = *std::max_element(loss.begin(), loss.end())};
@@ -118,11 +118,11 @@ Panel progress_panel(const Report::List& runs, std::string_view key, Axis y) {
   Panel panel{.x = {.label = "step", .whole = true}, .y = std::move(y)};
   Range kept{INFINITY, -INFINITY};
   for (std::size_t i = 0; i < runs.size(); ++i) {
-    const Vector values = runs[i].vector(key);
+    const Doubles values = runs[i].vector(key);
     const int colour = static_cast<int>(i);
     panel.series.push_back(
         {.name = runs[i].text("optimizer"), .x = counting(values.size(), 0), .y = values, .colour = colour});
-    if (const Vector kicks = column(runs[i], "perturbations"); !kicks.empty()) {
+    if (const Doubles kicks = column(runs[i], "perturbations"); !kicks.empty()) {
       panel.series.push_back({.mark = Mark::points,
                               .name = "perturbations of " + runs[i].text("optimizer"),
                               .x = kicks,
@@ -144,7 +144,7 @@ void add_outcome(Story& story, const Report& run) {
   const std::string name = run.text("optimizer"), steps = counted(run.number("steps"), "step"),
                     verdict = shown(run, "verdict");
   if (run.flag("diverged")) {
-    const Vector losses = run.vector("losses");
+    const Doubles losses = run.vector("losses");
     story.find("{} diverged after {}. {}", name, steps,
                !losses.empty() && losses.front() > losses.back()
                    ? "Its loss was falling, so the function may have no lower bound."
@@ -160,13 +160,13 @@ void add_outcome(Story& story, const Report& run) {
                : shown(run, "status") == "finished" ? ", and stopped short of a critical point"
                                                     : ", and is not at a critical point");
   }
-  if (const Vector kicks = column(run, "perturbations"); !kicks.empty())
+  if (const Doubles kicks = column(run, "perturbations"); !kicks.empty())
     story.go_on("It was perturbed {}, first at step {}.", counted(kicks.size(), "time"), kicks[0]);
 }
 
 void add_track_table(Story& story, const Report& track) {
   const std::size_t count = track.vector("step").size(), lines = std::min(count, kTrackLines);
-  Vector places;
+  Doubles places;
   for (std::size_t line = 0; line < lines; ++line) {
     const std::size_t place = line * (count - 1) / std::max<std::size_t>(lines - 1, 1);
     places.push_back(static_cast<double>(place));
@@ -185,7 +185,7 @@ void add_track_table(Story& story, const Report& track) {
                {"stable below", rows("stability_limit")}});
 }
 
-bool has_numbers(const Vector& values) {
+bool has_numbers(const Doubles& values) {
   return std::any_of(values.begin(), values.end(), [](double value) { return std::isfinite(value); });
 }
 
@@ -197,21 +197,21 @@ Series curve(const Report& track, std::string name, std::string_view key, int co
 
 // Adds the finding on stability, and returns its figure.
 Figure add_stability(Story& story, const Report& track) {
-  const Vector steps = track.vector("step");
+  const Doubles steps = track.vector("step");
   const bool adaptive = has_numbers(column(track, "preconditioned_top"));
   const std::string watched = adaptive ? "preconditioned λmax" : "λmax";
-  const Vector top = track.vector(adaptive ? "preconditioned_top" : "top");
+  const Doubles top = track.vector(adaptive ? "preconditioned_top" : "top");
   Panel stability{
       .x = step_axis(), .y = {"curvature", Spacing::automatic}, .series = {curve(track, "λmax", "top", 0)}};
   if (adaptive) stability.series.push_back(curve(track, watched, "preconditioned_top", 2));
-  Vector known = track.vector("top");
+  Doubles known = track.vector("top");
   std::erase_if(known, [](double value) { return std::isnan(value); });
   if (known.empty()) {
     story.find("No measurement of λmax succeeded.");
   } else {
     story.find("Over the run, λmax went from {} to {}.", number(known.front()), number(known.back()));
   }
-  if (const Vector limit = column(track, "stability_limit"); has_numbers(limit)) {
+  if (const Doubles limit = column(track, "stability_limit"); has_numbers(limit)) {
     stability.series.push_back(
         {.name = "stability limit", .x = steps, .y = limit, .colour = 1, .dashed = true});
     // A rate of 0 has no limit.
@@ -241,7 +241,7 @@ Figure add_stability(Story& story, const Report& track) {
 Figure edge_figure(const Report& track) {
   const bool adaptive = has_numbers(column(track, "preconditioned_top"));
   Series share = curve(track, "share of the limit", adaptive ? "preconditioned_top" : "top", 0);
-  const Vector limit = track.vector("stability_limit");
+  const Doubles limit = track.vector("stability_limit");
   for (std::size_t i = 0; i < share.y.size(); ++i) share.y[i] /= limit.at(i);
   const Series edge{.mark = Mark::horizontal_rules, .y = {1}, .colour = kNeutral, .dashed = true};
   return {"edge",
@@ -357,7 +357,7 @@ Story tell_train(const Report& group, const Report& /*model*/) {
   Figure figure{"training", "Training", "Means over each epoch's minibatches, in training mode."};
   for (const auto& [key, axis] :
        {std::pair{"epoch_loss", Axis{"loss", Spacing::automatic}}, {"epoch_accuracy", Axis{"accuracy"}}}) {
-    const Vector values = column(group, key);
+    const Doubles values = column(group, key);
     if (!has_numbers(values)) continue;
     figure.panels.push_back({.x = {.label = "epoch", .whole = true},
                              .y = axis,

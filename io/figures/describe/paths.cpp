@@ -49,7 +49,7 @@ void draw_paths(Story& story, const Report::List& paths, const std::string& capt
 
 void tabulate_paths(Story& story, const Report::List& paths) {
   const auto lowest = [&](const std::string& key) {
-    Vector values;
+    Doubles values;
     for (const Report& path : paths)
       values.push_back(column(path, key).empty() ? NAN : std::ranges::min(path.vector(key)));
     return cells(values);
@@ -81,7 +81,7 @@ void tell_fixed_axes(Story& story, const Report::List& fixed) {
 
 void draw_plane(Story& story, const Report& plane, const Report& group, const Report& model) {
   const bool own_axes = number_or_nan(model, "parameters") == 2;
-  const Vector x = plane.vector("curve_x"), y = plane.vector("curve_y");
+  const Doubles x = plane.vector("curve_x"), y = plane.vector("curve_y");
   Panel panel{.x = {own_axes ? "x1" : "distance along the straight line"},
               .y = {own_axes ? "x2" : "distance towards the middle of the curve"},
               .z = loss_axis(),
@@ -129,7 +129,7 @@ void tell_pass(Story& story, const Report& group, const Report& model) {
   if (!group.has("saddle"))
     return story.find("The relaxed path never rises above both ends, so no pass lies on it.");
   const Report& pass = group.group("saddle");
-  const Vector point = column(pass, "point");
+  const Doubles point = column(pass, "point");
   constexpr std::size_t kFewVariables = 8;
   story.find("The highest point of the relaxed path{} has the loss {}, which is {} above the higher end.",
              point.size() <= kFewVariables ? ", " + tuple_of(point) + "," : "", shown(pass, "loss", 6),

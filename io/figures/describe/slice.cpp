@@ -67,7 +67,7 @@ class SliceStory {
 
  private:
   Axis axis(std::string_view key) const { return {slice_.has(key) ? slice_.text(key) : ""}; }
-  Vector values(std::string_view key) const { return grid_.pick(column(slice_, key)); }
+  Doubles values(std::string_view key) const { return grid_.pick(column(slice_, key)); }
 
   Figure& add(std::string name, std::string title, std::string_view caption, std::vector<Panel> panels) {
     Figure& figure = story_.figures.emplace_back(
@@ -118,7 +118,7 @@ class SliceStory {
     return series;
   }
 
-  Panel map(const ComputedGrid& grid, const Vector& full, Axis z, std::string title = "") const {
+  Panel map(const ComputedGrid& grid, const Doubles& full, Axis z, std::string title = "") const {
     return {.title = std::move(title),
             .x = axis("x_label"),
             .y = axis("y_label"),
@@ -175,12 +175,12 @@ class SliceStory {
 
   // Along x or y, through the grid line nearest to the model.
   Panel cut(bool along_x) const {
-    const Vector& along = along_x ? grid_.x() : grid_.y();
-    const Vector& across = along_x ? grid_.y() : grid_.x();
+    const Doubles& along = along_x ? grid_.x() : grid_.y();
+    const Doubles& across = along_x ? grid_.y() : grid_.x();
     const auto nearer = [](double a, double b) { return std::abs(a) < std::abs(b); };
     const std::size_t middle = std::min_element(across.begin(), across.end(), nearer) - across.begin();
-    const auto line = [&](const Vector& grid) {
-      Vector cut;
+    const auto line = [&](const Doubles& grid) {
+      Doubles cut;
       for (std::size_t i = 0; i < along.size(); ++i) {
         cut.push_back(grid.at(along_x ? middle * along.size() + i : i * across.size() + middle));
       }
@@ -295,13 +295,13 @@ class SliceStory {
   }
 
   std::string position(double x, double y) const {
-    return grid_.is_plane() ? tuple_of(Vector{x, y}, 4) : "x = " + number(x, 4);
+    return grid_.is_plane() ? tuple_of(Doubles{x, y}, 4) : "x = " + number(x, 4);
   }
 
   std::string widths() const {
     Texts found, sentences;
     for (const auto& [axis, other] : {std::pair<std::string, std::string>{"x", "y"}, {"y", "x"}}) {
-      const Vector along = slice_.vector(axis);
+      const Doubles along = slice_.vector(axis);
       if (along.size() < 2 || !slice_.has("rise")) continue;
       const double width = number_or_nan(slice_, "width_" + axis);
       if (std::isfinite(width)) found.push_back(number(width, 4) + " along " + axis);
@@ -323,7 +323,7 @@ class SliceStory {
 
   void models(const Report& group) {
     const Texts& names = group.texts("names");
-    const Vector loss = column(group, "loss"), own = column(group, "own_loss");
+    const Doubles loss = column(group, "loss"), own = column(group, "own_loss");
     story_.table({{"model", names},
                   {"x", cells(group.vector("x"))},
                   {"y", grid_.is_plane() ? cells(group.vector("y")) : Texts{}},
@@ -349,9 +349,9 @@ class SliceStory {
     }
   }
 
-  void details(const Vector& loss) {
+  void details(const Doubles& loss) {
     for (const std::string axis : {"x", "y"}) {
-      const Vector along = slice_.vector(axis);
+      const Doubles along = slice_.vector(axis);
       if (slice_.has(axis + "_label") && (axis == "x" || along.size() > 1))
         story_.detail("{}: {}; {} {}", axis, slice_.text(axis + "_label"), counted(along.size(), "point"),
                       range_of(along));
@@ -365,7 +365,7 @@ class SliceStory {
       story_.detail("The slice is locally convex at {} of its interior points.",
                     percent(slice_.number("convex_share")));
     for (const std::string key : {"width_x", "width_y", "convex_share"}) {
-      const Vector drawn = draws() > 1 ? column(slice_.group("repeats"), key) : Vector{};
+      const Doubles drawn = draws() > 1 ? column(slice_.group("repeats"), key) : Doubles{};
       // A mean of only the narrower basins would mislead.
       if (drawn.empty() || !all_finite(drawn)) continue;
       const Estimate mean = estimate_mean(drawn);
@@ -375,7 +375,7 @@ class SliceStory {
   }
 
   void findings() {
-    const Vector loss = values("loss");
+    const Doubles loss = values("loss");
     details(loss);
     story_.find("{}{}{}, the loss runs {}.", static_cast<char>(std::toupper(place_[0])), place_.substr(1),
                 on_subset(slice_, model_), range_of(loss));
@@ -384,7 +384,7 @@ class SliceStory {
       story_.go_on("It is infinite or NaN at {}.", counted(slice_.number("not_finite"), "point"));
     if (const std::string text = widths(); !text.empty())
       kind_.directions == "random" ? story_.go_on("{}", text) : story_.detail("{}", text);
-    if (const Vector explained = column(slice_, "explained"); !explained.empty())
+    if (const Doubles explained = column(slice_, "explained"); !explained.empty())
       story_.go_on("The slice holds {} of the checkpoints' variance.",
                    percent(explained[0] + (grid_.is_plane() ? explained.at(1) : 0)));
     for (const std::string& note : texts(slice_, "notes")) story_.go_on("{}", note);

@@ -18,16 +18,16 @@ std::string matrix_name(const Report& group) {
 }
 
 // The residual and, on a subset, the standard error. `end` is "top" or "bottom".
-Vector errors_of(const Report& group, const std::string& end) {
-  Vector errors = column(group, end + "_residual");
-  const Vector sampling = column(group, end + "_error");
+Doubles errors_of(const Report& group, const std::string& end) {
+  Doubles errors = column(group, end + "_residual");
+  const Doubles sampling = column(group, end + "_error");
   for (std::size_t i = 0; i < sampling.size(); ++i) errors.at(i) += sampling[i];
   return errors;
 }
 
 Figure density_figure(const Report& group, const Report& model) {
   const Report& density = group.group("density");
-  const Vector grid = density.vector("grid");
+  const Doubles grid = density.vector("grid");
   Panel panel{.x = {"eigenvalue"}, .y = {"density", Spacing::logarithmic}};
   // Far below the peak that a single eigenvalue makes.
   panel.y.floor = 1e-3 / (number_or_nan(model, "parameters") * density.number("width"));
@@ -38,7 +38,7 @@ Figure density_figure(const Report& group, const Report& model) {
                             .low = density.vector("low"),
                             .high = density.vector("high")});
   }
-  Vector extremes = column(group, "top");
+  Doubles extremes = column(group, "top");
   for (const double value : column(group, "bottom")) extremes.push_back(value);
   if (!extremes.empty()) {
     panel.series.push_back({.mark = Mark::vertical_rules,
@@ -62,7 +62,7 @@ void add_log_density(Story& story, const Report& group, const Report& model) {
   const Report& curve = group.group("density").group("log");
   const double resolution = curve.number("resolution"), share = curve.number("unresolved_share");
   if (!(resolution > 1e-300 && resolution < 1e300)) throw std::out_of_range("resolution");
-  const Vector grid = curve.vector("grid");
+  const Doubles grid = curve.vector("grid");
   Panel panel{.x = {.label = "eigenvalue", .linear_within = resolution},
               .y = {.label = "share per decade",
                     .spacing = Spacing::logarithmic,
@@ -113,7 +113,7 @@ void add_layers(Story& story, const Report& layers) {
                {"trace", cells(layers.vector("trace"))},
                {"±", cells(column(layers, "trace_error"), 2)},
                {"share of the top eigenvector", cells(column(layers, "share"), 3)}});
-  const Vector rows = counting(names.size(), 0);
+  const Doubles rows = counting(names.size(), 0);
   const auto bars = [&](std::string label, std::string_view key, std::string_view error, int colour) {
     const Series series{.mark = Mark::bars, .x = layers.vector(key), .y = rows, .colour = colour};
     return Panel{.x = {std::move(label), key == "share" ? Spacing::linear : Spacing::automatic},
@@ -127,7 +127,7 @@ void add_layers(Story& story, const Report& layers) {
       "direction of the whole model lies.",
       {},
       {bars("top eigenvalue", "top", "top_residual", 0), bars("trace", "trace", "trace_error", 2)}};
-  if (const Vector share = column(layers, "share"); !share.empty() && all_finite(share)) {
+  if (const Doubles share = column(layers, "share"); !share.empty() && all_finite(share)) {
     figure.panels.push_back(bars("share of the top eigenvector", "share", "", 4));
     const std::size_t most = std::max_element(share.begin(), share.end()) - share.begin();
     if (names.size() > 1) {
@@ -159,7 +159,7 @@ void add_stable_step(Story& story, const Report& group) {
 void add_extremes(Story& story, const Report& group, const Report& model) {
   std::string text;
   for (const auto& [end, word] : {std::pair{"top", "largest"}, {"bottom", "smallest"}}) {
-    const Vector values = column(group, end);
+    const Doubles values = column(group, end);
     if (values.empty()) continue;
     const std::string value = with_error(values[0], errors_of(group, end).at(0));
     story.tabulate(fmt::format("{} eigenvalue", word), values[0], errors_of(group, end).at(0));
@@ -169,7 +169,7 @@ void add_extremes(Story& story, const Report& group, const Report& model) {
   }
   if (text.empty()) return;
   story.find("{}.", text);
-  const Vector top = column(group, "top"), bottom = column(group, "bottom");
+  const Doubles top = column(group, "top"), bottom = column(group, "bottom");
   if (group.has("bottom_bound")) {
     story.go_on("A negative eigenvalue of {} or below is larger in size. --bottom 1 computes it.",
                 shown(group, "bottom_bound"));
@@ -220,9 +220,9 @@ void draw_eigenvalues(Story& story, const Report& group) {
   Panel panel{.x = {.label = "rank from that end", .whole = true}, .y = {"eigenvalue"}};
   panel.series.push_back({.mark = Mark::horizontal_rules, .y = {0}, .colour = kNeutral});
   for (const std::string end : {"top", "bottom"}) {
-    const Vector values = column(group, end);
+    const Doubles values = column(group, end);
     if (values.empty()) continue;
-    if (const Vector half = column(group, end + "_half"); !half.empty()) {
+    if (const Doubles half = column(group, end + "_half"); !half.empty()) {
       panel.series.push_back({.mark = Mark::points,
                               .name = "on half the samples",
                               .x = counting(half.size(), 1),
@@ -252,7 +252,7 @@ void draw_eigenvalues(Story& story, const Report& group) {
 
 void tabulate_eigenvalues(Story& story, const Report& group) {
   Texts names;
-  Vector values, residuals, errors, halves;
+  Doubles values, residuals, errors, halves;
   for (const std::string end : {"top", "bottom"}) {
     for (const double i : counting(column(group, end).size(), 1))
       names.push_back(fmt::format("{} {}", end, i));

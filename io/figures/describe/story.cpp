@@ -54,35 +54,35 @@ Texts cells(const Report::List& items, std::string_view key, int digits) {
   return std::ranges::count(entries, "-") == std::ssize(entries) ? Texts{} : entries;
 }
 
-Texts cells(const Vector& values, int digits) {
+Texts cells(const Doubles& values, int digits) {
   Report::List items;
   for (const double value : values) items.push_back(Report().set("", value));
   return cells(items, "", digits);
 }
 
-Texts count_cells(const Vector& values) {
+Texts count_cells(const Doubles& values) {
   Texts entries;
   for (const double value : values) entries.push_back(format_count(std::llround(value)));
   return entries;
 }
 
-Vector column(const Report& group, std::string_view key) {
-  return group.has(key) ? group.vector(key) : Vector{};
+Doubles column(const Report& group, std::string_view key) {
+  return group.has(key) ? group.vector(key) : Doubles{};
 }
 
 double number_or_nan(const Report& group, std::string_view key) {
   return group.has(key) ? group.number(key) : NAN;
 }
 
-Vector column(const Report::List& items, std::string_view key) {
-  Vector values;
+Doubles column(const Report::List& items, std::string_view key) {
+  Doubles values;
   for (const Report& item : items) values.push_back(number_or_nan(item, key));
   return values;
 }
 
 std::vector<std::pair<std::string, Report>> runs_of(const Report& group) {
   std::vector<std::pair<std::string, Report>> runs;
-  const Vector numbers = column(group, "run");
+  const Doubles numbers = column(group, "run");
   for (const std::string& name : texts(group, "runs")) {
     const auto own_rows = [&]<class List>(const List& all) {
       List kept;
@@ -101,14 +101,14 @@ std::vector<std::pair<std::string, Report>> runs_of(const Report& group) {
   return runs;
 }
 
-Vector counting(std::size_t count, double first) {
-  Vector values(count);
+Doubles counting(std::size_t count, double first) {
+  Doubles values(count);
   std::iota(values.begin(), values.end(), first);
   return values;
 }
 
-Series with_errors(Series series, const Vector& errors) {
-  const Vector& values = series.mark == Mark::bars ? series.x : series.y;
+Series with_errors(Series series, const Doubles& errors) {
+  const Doubles& values = series.mark == Mark::bars ? series.x : series.y;
   for (std::size_t i = 0; !errors.empty() && i < values.size(); ++i) {
     series.low.push_back(values[i] - errors.at(i));
     series.high.push_back(values[i] + errors.at(i));
@@ -139,8 +139,8 @@ std::string tuple_of(ConstSpan values, int digits) {
   return "(" + join(entries, ", ") + ")";
 }
 
-std::string range_of(const Vector& values) {
-  Vector finite = values;
+std::string range_of(const Doubles& values) {
+  Doubles finite = values;
   std::erase_if(finite, [](double value) { return !std::isfinite(value); });
   if (finite.empty()) return "over no finite value";
   const auto [low, high] = std::ranges::minmax(finite);

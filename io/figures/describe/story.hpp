@@ -85,7 +85,7 @@ void tabulate_eigenvalues(Story& story, const Report& group);
 void tell_llc_series(Story& story, const Report& group);
 
 // Empty, or NaN, if the key is missing or null.
-Vector column(const Report& group, std::string_view key);
+Doubles column(const Report& group, std::string_view key);
 double number_or_nan(const Report& group, std::string_view key);
 Texts texts(const Report& group, std::string_view key);
 // The entry as text, with a number to `digits` digits.
@@ -93,20 +93,20 @@ std::string shown(const Report& group, std::string_view key, int digits = 4);
 // Whether the flag is there and has this value.
 bool is(const Report& group, std::string_view key, bool value = true);
 // Entry `key` of every item.
-Vector column(const Report::List& items, std::string_view key);
+Doubles column(const Report::List& items, std::string_view key);
 Texts cells(const Report::List& items, std::string_view key, int digits = 4);
 // A column of a table, with a dash for NaN. It is empty if all are NaN.
-Texts cells(const Vector& values, int digits = 4);
-Texts count_cells(const Vector& values);
+Texts cells(const Doubles& values, int digits = 4);
+Texts count_cells(const Doubles& values);
 
 // The name of each run of a group with checkpoints, and the group with only that run's rows. It is empty
 // unless there are several.
 std::vector<std::pair<std::string, Report>> runs_of(const Report& group);
 
 // first, first + 1, ...
-Vector counting(std::size_t count, double first);
+Doubles counting(std::size_t count, double first);
 // Sets `low` and `high` to the series' values less and plus `errors`, if there are any.
-Series with_errors(Series series, const Vector& errors);
+Series with_errors(Series series, const Doubles& errors);
 Axis loss_axis(std::string label = "loss");
 
 // "3.65 ± 0.02": two digits of the error decide the digits of the value.
@@ -116,7 +116,7 @@ std::string percent(double share, int digits = 3);
 // "(1, 0, -0.5)"
 std::string tuple_of(ConstSpan values, int digits = 6);
 // "from 0.5 to 2", over the finite values.
-std::string range_of(const Vector& values);
+std::string range_of(const Doubles& values);
 // "0.31 and the accuracy 89%", from the keys that start with `prefix`.
 std::string loss_and_accuracy(const Report& group, const std::string& prefix, double error = 0);
 // Adds the finding on the test samples, if the group has one.

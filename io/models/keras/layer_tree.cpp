@@ -95,7 +95,8 @@ class TreeReader {
     for (const auto& [what, layers] : lacking_)
       list += fmt::format("\n  {} ({})", what, list_names(layers, 3));
     refuse(
-        "it uses what lossland cannot import:{}\nRebuild those parts from the stock layers in docs/keras.md, "
+        "it uses what lossland cannot import:{}\nRebuild those parts from the stock layers in "
+        "docs/models.md, "
         "or export the model to ONNX with model.export('model.onnx', format='onnx') or tf2onnx",
         list);
   }

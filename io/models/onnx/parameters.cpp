@@ -156,7 +156,7 @@ Names export_notes(const File& file) {
   const auto note = [&](const Names& names, std::string_view what) {
     if (names.empty()) return;
     notes.push_back(
-        fmt::format("{} ({}). Results are for the tensors in the file; docs/onnx.md has the export "
+        fmt::format("{} ({}). Results are for the tensors in the file; docs/models.md has the export "
                     "call that keeps the parameters.",
                     what, list_names(names, 3)));
   };

@@ -69,7 +69,7 @@ void refuse_unsupported(const File& file, const std::string& output, bool in_bra
         list);
   refuse(
       "unsupported operators: {}. Export the model without them, or choose an output before them with "
-      "--output; docs/onnx.md lists the supported ones",
+      "--output; docs/models.md lists the supported ones",
       list);
 }
 

@@ -35,7 +35,7 @@ class CpuBackend final : public Backend {
  public:
   std::string name() const override { return "cpu (" + std::string(simd_target_name()) + ")"; }
 
-  Vec allocate(Index size, Precision precision) const override {
+  Vector allocate(Index size, Precision precision) const override {
     return {std::make_shared<HostStorage>(size, precision), size};
   }
 
@@ -45,21 +45,21 @@ class CpuBackend final : public Backend {
     copies.run();
   }
 
-  Vec upload(const Array& values, Precision precision) const override {
+  Vector upload(const Array& values, Precision precision) const override {
     if (values.dtype() != (precision == Precision::float32 ? Dtype::float32 : Dtype::float64))
       return Backend::upload(values, precision);
     return {std::make_shared<HostStorage>(values, precision), values.size()};
   }
 
-  Array download(const Vec& vector) const override {
-    return {{vector.size()}, numbers_of(vector.view()), std::make_shared<const Vec>(vector)};
+  Array download(const Vector& vector) const override {
+    return {{vector.size()}, numbers_of(vector.view()), std::make_shared<const Vector>(vector)};
   }
 
   void combine(std::span<const View> outs, ConstSpan factors, std::span<const View> terms) const override {
     cpu::combine(all_reals(outs), factors, all_reals(terms));
   }
 
-  Vector dots(View x, std::span<const View> others) const override {
+  Doubles dots(View x, std::span<const View> others) const override {
     return cpu::dots(reals_of(x), all_reals(others));
   }
 
@@ -109,7 +109,7 @@ const Backend& backend() {
 Reals reals_of(View view) {
   if (view.size == 0) return Span();
   if (&view.storage->backend != &backend()) throw std::logic_error("a vector is not on the CPU");
-  // Vec never hands out a borrowed range for writing.
+  // Vector never hands out a borrowed range for writing.
   void* const data = const_cast<void*>(static_cast<HostStorage*>(view.storage)->data);
   if (view.storage->precision == Precision::float32)
     return std::span(static_cast<float*>(data) + view.offset, view.size);

@@ -38,8 +38,8 @@ class RowBlocks {
   }
 
   // The total of what `body` adds to its `sums`.
-  Vector sum(Index size, const std::function<void(Index block, Span sums)>& body) const {
-    std::vector<Vector> partial(ceil_div(count_, per_task_), Vector(size));
+  Doubles sum(Index size, const std::function<void(Index block, Span sums)>& body) const {
+    std::vector<Doubles> partial(ceil_div(count_, per_task_), Doubles(size));
     for_each([&](Index block) { body(block, partial[block / per_task_]); });
     for (std::size_t task = 1; task < partial.size(); ++task) add_scaled(partial[0], 1, partial[task]);
     return std::move(partial[0]);
@@ -59,19 +59,19 @@ class HostProjection : public Projection {
  public:
   HostProjection(Index rows, Index columns) : rows_(rows), columns_(columns) {}
 
-  Vec lift(ConstSpan z, const Vec& origin, Precision precision) const final {
-    Vec out = backend().allocate(rows_, precision);
+  Vector lift(ConstSpan z, const Vector& origin, Precision precision) const final {
+    Vector out = backend().allocate(rows_, precision);
     const bool adds_origin = origin.empty() || origin.precision() == precision;
     multiply(z, reals_of(adds_origin ? origin.view() : View()), reals_of(out.edit()));
     if (!adds_origin) add_scaled(out, 1, origin);
     return out;
   }
 
-  Vector adjoint(const Vec& g) const final { return multiply_transposed(reals_of(g.view())); }
+  Doubles adjoint(const Vector& g) const final { return multiply_transposed(reals_of(g.view())); }
 
  protected:
   virtual void multiply(ConstSpan z, Reals origin, Reals out) const = 0;
-  virtual Vector multiply_transposed(Reals g) const = 0;
+  virtual Doubles multiply_transposed(Reals g) const = 0;
 
   const Index rows_, columns_;
 };
@@ -91,7 +91,7 @@ class Fastfood : public HostProjection {
   }
 
   void multiply(ConstSpan z, Reals origin, Reals out) const override {
-    Vector mixed(matrix_.period);
+    Doubles mixed(matrix_.period);
     for (std::size_t i = 0; i < matrix_.signs.size(); ++i) mixed[i] = matrix_.signs[i] * z[i];
     hadamard(Span(mixed));
     tiles_.for_each([&](Index index) {
@@ -99,8 +99,8 @@ class Fastfood : public HostProjection {
     });
   }
 
-  Vector multiply_transposed(Reals g) const override {
-    Vector mixed = tiles_.sum(matrix_.period, [&](Index index, Span sums) {
+  Doubles multiply_transposed(Reals g) const override {
+    Doubles mixed = tiles_.sum(matrix_.period, [&](Index index, Span sums) {
       cpu::adjoint(tile(index), tiles_.part(g, index), sums);
     });
     hadamard(Span(mixed));
@@ -163,7 +163,7 @@ class DenseProjection : public HostProjection {
                  std::bind_front(&DenseEntries::draw, &matrix_)) {}
 
   void multiply(ConstSpan z, Reals origin, Reals out) const override {
-    Vector scaled(z.begin(), z.end());
+    Doubles scaled(z.begin(), z.end());
     scale(scaled, matrix_.unit);
     blocks_.for_each([&](Index block) {
       entries_.use(block, [&](std::span<const std::int8_t> entries) {
@@ -173,8 +173,8 @@ class DenseProjection : public HostProjection {
     });
   }
 
-  Vector multiply_transposed(Reals g) const override {
-    Vector total = blocks_.sum(columns_, [&](Index block, Span sums) {
+  Doubles multiply_transposed(Reals g) const override {
+    Doubles total = blocks_.sum(columns_, [&](Index block, Span sums) {
       entries_.use(block, [&](std::span<const std::int8_t> entries) {
         cpu::adjoint(ByteMatrix{entries, blocks_.height()}, blocks_.part(g, block), sums);
       });
@@ -212,7 +212,7 @@ class SparseProjection : public HostProjection {
     });
   }
 
-  Vector multiply_transposed(Reals g) const override {
+  Doubles multiply_transposed(Reals g) const override {
     return blocks_.sum(columns_, [&](Index block, Span sums) {
       const auto collect = [&](auto part) {
         entries_.use(block, [&](std::span<const SparseEntry> entries) {

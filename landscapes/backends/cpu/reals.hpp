@@ -3,8 +3,8 @@
 #include <span>
 #include <variant>
 
+#include "landscapes/core/doubles.hpp"
 #include "landscapes/core/shape.hpp"
-#include "landscapes/core/vectors.hpp"
 
 namespace lossland::cpu {
 

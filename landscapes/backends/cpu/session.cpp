@@ -18,7 +18,7 @@ template <class T>
 class TypedSession : public Session {
  public:
   // The first `kept_tiles` tiles are kept, in memory that `loan` may have paid for.
-  TypedSession(CpuProgramPtr program, std::vector<Vec> fixed, Samples samples, Index kept_tiles, Loan loan)
+  TypedSession(CpuProgramPtr program, std::vector<Vector> fixed, Samples samples, Index kept_tiles, Loan loan)
       : program_(std::move(program)),
         schedule_(program_->schedule()),
         fixed_values_(std::move(fixed)),
@@ -318,7 +318,7 @@ class TypedSession : public Session {
 
   CpuProgramPtr program_;
   const Schedule& schedule_;
-  std::vector<Vec> fixed_values_;
+  std::vector<Vector> fixed_values_;
   Samples samples_;
   SessionSizes sizes_;
   Loan loan_;
@@ -330,7 +330,7 @@ class TypedSession : public Session {
 };
 
 template <class T>
-std::unique_ptr<Session> start_typed(CpuProgramPtr program, std::vector<Vec> fixed, Samples samples,
+std::unique_ptr<Session> start_typed(CpuProgramPtr program, std::vector<Vector> fixed, Samples samples,
                                      Index kept_tiles, Loan loan) {
   return std::make_unique<TypedSession<T>>(std::move(program), std::move(fixed), std::move(samples),
                                            kept_tiles, std::move(loan));
@@ -349,7 +349,7 @@ class ForgetfulSession : public Session {
 
 }  // namespace
 
-std::unique_ptr<Session> CpuProgram::start(std::vector<Vec> fixed, Samples samples, Index memory) const {
+std::unique_ptr<Session> CpuProgram::start(std::vector<Vector> fixed, Samples samples, Index memory) const {
   auto program = std::static_pointer_cast<const CpuProgram>(shared_from_this());
   const auto start = program->precision() == Precision::float32 ? start_typed<float> : start_typed<double>;
   const SessionSizes sizes(*program, samples.count());

@@ -23,7 +23,7 @@ class GpuBackend final : public Backend {
     return fmt::format("{} ({})", description.name, description.model);
   }
 
-  Vec allocate(Index size, Precision precision) const override {
+  Vector allocate(Index size, Precision precision) const override {
     return {std::make_shared<DeviceStorage>(*this, device_, size, precision), size};
   }
 
@@ -38,7 +38,7 @@ class GpuBackend final : public Backend {
     }
   }
 
-  Array download(const Vec& vector) const override {
+  Array download(const Vector& vector) const override {
     const auto into = [&](auto numbers) {
       device_.read(place(vector.view()), std::as_writable_bytes(std::span(numbers)));
       return Array({vector.size()}, std::move(numbers));
@@ -51,13 +51,13 @@ class GpuBackend final : public Backend {
     if (outs.front().size > 0) gpu::combine(device_, places(outs), factors, places(terms), outs.front().size);
   }
 
-  Vector dots(View x, std::span<const View> others) const override {
+  Doubles dots(View x, std::span<const View> others) const override {
     return gpu::dots(device_, place(x), places(others), x.size);
   }
 
   double largest(View x) const override { return gpu::largest(device_, place(x), x.size); }
 
-  std::vector<RowSum> row_sums(const Vec& rows, ConstSpan weights, double total_weight) const override {
+  std::vector<RowSum> row_sums(const Vector& rows, ConstSpan weights, double total_weight) const override {
     return gpu::row_sums(device_, place(rows.view()), rows.size() / std::ssize(weights), weights,
                          total_weight);
   }

@@ -19,7 +19,7 @@ class GpuProgram final : public Program {
  public:
   GpuProgram(Device& device, const graph::Graph& graph, const Signature& signature, Precision precision);
 
-  std::unique_ptr<Session> start(std::vector<Vec> fixed, Samples samples, Index memory) const override;
+  std::unique_ptr<Session> start(std::vector<Vector> fixed, Samples samples, Index memory) const override;
   Footprint footprint(Index samples) const override;
 
   Device& device() const { return device_; }

@@ -56,7 +56,7 @@ void run_transfers(Device& device, std::vector<Transfer> transfers, bool into_bu
 
 class GpuSession : public Session {
  public:
-  GpuSession(GpuProgramPtr program, std::vector<Vec> fixed, Samples samples, Index memory)
+  GpuSession(GpuProgramPtr program, std::vector<Vector> fixed, Samples samples, Index memory)
       : program_(std::move(program)),
         device_(program_->device()),
         schedule_(program_->schedule()),
@@ -114,7 +114,7 @@ class GpuSession : public Session {
     inputs_.banks[kConstants] = {program_->constants()};
     for (int i = 0; i < std::ssize(schedule_.fixed); ++i) {
       if (schedule_.fixed[i] < 0) continue;
-      Vec& values = fixed_values_.at(i);
+      Vector& values = fixed_values_.at(i);
       if (values.size() != schedule_.buffers[schedule_.fixed[i]].size)
         throw std::invalid_argument("an input has the wrong size");
       if (!values.empty()) values = values.in(program_->precision());
@@ -270,7 +270,7 @@ class GpuSession : public Session {
   const Schedule& schedule_;
   const TileProgram& shared_;
   Dtype type_;
-  std::vector<Vec> fixed_values_;
+  std::vector<Vector> fixed_values_;
   Samples samples_;
   SessionSizes sizes_;
   Frame inputs_;
@@ -283,7 +283,7 @@ class GpuSession : public Session {
 
 }  // namespace
 
-std::unique_ptr<Session> GpuProgram::start(std::vector<Vec> fixed, Samples samples, Index memory) const {
+std::unique_ptr<Session> GpuProgram::start(std::vector<Vector> fixed, Samples samples, Index memory) const {
   return std::make_unique<GpuSession>(std::static_pointer_cast<const GpuProgram>(shared_from_this()),
                                       std::move(fixed), std::move(samples), memory);
 }

@@ -112,7 +112,7 @@ class Scheduler : private ScheduleBuilder {
   void initialize(NodeId id, double value) {
     const Operand out = whole(id);
     if (holds_terms(out.buffer)) return;
-    const Operand filler = {constant(Array({1}, Vector{value})), {{size_of(id)}, {0}, 0}};
+    const Operand filler = {constant(Array({1}, Doubles{value})), {{size_of(id)}, {0}, 0}};
     append(MapStep{{{.source = filler}}, out, Combine::store, schedule_.buffers[out.buffer].per_sample},
            fusion_.step_stage(id));
   }

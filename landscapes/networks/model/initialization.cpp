@@ -66,11 +66,11 @@ void draw_normal(Span values, double variance, std::uint64_t seed, const std::st
 
 }  // namespace
 
-Vector fresh_parameters(const Model& model, std::uint64_t seed) {
+Doubles fresh_parameters(const Model& model, std::uint64_t seed) {
   const Layout layout = parameter_layout(model);
   const std::vector<Use> uses = first_uses(*model.graph);
   const double gain = has_relu(*model.graph) ? 2 : 1;
-  Vector point(layout.size());
+  Doubles point(layout.size());
   auto next = layout.tensors().begin();
   for (const ModelTensor& tensor : model.tensors) {
     if (tensor.kind != TensorKind::parameter) continue;

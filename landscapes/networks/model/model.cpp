@@ -24,7 +24,7 @@ std::optional<Array> as_one_block(const Model& model, TensorKind kind) {
   return Array({size}, std::visit(lengthened, parts->front().numbers()), parts);
 }
 
-Vec joined(const Model& model, TensorKind kind, Space space) {
+Vector joined(const Model& model, TensorKind kind, Space space) {
   for (const ModelTensor& tensor : model.tensors) {
     if (tensor.kind != kind) continue;
     space.size += tensor.values.size();
@@ -32,7 +32,7 @@ Vec joined(const Model& model, TensorKind kind, Space space) {
   }
   if (const std::optional<Array> block = as_one_block(model, kind))
     return space.backend->upload(*block, space.precision);
-  Vec all = space.allocate();
+  Vector all = space.allocate();
   for (Index first = 0; const ModelTensor& tensor : model.tensors) {
     if (tensor.kind != kind) continue;
     space.backend->write(all.edit().part(first, tensor.values.size()), tensor.values.numbers());
@@ -41,12 +41,12 @@ Vec joined(const Model& model, TensorKind kind, Space space) {
   return all;
 }
 
-void replace(Model& model, TensorKind kind, const Vec& values, Precision least) {
+void replace(Model& model, TensorKind kind, const Vector& values, Precision least) {
   Index first = 0;
   for (ModelTensor& tensor : model.tensors) {
     if (tensor.kind != kind) continue;
     const bool wide = least == Precision::float64 || tensor.values.dtype() == Dtype::float64;
-    const Vec own = values.part(first, tensor.values.size());
+    const Vector own = values.part(first, tensor.values.size());
     tensor.values =
         own.in(wide ? Precision::float64 : Precision::float32).download().reshaped(tensor.values.shape());
     first += own.size();
@@ -56,7 +56,7 @@ void replace(Model& model, TensorKind kind, const Vec& values, Precision least) 
 
 }  // namespace
 
-Vec parameters_of(const Model& model, Precision precision, const Backend& backend) {
+Vector parameters_of(const Model& model, Precision precision, const Backend& backend) {
   return joined(model, TensorKind::parameter, {&backend, 0, precision});
 }
 
@@ -64,7 +64,7 @@ State state_of(const Model& model) {
   return joined(model, TensorKind::statistic, {&host_backend()}).to_doubles();
 }
 
-Model with_parameters(Model model, const Vec& parameters, const State& state) {
+Model with_parameters(Model model, const Vector& parameters, const State& state) {
   replace(model, TensorKind::parameter, parameters, parameters.precision());
   if (!state.empty()) replace(model, TensorKind::statistic, host_vector(state), parameters.precision());
   return model;

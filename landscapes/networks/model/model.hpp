@@ -37,8 +37,8 @@ struct ModelInput {
 struct Preprocessing {
   // By default 1/255 for uint8 data and 1 for any other.
   std::optional<double> scale;
-  Vector mean;
-  Vector std;
+  Doubles mean;
+  Doubles std;
 };
 
 // A network for one sample. Copies share the graph and the arrays.
@@ -63,12 +63,12 @@ struct Model {
 // The parameters in order, with the roles and filters that their use in the graph shows.
 Layout parameter_layout(const Model& model);
 // The parameters end to end, in `precision` or, if a tensor is stored in float64, in that.
-Vec parameters_of(const Model& model, Precision precision = Precision::float32,
-                  const Backend& backend = host_backend());
+Vector parameters_of(const Model& model, Precision precision = Precision::float32,
+                     const Backend& backend = host_backend());
 // The tensors of kind `statistic`, end to end.
 State state_of(const Model& model);
 // The model at another point. Tensors keep their type unless the point is wider. On the CPU, they share the
 // point's numbers. An empty `state` keeps the statistics.
-Model with_parameters(Model model, const Vec& parameters, const State& state = {});
+Model with_parameters(Model model, const Vector& parameters, const State& state = {});
 
 }  // namespace lossland

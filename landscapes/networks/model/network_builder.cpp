@@ -135,17 +135,17 @@ Model NetworkBuilder::finish(Tensor output, std::uint64_t seed) {
   model_.output = graph::reshape(output, {-1}).id;
   model_.graph = graph_;
   Model model = reinitialized(model_, seed);
-  const auto store = [&](Index place, Vector values) {
+  const auto store = [&](Index place, Doubles values) {
     Array& array = model.tensors[place].values;
     array = Array(array.shape(), std::move(values)).as(Dtype::float32);
   };
   for (const Weights& weights : weights_) {
     if (weights.gain == 1 && weights.length < 0) continue;
-    Vector values = model.tensors[weights.direction].values.to_doubles();
+    Doubles values = model.tensors[weights.direction].values.to_doubles();
     scale(values, weights.gain);
     if (weights.length >= 0) {
       model.tensors[weights.direction].name += "_v";
-      Vector lengths(model.tensors[weights.length].values.size());
+      Doubles lengths(model.tensors[weights.length].values.size());
       const std::size_t fan_in = values.size() / lengths.size();
       for (std::size_t i = 0; i < lengths.size(); ++i)
         lengths[i] = norm(Span(values).subspan(i * fan_in, fan_in));

@@ -7,7 +7,7 @@ namespace lossland {
 Array predict(const Model& model, const std::vector<Array>& inputs, Precision precision) {
   std::vector<graph::NodeId> landmarks = {model.output};
   const Backend& host = host_backend();
-  std::vector<Vec> values;
+  std::vector<Vector> values;
   for (const ModelInput& input : model.inputs) landmarks.push_back(input.node);
   for (const ModelTensor& tensor : model.tensors) {
     landmarks.push_back(tensor.node);
@@ -22,7 +22,7 @@ Array predict(const Model& model, const std::vector<Array>& inputs, Precision pr
 
   Shape shape = graph[ids[0]].shape;
   shape.insert(shape.begin(), inputs.at(0).shape().at(0));
-  Vec outputs = host.allocate(element_count(shape), Precision::float64);
+  Vector outputs = host.allocate(element_count(shape), Precision::float64);
   Samples samples{.rows = index_range(shape[0])};
   for (const Array& input : inputs) samples.columns.push_back(column_in_memory(input));
   host.compile(graph, signature, precision)

@@ -13,10 +13,10 @@ Batches::Batches(std::shared_ptr<const Objective> objective, std::shared_ptr<con
 }
 
 std::unique_ptr<Session> Batches::start(Index batch, const ObjectiveProgram& program,
-                                        std::vector<Vec> tensors, Index memory,
+                                        std::vector<Vector> tensors, Index memory,
                                         std::uint64_t dropout_seed) const {
-  const Vec weights = Space{&backend(), kTermWeights}.upload(
-      Vector{counted_ > 0 ? 1 / counted_ : 0, 1 / static_cast<double>(samples()), share(batch)});
+  const Vector weights = Space{&backend(), kTermWeights}.upload(
+      Doubles{counted_ > 0 ? 1 / counted_ : 0, 1 / static_cast<double>(samples()), share(batch)});
   tensors.insert(tensors.begin(), {weights.part(0, 1), weights.part(1, 1), weights.part(2, 1)});
   Samples chosen{objective_->columns(),
                  {samples_->begin() + starts_[batch], samples_->begin() + starts_[batch + 1]}};
@@ -42,7 +42,7 @@ std::vector<View> Batches::Scores::outputs(Index batch, Index point) {
 }
 
 std::vector<Value> Batches::Scores::values(ConstSpan weight_decays) const {
-  Vector counts;
+  Doubles counts;
   counts.reserve(batches_.samples());
   for (const Index sample : *batches_.samples_) counts.push_back(batches_.objective_->count(sample));
   const auto samples = static_cast<double>(batches_.samples());

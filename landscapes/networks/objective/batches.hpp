@@ -23,7 +23,7 @@ class Batches {
   Index largest() const { return std::max(samples_in(0), samples_in(size() - 1)); }
 
   // `tensors` are the fixed inputs after the term weights. The batch gets its share of `memory`.
-  std::unique_ptr<Session> start(Index batch, const ObjectiveProgram& program, std::vector<Vec> tensors,
+  std::unique_ptr<Session> start(Index batch, const ObjectiveProgram& program, std::vector<Vector> tensors,
                                  Index memory, std::uint64_t dropout_seed = 0) const;
 
   // The scores of all samples at some points. They stay on the device, and only their sums leave it.
@@ -41,9 +41,9 @@ class Batches {
    private:
     const Batches& batches_;
     // For each point: each sample's loss, then each one's regulariser, then each one's correct answers.
-    Vec per_sample_;
+    Vector per_sample_;
     // Each point's shared regulariser.
-    Vec shared_;
+    Vector shared_;
   };
 
  private:

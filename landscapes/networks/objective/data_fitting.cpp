@@ -143,7 +143,7 @@ Tensor preprocess(Tensor raw, const Shape& shape, double scale, const Preprocess
   // A model that takes flat vectors no longer shows where the channels are, but the data does.
   Tensor x = fit_shape(raw, shape);
   if (channels > 1 && !channel_axis(x, channels)) x = raw;
-  const auto per_channel = [&](const Vector& values, double usual) {
+  const auto per_channel = [&](const Doubles& values, double usual) {
     if (values.size() <= 1) return scalar_like(x, values.empty() ? usual : values[0]);
     const std::optional<Index> axis = channel_axis(x, std::ssize(values));
     if (!axis || std::ssize(values) != channels) {
@@ -254,7 +254,7 @@ void for_each_sample(const Column& column, const std::function<void(Index, Const
   const Index size = element_count(column.sample_shape()), block = samples_per_read(column);
   for (Index first = 0; first < column.samples(); first += block) {
     const Index count = std::min(block, column.samples() - first);
-    const Vector values = read_range(column, first, first + count).to_doubles();
+    const Doubles values = read_range(column, first, first + count).to_doubles();
     for (Index i = 0; i < count; ++i) visit(first + i, ConstSpan(values).subspan(i * size, size));
   }
 }

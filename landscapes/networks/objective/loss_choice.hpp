@@ -38,7 +38,7 @@ struct LossChoice {
   // 0 where accuracy has no meaning.
   Index classes = 0;
   // The weight of each sample in the mean: its labels that are not ignored, its distributions, or 1.
-  Vector counts;
+  Doubles counts;
 };
 
 // Reads all of the targets, which have `target_shape` in each sample. Data without targets is an

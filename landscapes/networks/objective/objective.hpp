@@ -76,7 +76,7 @@ class Objective {
   std::map<graph::NodeId, Index> statistics_;
   Task task_;
   std::vector<ColumnPtr> columns_;
-  Vector counts_;
+  Doubles counts_;
   bool has_accuracy_ = false;
   bool has_outliers_ = false;
 

@@ -17,7 +17,7 @@ using graph::Op;
 constexpr double kLargeDivisor = 12, kLargeOffset = 2;
 
 // The median, since statistics for each pixel hold zeros where an image is always black.
-double typical_size(Vector values) {
+double typical_size(Doubles values) {
   if (values.empty() || !all_finite(values)) return NAN;
   for (double& value : values) value = std::abs(value);
   const auto middle = values.begin() + std::ssize(values) / 2;

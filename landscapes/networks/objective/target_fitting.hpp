@@ -16,7 +16,7 @@ struct FittedTargets {
   graph::Tensor logits;
   losses::SampleLoss sample;
   // How many terms each sample's loss sums.
-  Vector counts;
+  Doubles counts;
 };
 
 // `targets` stands for `data.targets` or, where there are none, for the prepared inputs. Builds the loss that

@@ -16,7 +16,7 @@ constexpr Index kSamples = 96;
 
 Array random_inputs(Shape shape) {
   shape.insert(shape.begin(), kSamples);
-  Vector values(element_count(shape));
+  Doubles values(element_count(shape));
   Random(0, "inputs").fill_normal(values);
   return {shape, values};
 }
@@ -29,16 +29,16 @@ Dataset dataset_of(const Array& inputs) {
 // A fresh model has equal biases and scales, which would hide a mistake in their correction.
 Model noisy(const char* name, const Dataset& data, const char* normalization, std::uint64_t seed) {
   const Model model = make_architecture(name, &data, {normalization, "", {}, seed});
-  const Vec point = parameters_of(model, Precision::float64);
+  const Vector point = parameters_of(model, Precision::float64);
   return with_parameters(model, moved(point, 0.1, point.space().random({seed, "noise"})));
 }
 
 // The mean and the standard deviation of each channel of a node, computed here from its values.
-std::pair<Vector, Vector> channel_moments(Model model, graph::NodeId node, const Array& inputs) {
+std::pair<Doubles, Doubles> channel_moments(Model model, graph::NodeId node, const Array& inputs) {
   model.output = node;
   const Array values = predict(model, {inputs}, Precision::float64);
   const Index channels = values.shape()[2], positions = values.size() / kSamples / channels;
-  Vector mean(channels), deviation(channels);
+  Doubles mean(channels), deviation(channels);
   for (Index i = 0; i < values.size(); ++i)
     mean[i / positions % channels] += values[i] / (kSamples * positions);
   for (Index i = 0; i < values.size(); ++i)
@@ -60,7 +60,7 @@ TEST_CASE("Repair gives every layer's units the weighted mean of the models' mea
   const Array inputs = random_inputs({1, 16, 16});
   const Dataset data = dataset_of(inputs);
   const std::vector<Model> models{noisy(name, data, normalization, 1), noisy(name, data, normalization, 2)};
-  const Vector shares{0.3, 0.7};
+  const Doubles shares{0.3, 0.7};
   const Model mixed = with_parameters(
       models[0], combination(shares, std::vector{parameters_of(models[0], Precision::float64),
                                                  parameters_of(models[1], Precision::float64)}));
@@ -94,8 +94,8 @@ TEST_CASE("Repair leaves each of the models as it is") {
   const Repair repair(models,
                       Probe(models[0], data, index_range(kSamples), host_backend(), Precision::float64));
   CHECK(repair.layers() == 10);
-  const Vec point = parameters_of(models[1], Precision::float64);
-  CHECK(norm(moved(parameters_of(repair(models[1], Vector{0, 1}), Precision::float64), -1, point)) <
+  const Vector point = parameters_of(models[1], Precision::float64);
+  CHECK(norm(moved(parameters_of(repair(models[1], Doubles{0, 1}), Precision::float64), -1, point)) <
         1e-10 * norm(point));
 }
 

@@ -250,7 +250,7 @@ TEST_CASE("Activations undo a planted permutation that the weights hide") {
   const Stream second = net.dense({relu(first.x), first.order}, net.shuffled(5));
   auto [original, twin] = net.finish(net.dense({tanh(second.x), second.order}, index_range(2)).x);
   // The first three inputs are always 0, so their weights change no activation.
-  Vector weights = twin.tensors[0].values.to_doubles(), inputs(500 * 6);
+  Doubles weights = twin.tensors[0].values.to_doubles(), inputs(500 * 6);
   for (std::size_t i = 0; i < weights.size(); ++i) weights[i] += i % 6 < 3 ? 30 * net.random.normal() : 0;
   twin.tensors[0].values = Array({24, 6}, weights);
   for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = i % 6 < 3 ? 0 : net.random.normal();
@@ -270,7 +270,7 @@ TEST_CASE("Activation matching pairs the units of a slightly changed twin, in ra
   const std::uint64_t seed = GENERATE(range(0, 8));
   CAPTURE(on_images, seed);
   const auto [original, twin] = random_network(seed, on_images);
-  const Vec point = parameters_of(twin);
+  const Vector point = parameters_of(twin);
   const Model changed = with_parameters(twin, moved(point, 1e-4, point.space().random({seed, "change"})));
   CHECK(aligned(original, changed, {AlignMethod::activations}).orders == aligned(original, twin).orders);
 }
@@ -303,7 +303,7 @@ TEST_CASE("An axis stays fixed where it meets something that tells its units apa
   CHECK(ramp.movable_groups() == 0);
   CHECK(is_fixed(ramp, "t0", 0, "constant"));
   CHECK(symmetry_with([](Tensor x) {
-          return x * x.graph->constant(Array({6}, Vector(6, 2.0)));
+          return x * x.graph->constant(Array({6}, Doubles(6, 2.0)));
         }).movable_groups() == 1);
   CHECK(symmetry_with([](Tensor x) { return x + slice(x, 1, 5, 6, -1); }).movable_groups() == 0);
   CHECK(symmetry_with([](Tensor x) { return slice(x, 1, 0, 5) * slice(x, 1, 1, 5); }).movable_groups() == 0);
@@ -323,6 +323,6 @@ TEST_CASE("A frozen tensor that both models share holds its units in place") {
 TEST_CASE("Weights that are not finite are refused by name") {
   const Model a = make_architecture("mlp:2-2-2", nullptr);
   Model b = a;
-  b.tensors[1].values = Array({2}, Vector{1, NAN});
+  b.tensors[1].values = Array({2}, Doubles{1, NAN});
   CHECK_THROWS_WITH(aligned(a, b), Catch::Contains("'fc1.bias' is not finite"));
 }

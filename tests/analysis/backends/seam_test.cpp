@@ -7,12 +7,12 @@
 #include "analysis/dimension/dimension.hpp"
 #include "analysis/optimizers/minimize.hpp"
 #include "analysis/optimizers/race_surface.hpp"
-#include "analysis/optimizers/training_run.hpp"
 #include "analysis/slices/curvature.hpp"
 #include "analysis/slices/directions.hpp"
 #include "analysis/slices/sharpness.hpp"
 #include "analysis/slices/trajectory.hpp"
 #include "analysis/spectra/spectrum.hpp"
+#include "analysis/training/training_run.hpp"
 #include "landscapes/functions/formula.hpp"
 #include "landscapes/networks/model/architectures.hpp"
 #include "landscapes/wrappers/chart.hpp"
@@ -29,7 +29,7 @@ constexpr Index kSamples = 24;
 
 struct Subject {
   LandscapePtr landscape;
-  Vec point;
+  Vector point;
 };
 using MakeSubject = std::function<Subject(const Backend&)>;
 
@@ -41,7 +41,7 @@ MakeSubject network(Precision precision, const std::string& normalization = "non
     Indices labels;
     for (Index i = 0; i < kSamples; ++i) labels.push_back(x(i, 0) > 0.4 ? 0 : x(i, 1) > 0 ? 1 : 2);
     const Dataset data{
-        .inputs = {{"", column_in_memory({{kSamples, 6}, Vector(x.entries().begin(), x.entries().end())})}},
+        .inputs = {{"", column_in_memory({{kSamples, 6}, Doubles(x.entries().begin(), x.entries().end())})}},
         .targets = column_in_memory({{kSamples}, labels})};
     const Model model =
         make_architecture("mlp:6-20-3", &data, {.normalization = normalization, .activation = "tanh"});
@@ -54,7 +54,7 @@ MakeSubject network(Precision precision, const std::string& normalization = "non
   };
 }
 
-MakeSubject formula(const std::string& text, const Vector& point, const std::string& coordinates = "") {
+MakeSubject formula(const std::string& text, const Doubles& point, const std::string& coordinates = "") {
   return [=](const Backend& backend) {
     return Subject{make_function_landscape(make_function(text, coordinates), Precision::float64, backend),
                    uploaded(backend, point)};
@@ -79,7 +79,7 @@ class Journal : public Runner {
     if (kept_.contains(round.name)) return kept_[round.name];
     std::vector<Record> records = Runner::run(round);
     for (Record& record : records) {
-      for (Vec& vector : record.vectors) vector = host_vector(vector.download());
+      for (Vector& vector : record.vectors) vector = host_vector(vector.download());
     }
     return kept_[round.name] = records;
   }
@@ -100,24 +100,24 @@ struct Findings {
     (add_one(parts), ...);
   }
   void add_one(double number) { numbers.push_back(number); }
-  void add_one(const Vector& list) { numbers.insert(numbers.end(), list.begin(), list.end()); }
-  void add_one(const Vec& vector) { vectors.push_back(vector); }
-  void add_one(const std::vector<Vec>& list) { vectors.insert(vectors.end(), list.begin(), list.end()); }
+  void add_one(const Doubles& list) { numbers.insert(numbers.end(), list.begin(), list.end()); }
+  void add_one(const Vector& vector) { vectors.push_back(vector); }
+  void add_one(const std::vector<Vector>& list) { vectors.insert(vectors.end(), list.begin(), list.end()); }
   void add_one(const Eigenpairs& pairs) {
     for (const auto* end : {&pairs.top, &pairs.bottom}) {
       for (const Eigenpair& pair : *end) add(pair.value, pair.residual, pair.vector);
     }
   }
 
-  Vector numbers;
-  std::vector<Vec> vectors;
+  Doubles numbers;
+  std::vector<Vector> vectors;
 };
 
-using Analysis = std::function<void(const LandscapePtr&, const Vec& point, Runner&, Findings&)>;
+using Analysis = std::function<void(const LandscapePtr&, const Vector& point, Runner&, Findings&)>;
 
 enum class Downloads { only_scores, anything };
 
-void check_close(const Vector& found, const Vector& expected, double tolerance) {
+void check_close(const Doubles& found, const Doubles& expected, double tolerance) {
   REQUIRE(all_finite(expected));
   CHECK(largest_difference(found, expected) <= tolerance * norm(expected));
 }
@@ -161,11 +161,11 @@ void check_each(const std::vector<MakeSubject>& all, Downloads downloads, const 
 }
 
 // The value, gradient, Hessian and a line, which are all that a wrapper has to offer.
-void probe(const LandscapePtr& f, const Vec& point, Findings& found) {
-  Vec gradient;
+void probe(const LandscapePtr& f, const Vector& point, Findings& found) {
+  Vector gradient;
   found.add(f->value(point).loss, f->gradient(point, gradient).loss);
   found.add(gradient, *f->curvature(point, Matrix::hessian) * gradient,
-            losses(f->plane(point, {&gradient, 1})->values(Vector{-0.01, 0.02})));
+            losses(f->plane(point, {&gradient, 1})->values(Doubles{-0.01, 0.02})));
 }
 
 constexpr const char* kEveryOptimizer =
@@ -175,11 +175,11 @@ constexpr const char* kEveryOptimizer =
 }  // namespace
 
 TEST_CASE("the sealed backend notices downloads, and the CPU refuses its vectors") {
-  const Vec vector = uploaded(sealed_backend(), Vector(7, 1));
+  const Vector vector = uploaded(sealed_backend(), Doubles(7, 1));
   sealed_backend().take_longest_download();
   CHECK(dot(vector, vector) == 7);
   CHECK(sealed_backend().take_longest_download() == 0);
-  CHECK(vector.part(1, 5).to_doubles() == Vector(5, 1));
+  CHECK(vector.part(1, 5).to_doubles() == Doubles(5, 1));
   CHECK(sealed_backend().take_longest_download() == 5);
   CHECK_THROWS_AS(make_function_landscape(make_function("x7"))->value(vector), std::logic_error);
 }
@@ -188,9 +188,9 @@ TEST_CASE("slices with each norm stay on the device") {
   const Norm norm =
       GENERATE(Norm::filter, Norm::layer, Norm::weight, Norm::dfilter, Norm::dlayer, Norm::none);
   check_each(subjects(), Downloads::only_scores, [&](auto& f, auto& point, auto& runner, auto& found) {
-    std::vector<Vec> directions;
+    std::vector<Vector> directions;
     for (const Index axis : {0, 1}) {
-      Vec& direction = directions.emplace_back(random_direction(f->layout(), f->space(), 3, axis));
+      Vector& direction = directions.emplace_back(random_direction(f->layout(), f->space(), 3, axis));
       hold_biases(direction, f->layout());
       normalise(direction, f->layout(), point, norm);
       found.add(count_filters(direction, f->layout(), true).zero);
@@ -215,7 +215,7 @@ TEST_CASE("eigenvector axes and curvature maps stay on the device") {
 TEST_CASE("a trajectory's plane stays on the device") {
   check_each(subjects(), Downloads::only_scores, [](auto& f, auto& point, auto& runner, auto& found) {
     Trainer trainer(f, point, {parse_optimizer("adam:lr=0.05"), 6, 0});
-    std::vector<Vec> path;
+    std::vector<Vector> path;
     for (; trainer.steps() < 6; trainer.step()) path.push_back(trainer.point());
     const PrincipalAxes axes = principal_axes({6, [&](Index i) { return path[i]; }}, {}, runner);
     const Projected first = Projector(path.back(), axes.directions).project(path.front());
@@ -263,8 +263,8 @@ TEST_CASE("layers and Spectra's solver work on another backend") {
 
 TEST_CASE("points are classified on another backend") {
   std::vector<MakeSubject> all = {network(Precision::float32), formula("x1^2 + x2^3", {0, 1e-9}),
-                                  formula("pairs:300", Vector(600)),
-                                  formula("rosenbrock:600", Vector(600, 1))};
+                                  formula("pairs:300", Doubles(600)),
+                                  formula("rosenbrock:600", Doubles(600, 1))};
   check_each(all, Downloads::anything, [](auto& f, auto& point, auto& runner, auto& found) {
     const Classification result = classify(*f, point, {.max_products = 600}, runner);
     found.add(static_cast<int>(result.verdict), result.gradient_norm, result.eigenvalue_error,
@@ -290,7 +290,7 @@ TEST_CASE("refinement, surveys and minimisation work on another backend") {
 
 TEST_CASE("every optimiser races on another backend, in flat space and on a sphere") {
   const auto race_on = [](const ManifoldPtr& manifold) {
-    return [=](const LandscapePtr& f, const Vec& point, Runner& runner, Findings& found) {
+    return [=](const LandscapePtr& f, const Vector& point, Runner& runner, Findings& found) {
       const RaceOptions options{.optimizers = parse_optimizers(kEveryOptimizer),
                                 .manifold = manifold,
                                 .steps = 3,
@@ -345,8 +345,8 @@ TEST_CASE("the intrinsic dimension is measured on another backend with each proj
   const ProjectionKind kind = GENERATE(ProjectionKind::fastfood, ProjectionKind::dense,
                                        ProjectionKind::sparse, ProjectionKind::structure_aware);
   const std::vector all = {network(Precision::float64),
-                           formula("(x1 + x2 - 1)^2 + (x3 - x6)^2 + 0.1", Vector(6))};
-  const auto measure = [&](const LandscapePtr& f, const Vec& point, Runner& runner, Findings& found) {
+                           formula("(x1 + x2 - 1)^2 + (x3 - x6)^2 + 0.1", Doubles(6))};
+  const auto measure = [&](const LandscapePtr& f, const Vector& point, Runner& runner, Findings& found) {
     const DimensionTask task{f, f->samples() > 0 ? f : nullptr, StartingPoint{point}};
     const DimensionOptions options{
         .dimensions = {4}, .seeds = 1, .projection = kind, .training = {.epochs = 20, .batch_size = 8}};
@@ -362,13 +362,14 @@ TEST_CASE("some tensors alone, subspaces, charts and split sums work on another 
   SECTION("some tensors") {
     check_each(networks(), Downloads::only_scores, [](auto& f, auto& point, auto& /*runner*/, auto& found) {
       const Indices some = {0, 2};
-      const Vec part = select_tensors(f->layout(), some, point);
+      const Vector part = select_tensors(f->layout(), some, point);
       probe(f->restricted(some, point), part, found);
       probe(f->Landscape::restricted(some, point), part, found);
     });
   }
   SECTION("a subspace") {
-    const auto analysis = [](const LandscapePtr& f, const Vec& point, Runner& /*runner*/, Findings& found) {
+    const auto analysis = [](const LandscapePtr& f, const Vector& point, Runner& /*runner*/,
+                             Findings& found) {
       const auto subspace =
           std::make_shared<Subspace>(f->layout(), point, ProjectionKind::structure_aware, 9, 0);
       probe(make_subspace_landscape(f, subspace), f->space().resized(9).random({0, "z"}), found);
@@ -377,19 +378,20 @@ TEST_CASE("some tensors alone, subspaces, charts and split sums work on another 
   }
   SECTION("a chart") {
     check_each(subjects(), Downloads::anything, [](auto& f, auto& point, auto& /*runner*/, auto& found) {
-      const Vec wide = point.in(Precision::float64);
+      const Vector wide = point.in(Precision::float64);
       const Chart chart(f, make_manifold("sphere", f->size()), scaled(1 / norm(wide), wide));
       probe(chart.landscape(), chart.origin(), found);
       found.add(chart.point(chart.coordinates(point.space().random({0, "tangent"}))));
     });
   }
   SECTION("a split sum") {
-    const auto analysis = [](const LandscapePtr& f, const Vec& point, Runner& /*runner*/, Findings& found) {
+    const auto analysis = [](const LandscapePtr& f, const Vector& point, Runner& /*runner*/,
+                             Findings& found) {
       // Two processes hold the same samples, so each sum is twice this one's term.
       const LandscapePtr split =
           make_split_landscape(f, index_range(kSamples), 2 * kSamples, [](Span sums) { scale(sums, 2); });
       check_close(gradient_of(*split, point), gradient_of(*f, point), 0);
-      Vec gradient;
+      Vector gradient;
       found.add(split->gradient(point, gradient).loss);
       found.add(gradient, *split->curvature(point, Matrix::hessian) * gradient);
     };

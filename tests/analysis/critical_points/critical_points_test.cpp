@@ -19,7 +19,7 @@ Runner runner;
 
 LandscapePtr formula(const std::string& text) { return make_function_landscape(make_function(text)); }
 
-Classification classify_formula(const std::string& text, const Vector& at,
+Classification classify_formula(const std::string& text, const Doubles& at,
                                 const ClassifyOptions& options = {}) {
   const Function function = make_function(text);
   return classify(*make_function_landscape(function), host_vector(function_point(function, at)), options,
@@ -27,7 +27,7 @@ Classification classify_formula(const std::string& text, const Vector& at,
 }
 
 // The sum of curvature_i / 2 x_i^2.
-std::string quadratic(const Vector& curvatures) {
+std::string quadratic(const Doubles& curvatures) {
   std::string text = "0";
   for (std::size_t i = 0; i < curvatures.size(); ++i)
     text += fmt::format(" + ({})*x{}^2", curvatures[i] / 2, i + 1);
@@ -38,9 +38,9 @@ std::array<Index, 3> counts(const Inertia& inertia) {
   return {inertia.positive, inertia.negative, inertia.zero};
 }
 
-Vec uniform_start(Index size, double reach, Index number) {
+Vector uniform_start(Index size, double reach, Index number) {
   Random random(0, "start", number);
-  Vector start(size);
+  Doubles start(size);
   for (double& entry : start) entry = reach * (2 * random.uniform() - 1);
   return host_vector(start);
 }
@@ -49,10 +49,10 @@ Vec uniform_start(Index size, double reach, Index number) {
 
 TEST_CASE("MINRES solves indefinite systems, and survives singular ones") {
   const double unit = GENERATE(1e-200, 1.0, 1e200);
-  Vector spectrum = spread(30, -2, -1, spread(30, 0.5, 3));
+  Doubles spectrum = spread(30, -2, -1, spread(30, 0.5, 3));
   scale(spectrum, unit);
   const WithSpectrum matrix(spectrum);
-  const Vec truth = random_unit_vector(matrix.space(), {1, "test"}), gradient = matrix * scaled(-1, truth);
+  const Vector truth = random_unit_vector(matrix.space(), {1, "test"}), gradient = matrix * scaled(-1, truth);
   CHECK(largest_difference(newton_step(matrix, gradient, {}).step.to_doubles(), truth.to_doubles()) < 1e-8);
 
   const NewtonStep bounded = newton_step(matrix, gradient, {.radius = 0.5});
@@ -61,15 +61,15 @@ TEST_CASE("MINRES solves indefinite systems, and survives singular ones") {
   CHECK(newton_step(matrix, gradient, {.max_products = 3}).out_of_products);
 
   const NewtonStep singular =
-      newton_step(Dense({2, 2, Vector{unit, 0, 0, 0}}), host_vector(Vector{unit, unit}), {.radius = 10});
+      newton_step(Dense({2, 2, Doubles{unit, 0, 0, 0}}), host_vector(Doubles{unit, unit}), {.radius = 10});
   CHECK(singular.residual / unit == Approx(1));
-  CHECK(norm(newton_step(Dense({2, 2}), host_vector(Vector{unit, unit}), {}).step) == 0);
+  CHECK(norm(newton_step(Dense({2, 2}), host_vector(Doubles{unit, unit}), {}).step) == 0);
 }
 
 TEST_CASE("verdicts, at any scale of the loss") {
   struct Case {
     std::string text;
-    Vector at;
+    Doubles at;
     std::string verdict;
     bool descends;
   };
@@ -117,7 +117,7 @@ TEST_CASE("verdicts, at any scale of the loss") {
 TEST_CASE("small problems get exact counts") {
   const Classification pairs = classify_formula("pairs:16", {0});
   CHECK(pairs.verdict == Verdict::saddle);
-  CHECK(largest_difference(pairs.eigenpairs.all, spread(16, -1, -1, Vector(16, 1))) < 1e-14);
+  CHECK(largest_difference(pairs.eigenpairs.all, spread(16, -1, -1, Doubles(16, 1))) < 1e-14);
   CHECK(counts(*pairs.inertia) == counts({16, 16, 0}));
 
   // Triangular mixing keeps the signs, by Sylvester's law of inertia.
@@ -148,7 +148,7 @@ TEST_CASE("large problems get a verdict from their ends") {
 }
 
 TEST_CASE("refinement reaches critical points of any kind, and knows a flat spot") {
-  const auto end_of = [](const std::string& text, const Vector& start) {
+  const auto end_of = [](const std::string& text, const Doubles& start) {
     const LandscapePtr landscape = formula(text);
     Refinement refinement = refine(landscape, nullptr, host_vector(start), {}, runner);
     const Verdict verdict = classify_refined(landscape, nullptr, refinement, {}, runner).verdict;
@@ -184,7 +184,7 @@ TEST_CASE("rounding gives a constant no minimum or maximum") {
 }
 
 TEST_CASE("a large saddle's negative share is not zero, however slight its negative curvature") {
-  const SurveyOptions options{.starts = 1, .start = [](Index) { return host_vector(Vector(601)); }};
+  const SurveyOptions options{.starts = 1, .start = [](Index) { return host_vector(Doubles(601)); }};
   const Survey survey =
       survey_critical_points(formula(quadratic(spread(600, 1, 2, {-1e-4}))), nullptr, options, runner);
   CHECK(survey.critical.at(0).negative_share == Approx(1.0 / 601));
@@ -197,7 +197,7 @@ TEST_CASE("a linear autoencoder's critical points are the closed-form ones") {
   DenseMatrix x = gaussian_matrix(kSamples, kInputs, 3);
   for (Index i = 0; i < kSamples * kInputs; ++i)
     x.entries()[i] *= 0.6 + 0.3 * static_cast<double>(i % kInputs);
-  const Vector variances = symmetric_eigenvalues(transposed(x) * x);
+  const Doubles variances = symmetric_eigenvalues(transposed(x) * x);
   std::map<unsigned, std::pair<double, Index>> expected;
   for (unsigned kept = 0; kept < 1U << kInputs; ++kept) {
     const Index rank = std::popcount(kept);
@@ -211,7 +211,7 @@ TEST_CASE("a linear autoencoder's critical points are the closed-form ones") {
   }
 
   const ColumnPtr column =
-      column_in_memory({{kSamples, kInputs}, Vector(x.entries().begin(), x.entries().end())});
+      column_in_memory({{kSamples, kInputs}, Doubles(x.entries().begin(), x.entries().end())});
   const Dataset data{.source = "test", .inputs = {{"", column}}, .targets = column};
   const Model model = make_architecture("mlp:4-2-4", &data, {.activation = "linear"});
   const LandscapePtr weights_only =

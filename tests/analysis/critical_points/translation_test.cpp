@@ -36,7 +36,7 @@ TEST_CASE("a verdict does not change when the function is translated") {
     for (const double b : {0.0, 1e6}) {
       CAPTURE(text, x, y, a, b);
       CHECK(verdict_name(
-                classify(*translated(text, a, b), host_vector(Vector{a + x, b + y}), {}, runner).verdict) ==
+                classify(*translated(text, a, b), host_vector(Doubles{a + x, b + y}), {}, runner).verdict) ==
             verdict);
     }
   }
@@ -44,23 +44,23 @@ TEST_CASE("a verdict does not change when the function is translated") {
 
 TEST_CASE("the rounding of a huge coordinate excuses only that coordinate") {
   const LandscapePtr bowl = translated("({0}-0.01)^2+{1}^2", 1e15, 0);
-  CHECK(classify(*bowl, host_vector(Vector{1e15, 0}), {}, runner).verdict == Verdict::minimum);
-  CHECK(classify(*bowl, host_vector(Vector{1e15, 0.001}), {}, runner).verdict == Verdict::not_critical);
+  CHECK(classify(*bowl, host_vector(Doubles{1e15, 0}), {}, runner).verdict == Verdict::minimum);
+  CHECK(classify(*bowl, host_vector(Doubles{1e15, 0.001}), {}, runner).verdict == Verdict::not_critical);
 }
 
 TEST_CASE("the float32 weights nearest to a far minimum are a minimum") {
   const Dataset data{.inputs = {{"", column_in_memory(Array({2, 1}, std::vector<float>{-3, 3}))}},
                      .targets = column_in_memory(Array({2, 1}, std::vector<float>{0, 2000}))};
   const auto line = make_network_landscape(make_architecture("mlp:1-1", nullptr), data);
-  CHECK(classify(*line, host_vector(Vector{1000.0F / 3, 1000}), {}, runner).verdict == Verdict::minimum);
-  CHECK(classify(*line, host_vector(Vector{1000.0F / 3, 1000.0005F}), {}, runner).verdict ==
+  CHECK(classify(*line, host_vector(Doubles{1000.0F / 3, 1000}), {}, runner).verdict == Verdict::minimum);
+  CHECK(classify(*line, host_vector(Doubles{1000.0F / 3, 1000.0005F}), {}, runner).verdict ==
         Verdict::not_critical);
 }
 
 TEST_CASE("refinement ends at the same point of a translated function") {
   const auto end_of = [](double shift) {
     const LandscapePtr waves = translated("cos({0})+{1}^2", shift, shift);
-    const Vec start = host_vector(Vector{shift + 1.5, shift + 1});
+    const Vector start = host_vector(Doubles{shift + 1.5, shift + 1});
     return refine(waves, nullptr, start, {}, runner).point.download()[0] - shift;
   };
   CHECK(std::sin(end_of(0)) == Approx(0).margin(1e-12));

@@ -18,7 +18,7 @@ ConstantScore score_of(const Array& targets, const Task& task) {
 template <class Target>
 DimensionTask task_with(const Target& target, const std::string& architecture) {
   const auto data = [&](Index samples, std::uint64_t number) {
-    Vector inputs(samples * 20), totals(samples);
+    Doubles inputs(samples * 20), totals(samples);
     Random(number, "test").fill_normal(inputs);
     for (std::size_t i = 0; i < inputs.size(); ++i) totals[i / 20] += inputs[i] / std::sqrt(20);
     for (double& total : totals) total = target(total);
@@ -51,16 +51,16 @@ TEST_CASE("The best constant prediction has its closed form for each kind of tar
   const Task classes{.loss = LossKind::cross_entropy, .classes = 3};
   for (const Array& targets :
        {Array({4}, Indices{2, 2, 0, 2}), Array({2, 3}, Indices{2, -100, 2, 0, 2, -100}),
-        Array({4, 3}, Vector{0, 0, 1, 0, 0, 1, 1, 0, 0, 0, 0, 1}),
-        Array({1, 3, 4}, Vector{0, 0, 1, 0, 0, 0, 0, 0, 1, 1, 0, 1})}) {
+        Array({4, 3}, Doubles{0, 0, 1, 0, 0, 1, 1, 0, 0, 0, 0, 1}),
+        Array({1, 3, 4}, Doubles{0, 0, 1, 0, 0, 0, 0, 0, 1, 1, 0, 1})}) {
     CHECK(score_of(targets, classes).accuracy == 0.75);
     CHECK(score_of(targets, classes).loss == Approx(entropy));
   }
   const ConstantScore flags =
-      score_of(Array({4, 2}, Vector{1, 0, 1, 0, 1, 0, 0, 0}), {LossKind::binary_cross_entropy, 2});
+      score_of(Array({4, 2}, Doubles{1, 0, 1, 0, 1, 0, 0, 0}), {LossKind::binary_cross_entropy, 2});
   CHECK(flags.accuracy == Approx(0.875));
   CHECK(flags.loss == Approx(entropy / 2));
-  const ConstantScore values = score_of(Array({2, 2}, Vector{1e9 - 1, 0, 1e9 + 1, 6}), {LossKind::mse});
+  const ConstantScore values = score_of(Array({2, 2}, Doubles{1e9 - 1, 0, 1e9 + 1, 6}), {LossKind::mse});
   CHECK(values.loss == 5);
   CHECK(std::isnan(values.accuracy));
 }

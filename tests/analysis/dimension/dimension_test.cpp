@@ -21,7 +21,7 @@ enum class Targets { sum, sign, opposite_sign };
 
 // Normal inputs, with the sum of each or its sign as the target.
 Dataset sums(Targets kind, Index samples, std::uint64_t seed) {
-  Vector inputs(samples * kFeatures), totals(samples);
+  Doubles inputs(samples * kFeatures), totals(samples);
   Random(seed, "test").fill_normal(inputs);
   for (std::size_t i = 0; i < inputs.size(); ++i) totals[i / kFeatures] += inputs[i];
   Indices labels;
@@ -42,7 +42,7 @@ DimensionTask linear_task(Targets kind) {
 
 // The weights that classify Targets::sign without error.
 StartingPoint perfect_classifier() {
-  Vector point(2 * kFeatures + 2);
+  Doubles point(2 * kFeatures + 2);
   std::fill_n(point.begin() + kFeatures, kFeatures, 1);
   return {host_vector(point)};
 }

@@ -12,13 +12,13 @@ namespace {
 
 template <class Score>
 DimensionCurve searched(const Score& score, const SearchRange& range, Index seeds = 3) {
-  DimensionCurve curve{.runs = {{0, Vector(seeds, 0)}}, .baseline = {1}, .seeds = seeds};
+  DimensionCurve curve{.runs = {{0, Doubles(seeds, 0)}}, .baseline = {1}, .seeds = seeds};
   for (int round = 0; round < 60; ++round) {
     const SearchStep step = next_search_step(curve, range);
     if (step.dimensions.empty()) return curve;
     for (const Index d : step.dimensions) {
       REQUIRE((d >= range.least && d <= range.most));
-      Vector& values = curve.runs[d];
+      Doubles& values = curve.runs[d];
       REQUIRE(std::ssize(values) < step.seeds);
       while (std::ssize(values) < step.seeds) values.push_back(score(d, std::ssize(values)));
     }
@@ -110,7 +110,7 @@ TEST_CASE("The 95% interval covers the true crossing in 95% of simulated searche
   const auto [shared, own] =
       GENERATE(std::pair(0.004, 0.0005), std::pair(0.0, 0.004), std::pair(0.008, 0.008));
   int covered = 0;
-  Vector widths;
+  Doubles widths;
   for (int trial = 0; trial < kTrials; ++trial) {
     const Index truth = 100 + 7 * trial;
     const DimensionCurve curve = searched(

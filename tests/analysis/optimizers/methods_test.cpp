@@ -7,7 +7,7 @@
 #include "analysis/optimizers/minimize.hpp"
 #include "analysis/optimizers/optimizer.hpp"
 #include "analysis/optimizers/race_surface.hpp"
-#include "analysis/optimizers/training.hpp"
+#include "analysis/training/training.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/random.hpp"
 #include "landscapes/functions/formula.hpp"
@@ -26,24 +26,24 @@ LandscapePtr formula(const std::string& text, const char* coordinates = "") {
   return make_function_landscape(make_function(text, coordinates));
 }
 
-std::vector<RaceRun> race_on(const LandscapePtr& f, const Vector& start, const char* list,
+std::vector<RaceRun> race_on(const LandscapePtr& f, const Doubles& start, const char* list,
                              RaceOptions options = {}) {
   options.optimizers = parse_optimizers(list);
   Runner runner;
   return race(f, host_vector(start), options, runner);
 }
 
-double gap(ConstSpan a, const Vector& b) { return norm(moved(a, -1, b)); }
-double gap(const Vec& a, const Vector& b) { return gap(a.to_doubles(), b); }
+double gap(ConstSpan a, const Doubles& b) { return norm(moved(a, -1, b)); }
+double gap(const Vector& a, const Doubles& b) { return gap(a.to_doubles(), b); }
 
 // The points of a path, end to end.
-Vector flat_path(const RaceRun& run) {
-  Vector all;
-  for (const Vec& point : run.path) std::ranges::copy(point.to_doubles(), std::back_inserter(all));
+Doubles flat_path(const RaceRun& run) {
+  Doubles all;
+  for (const Vector& point : run.path) std::ranges::copy(point.to_doubles(), std::back_inserter(all));
   return all;
 }
 
-Trainer trainer_of(const LandscapePtr& f, const Vector& start, const std::string& optimizer, Index steps) {
+Trainer trainer_of(const LandscapePtr& f, const Doubles& start, const std::string& optimizer, Index steps) {
   return {f, host_vector(start), {.optimizer = parse_optimizer(optimizer), .epochs = steps}};
 }
 
@@ -57,7 +57,7 @@ TEST_CASE("first-order methods give PyTorch's iterates") {
     for (const Index step : {1, 2, 25, 50, 75, 100}) {
       CAPTURE(name, step);
       while (trainer.steps() < step) trainer.step();
-      Vector expected(3);
+      Doubles expected(3);
       file >> expected[0] >> expected[1] >> expected[2];
       CHECK(gap(trainer.point(), expected) < 1e-12);
     }
@@ -68,7 +68,7 @@ TEST_CASE("first-order methods give PyTorch's iterates") {
 TEST_CASE("long vectors are updated as short ones are, on any number of threads") {
   for (const char* name : {"gd", "nesterov", "adagrad", "rmsprop:momentum=0.5", "adamw"}) {
     const auto trained = [&](Index pairs, int threads) {
-      Vector start, end;
+      Doubles start, end;
       for (Index i = 0; i < pairs; ++i) start.insert(start.end(), {0.3, -0.7});
       with_threads(threads, [&] {
         Trainer trainer = trainer_of(formula(fmt::format("pairs:{}", pairs)), start, name, 3);
@@ -77,8 +77,8 @@ TEST_CASE("long vectors are updated as short ones are, on any number of threads"
       });
       return end;
     };
-    const Vector one = trained(1, 1);
-    Vector expected;
+    const Doubles one = trained(1, 1);
+    Doubles expected;
     for (Index i = 0; i < 20'003; ++i) expected.insert(expected.end(), one.begin(), one.end());
     CAPTURE(name);
     CHECK(gap(trained(20'003, 3), expected) == 0);
@@ -127,7 +127,7 @@ TEST_CASE("perturbed descent leaves a saddle of the sphere, and stays at its min
     const RaceRun run = race_on(f, {0, 1, 0}, "perturbed-gd", {.manifold = sphere, .steps = steps}).front();
     CHECK(gap(run.path.back(), {0, 1, 0}) == 0);
     CHECK(run.losses.back() == -1);
-    CHECK(run.perturbations == Vector{1});
+    CHECK(run.perturbations == Doubles{1});
     CHECK((run.ending == Ending::finished) == (steps == 1000));
   }
 }
@@ -158,7 +158,7 @@ TEST_CASE("perturbed descent leaves a saddle however weak its negative curvature
 TEST_CASE("every method finds the leading subspace") {
   std::string text = "0";
   for (int i = 0; i < 15; ++i) text += fmt::format(" - {}*x{}^2/2", i / 3, i + 1);
-  const Vector saddle{0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0};
+  const Doubles saddle{0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1, 0, 0, 0};
   for (const auto& [name, verdict] :
        {std::pair{"grassmann:5x3", Verdict::minimum}, {"stiefel:5x3", Verdict::inconclusive}}) {
     const ManifoldPtr manifold = make_manifold(name, 15);
@@ -168,7 +168,7 @@ TEST_CASE("every method finds the leading subspace") {
     CHECK(escape.losses.back() == Approx(-4.5).epsilon(1e-13));
     CHECK(escape.verdict == verdict);
 
-    Vector start(15);
+    Doubles start(15);
     Random(1, "start").fill_normal(start);
     for (const RaceRun& run :
          race_on(formula(text), manifold->nearest(start), "gd,nesterov,adam:lr=0.05,saddle-free-newton,lbfgs",
@@ -185,8 +185,8 @@ TEST_CASE("the natural gradient goes straight in the coordinates of its metric")
   // From (2, 0) to (-1, 2), on the line 2x + 3y = 4.
   const auto detour = [](const RaceRun& run) {
     double most = 0;
-    for (const Vec& point : run.path) {
-      const Vector p = point.to_doubles();
+    for (const Vector& point : run.path) {
+      const Doubles p = point.to_doubles();
       most = std::max(most, std::abs(p[0] * (2 * std::cos(p[1]) + 3 * std::sin(p[1])) - 4) / std::sqrt(13));
     }
     return most;
@@ -211,7 +211,7 @@ TEST_CASE("second-order methods cope with singular matrices and one variable") {
   for (const char* text : {"(x1 + x2 - 1)^2", "(x1 - 1)^2"}) {
     const LandscapePtr f = formula(text, text[4] == '+' ? "x1 + x2" : "x1");
     for (const RaceRun& run :
-         race_on(f, Vector(f->size(), 3), "newton,saddle-free-newton,natural-gradient,lbfgs")) {
+         race_on(f, Doubles(f->size(), 3), "newton,saddle-free-newton,natural-gradient,lbfgs")) {
       CAPTURE(text, run.optimizer.label);
       CHECK(run.losses.back() < 1e-20);
       CHECK(run.ending == Ending::finished);
@@ -220,14 +220,14 @@ TEST_CASE("second-order methods cope with singular matrices and one variable") {
 }
 
 TEST_CASE("L-BFGS solves badly conditioned problems") {
-  const Minimized valley = minimize(formula("rosenbrock:20"), host_vector(Vector(20, 0)));
+  const Minimized valley = minimize(formula("rosenbrock:20"), host_vector(Doubles(20, 0)));
   CHECK(valley.converged);
-  CHECK(gap(valley.point, Vector(20, 1)) < 1e-9);
+  CHECK(gap(valley.point, Doubles(20, 1)) < 1e-9);
   CHECK(valley.losses.size() < 200);
-  CHECK(gap(minimize(formula("1e8*(x1 - x2)^2 + (x1 + x2 - 2)^2 + 5"), host_vector(Vector{4, -7})).point,
+  CHECK(gap(minimize(formula("1e8*(x1 - x2)^2 + (x1 + x2 - 2)^2 + 5"), host_vector(Doubles{4, -7})).point,
             {1, 1}) < 1e-6);
-  CHECK(minimize(formula("x1 - log(x1)"), host_vector(Vector{30})).point.download()[0] == Approx(1));
-  CHECK_FALSE(minimize(formula("rosenbrock"), host_vector(Vector{0, 0}), {.max_steps = 3}).converged);
+  CHECK(minimize(formula("x1 - log(x1)"), host_vector(Doubles{30})).point.download()[0] == Approx(1));
+  CHECK_FALSE(minimize(formula("rosenbrock"), host_vector(Doubles{0, 0}), {.max_steps = 3}).converged);
 }
 
 TEST_CASE("a diverging run is reported, and neither stops the others nor widens the surface") {
@@ -248,7 +248,7 @@ TEST_CASE("a diverging run is reported, and neither stops the others nor widens 
 
 TEST_CASE("paths that lie in a plane get that plane") {
   const LandscapePtr f = formula("(x1 + x2)^2 + 3*(x3 - x4)^2");
-  for (const Vector& start : {Vector{1, 2, 3, 5}, Vector{1, 2, 0, 0}, Vector{0, 0, 0, 0}}) {
+  for (const Doubles& start : {Doubles{1, 2, 3, 5}, Doubles{1, 2, 0, 0}, Doubles{0, 0, 0, 0}}) {
     const auto runs = race_on(f, start, "gd,momentum", {.steps = 30});
     Runner runner;
     const RaceSurface surface = surface_under(runs, f, nullptr, 5, runner);
@@ -265,15 +265,15 @@ TEST_CASE("paths that lie in a plane get that plane") {
 TEST_CASE("a long path is thinned evenly") {
   const LandscapePtr f = formula("pairs:150000");
   const RaceRun run =
-      race_on(f, Vector(f->size(), 1), "gd:lr=0.5", {.steps = 19, .max_products = 32}).front();
-  CHECK(run.path_steps == Vector{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 19});
+      race_on(f, Doubles(f->size(), 1), "gd:lr=0.5", {.steps = 19, .max_products = 32}).front();
+  CHECK(run.path_steps == Doubles{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 19});
   for (Index i = 0; i < std::ssize(run.path); ++i)
     CHECK(run.path[i].to_doubles().back() == std::pow(0.5, run.path_steps[i]));
 }
 
 TEST_CASE("gradient noise has the size asked for, and is the same for each racer") {
   const auto runs =
-      race_on(formula("0*x2000"), Vector(2000), "gd:lr=1,sgd:lr=1", {.steps = 4, .gradient_noise = 3});
+      race_on(formula("0*x2000"), Doubles(2000), "gd:lr=1,sgd:lr=1", {.steps = 4, .gradient_noise = 3});
   CHECK(norm(runs[0].path.back()) == Approx(3 * std::sqrt(4 * 2000)).epsilon(0.05));
   CHECK(gap(flat_path(runs[0]), flat_path(runs[1])) == 0);
 }

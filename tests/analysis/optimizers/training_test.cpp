@@ -4,7 +4,7 @@
 
 #include "analysis/optimizers/optimizer.hpp"
 #include "analysis/optimizers/race.hpp"
-#include "analysis/optimizers/training_run.hpp"
+#include "analysis/training/training_run.hpp"
 #include "landscapes/core/parallel.hpp"
 #include "landscapes/core/random.hpp"
 #include "landscapes/functions/formula.hpp"
@@ -20,12 +20,12 @@ using namespace testing;
 
 struct Fit {
   LandscapePtr landscape;
-  Vec start;
+  Vector start;
 };
 
 // Regression from 3 inputs to 2 outputs, on noise.
 Fit regression(const char* architecture, Index samples, const char* normalization = "none") {
-  Vector inputs(3 * samples), targets(2 * samples);
+  Doubles inputs(3 * samples), targets(2 * samples);
   Random(0, "inputs").fill_normal(inputs);
   Random(0, "targets").fill_normal(targets);
   const Dataset data{.inputs = {{"", column_in_memory({{samples, 3}, inputs})}},
@@ -51,7 +51,7 @@ struct Remembering : Runner {
   Index calls_left = 0;
 };
 
-bool same(const Vec& a, const Vec& b) { return a.to_doubles() == b.to_doubles(); }
+bool same(const Vector& a, const Vector& b) { return a.to_doubles() == b.to_doubles(); }
 
 bool same_records(const Record& a, const Record& b) {
   return a.numbers == b.numbers && std::ranges::equal(a.vectors, b.vectors, same);
@@ -72,7 +72,7 @@ TEST_CASE("on linear least squares, one undamped natural step is Newton's") {
 }
 
 TEST_CASE("on a linear classifier, the Fisher matrix is the Hessian") {
-  Vector inputs(40);
+  Doubles inputs(40);
   Random(0, "inputs").fill_normal(inputs);
   Indices labels(20);
   for (Index i = 0; i < 20; ++i) labels[i] = i % 3;
@@ -140,11 +140,11 @@ TEST_CASE("training in floats follows training in doubles, and continues bit for
     with_threads(3, [&] { resumed.epoch(); });
     CHECK((same(resumed.point(), whole.point()) &&
            same_records(resumed.optimizer().snapshot(), whole.optimizer().snapshot())));
-    const auto gap = [](const Vec& a, const Vec& b) {
+    const auto gap = [](const Vector& a, const Vector& b) {
       return norm(moved(a.to_doubles(), -1, b.to_doubles()));
     };
     CHECK(gap(whole.point(), reference.point()) < 1e-3 * gap(start, reference.point()));
-    const Vec moment = reference.optimizer().second_moment();
+    const Vector moment = reference.optimizer().second_moment();
     CHECK(gap(whole.optimizer().second_moment(), moment) <= 1e-3 * norm(moment));
   }
 }
@@ -152,12 +152,12 @@ TEST_CASE("training in floats follows training in doubles, and continues bit for
 TEST_CASE("in a subspace, a minibatch's gradient in floats is that in doubles") {
   const auto [exact, start] = regression("mlp:3-100-100-2", 24);
   const Indices samples{3, 1, 4, 15, 9};
-  const Vec z = start.space().resized(40).random({0, "z"});
+  const Vector z = start.space().resized(40).random({0, "z"});
   for (const ProjectionKind kind : {ProjectionKind::fastfood, ProjectionKind::dense, ProjectionKind::sparse,
                                     ProjectionKind::structure_aware}) {
     const auto f =
         make_subspace_landscape(exact, std::make_shared<Subspace>(exact->layout(), start, kind, 40, 0));
-    Vec expected, found;
+    Vector expected, found;
     const double loss = f->on_samples(samples)->gradient(z, expected).loss;
     CHECK(f->in_precision(Precision::float32)->minibatch_gradient(z, {samples}, found).loss ==
           Approx(loss).epsilon(1e-5));
@@ -196,7 +196,7 @@ TEST_CASE("the track of a quadratic has its closed form") {
   const LandscapePtr f = make_function_landscape(make_function("x1^2 + 5*x2^2"));
   Runner runner;
   const auto track = [&](const char* optimizer) {
-    return train(f, host_vector(Vector{3, 0.1}),
+    return train(f, host_vector(Doubles{3, 0.1}),
                  {.training = {parse_optimizer(optimizer), 1}, .track_every = 1, .watched = f}, runner)
         .track;
   };
@@ -215,7 +215,7 @@ TEST_CASE("the track of a quadratic has its closed form") {
 TEST_CASE("the tracked variance is that of minibatch gradients") {
   const Index samples = 30, batch = 10;
   const auto [f, start] = regression("mlp:3-2", samples);
-  Vec mean, one;
+  Vector mean, one;
   f->gradient(start, mean);
   double spread = 0;
   for (Index i = 0; i < samples; ++i) {

@@ -17,10 +17,10 @@ void check_right(const Llc& llc, double right, double largest_error) {
 }
 
 // x[i] = memory x[i - 1] + noise, with variance 1.
-std::vector<Vector> autoregressive(double memory, Index length, std::uint64_t seed) {
+std::vector<Doubles> autoregressive(double memory, Index length, std::uint64_t seed) {
   Random random(seed, "autoregression");
-  std::vector<Vector> chains(4);
-  for (Vector& chain : chains) {
+  std::vector<Doubles> chains(4);
+  for (Doubles& chain : chains) {
     chain = {random.normal()};
     while (std::ssize(chain) < length)
       chain.push_back(memory * chain.back() + std::sqrt(1 - memory * memory) * random.normal());
@@ -43,11 +43,11 @@ TEST_CASE("the error of a chain's mean counts its autocorrelation") {
 }
 
 TEST_CASE("chains that disagree or drift are noticed") {
-  std::vector<Vector> apart = autoregressive(0, 200, 1), rising = apart;
+  std::vector<Doubles> apart = autoregressive(0, 200, 1), rising = apart;
   for (double& value : apart[0]) value += 4;
   CHECK(chain_mean(apart).r_hat > 1.8);
   CHECK(chain_mean(apart).error > 0.9);
-  for (Vector& chain : rising) add_scaled(chain, 1, spread(200, 0, 2));
+  for (Doubles& chain : rising) add_scaled(chain, 1, spread(200, 0, 2));
   CHECK(chain_mean(rising).drift == Approx(1).margin(0.2));
   CHECK(chain_mean(rising).drift > 3 * chain_mean(rising).drift_error);
 }
@@ -74,7 +74,7 @@ TEST_CASE("Langevin chains tune their step to curvature and noise") {
 
 TEST_CASE("a given step is kept, and its bias is measured") {
   // With a = nbeta h + localization, the chain's variance is 1 / (a (1 - step a / 4)).
-  const Minimum minimum = quadratic(Vector(20, 1));
+  const Minimum minimum = quadratic(Doubles(20, 1));
   for (const double step : {8e-5, 4e-5}) {
     const Llc llc = minimum.estimate({.draws = 10'000, .step_size = step});
     const double heated = minimum.llc / (1 - step * 10'001 / 4);

@@ -16,7 +16,7 @@ namespace lossland::testing {
 
 struct Minimum {
   LandscapePtr landscape;
-  Vec point;
+  Vector point;
   // At the default nbeta and a localization of 1.
   double llc = NAN;
 
@@ -27,26 +27,26 @@ struct Minimum {
   }
 };
 
-inline Minimum formula(const std::string& text, double llc = NAN, const Vector& at = {0},
+inline Minimum formula(const std::string& text, double llc = NAN, const Doubles& at = {0},
                        const Backend& backend = host_backend()) {
   const Function function = make_function(text);
   return {make_function_landscape(function, Precision::float64, backend),
           uploaded(backend, function_point(function, at)), llc};
 }
 
-inline double quadratic_llc(const Vector& eigenvalues, double nbeta, double localization = 1) {
+inline double quadratic_llc(const Doubles& eigenvalues, double nbeta, double localization = 1) {
   double llc = 0;
   for (const double h : eigenvalues) llc += nbeta * h / (nbeta * h + localization) / 2;
   return llc;
 }
 
-inline Vector geometric(Index count, double first, double last) {
-  Vector values = spread(count, std::log(first), std::log(last));
+inline Doubles geometric(Index count, double first, double last) {
+  Doubles values = spread(count, std::log(first), std::log(last));
   for (double& value : values) value = std::exp(value);
   return values;
 }
 
-inline Minimum quadratic(const Vector& eigenvalues) {
+inline Minimum quadratic(const Doubles& eigenvalues) {
   std::string text = "0";
   for (std::size_t i = 0; i < eigenvalues.size(); ++i)
     text += fmt::format("+{}*x{}^2", eigenvalues[i] / 2, i + 1);
@@ -65,7 +65,7 @@ inline Minimum deep_linear(Index outer, Index inner, Index rank, double llc) {
       text += ")^2";
     }
   }
-  Vector at(2 * outer * inner);
+  Doubles at(2 * outer * inner);
   for (Index i = 0; i < rank; ++i) at[first(i, i)] = at[second(i, i)] = 1;
   return formula(text, llc, at);
 }
@@ -75,8 +75,8 @@ inline Minimum deep_linear(Index outer, Index inner, Index rank, double llc) {
 inline Minimum regression(Index samples, Index inputs, double condition, double noise,
                           const Backend& backend = host_backend()) {
   DenseMatrix x = gaussian_matrix(samples, inputs, 1), with_ones(samples, inputs + 1);
-  const Vector variances = geometric(inputs, 1, 1 / condition);
-  Vector y(samples);
+  const Doubles variances = geometric(inputs, 1, 1 / condition);
+  Doubles y(samples);
   Random(2, "targets").fill_normal(y);
   scale(y, noise);
   std::ranges::sort(y);
@@ -86,13 +86,13 @@ inline Minimum regression(Index samples, Index inputs, double condition, double 
   }
   Eigensystem gram = symmetric_eigensystem(transposed(with_ones) * with_ones);
   const DenseMatrix moments = transposed(with_ones) * DenseMatrix(samples, 1, y);
-  Vector solution(inputs + 1);
+  Doubles solution(inputs + 1);
   for (Index i = 0; i <= inputs; ++i)
     add_scaled(solution, dot(gram.vectors.row(i), moments.entries()) / gram.values[i], gram.vectors.row(i));
   scale(gram.values, 2 / static_cast<double>(samples));
 
   const Dataset data{.inputs = {{"", column_in_memory(Array({samples, inputs},
-                                                            Vector(x.entries().begin(), x.entries().end()))
+                                                            Doubles(x.entries().begin(), x.entries().end()))
                                                           .as(Dtype::float32))}},
                      .targets = column_in_memory(Array({samples, 1}, y).as(Dtype::float32))};
   const Model model = make_architecture(fmt::format("mlp:{}-1", inputs), &data);

@@ -16,8 +16,8 @@ namespace {
 
 using namespace testing;
 
-Vector gaussian(Index size, std::uint64_t seed) {
-  Vector values(size);
+Doubles gaussian(Index size, std::uint64_t seed) {
+  Doubles values(size);
   Random(seed, "test").fill_normal(values);
   return values;
 }
@@ -29,19 +29,19 @@ Layout small_layout() {
                  {.name = "bias", .shape = {2}, .role = Role::bias, .filter_axes = {{2, 1}}}});
 }
 
-Vec drawn(const Layout& layout, std::uint64_t seed, Index axis, Index draw = 0) {
+Vector drawn(const Layout& layout, std::uint64_t seed, Index axis, Index draw = 0) {
   return random_direction(layout, {&host_backend(), layout.size()}, seed, axis, draw);
 }
 
-double length_at(const Vector& vector, const Indices& places) {
+double length_at(const Doubles& vector, const Indices& places) {
   double squares = 0;
   for (const Index place : places) squares += vector[place] * vector[place];
   return std::sqrt(squares);
 }
 
-Vector sampled(const Grid& grid, double (*f)(double, double)) {
-  Vector loss;
-  for (const double y : grid.y.empty() ? Vector{0} : grid.y) {
+Doubles sampled(const Grid& grid, double (*f)(double, double)) {
+  Doubles loss;
+  for (const double y : grid.y.empty() ? Doubles{0} : grid.y) {
     for (const double x : grid.x) loss.push_back(f(x, y));
   }
   return loss;
@@ -51,15 +51,15 @@ TEST_CASE("each norm matches its definition") {
   const Layout layout = small_layout();
   const std::vector<Indices> filters{{0, 1, 2}, {3, 4, 5}, {6, 8, 10}, {7, 9, 11}, {12}, {13}};
   const std::vector<Indices> layers{{0, 1, 2, 3, 4, 5}, {6, 7, 8, 9, 10, 11}, {12, 13}};
-  const Vector weights = gaussian(14, 1);
-  const Vector raw = drawn(layout, 7, 0).to_doubles();
+  const Doubles weights = gaussian(14, 1);
+  const Doubles raw = drawn(layout, 7, 0).to_doubles();
   const auto scaled = [&](Norm norm) {
-    Vec direction = host_vector(raw);
+    Vector direction = host_vector(raw);
     normalise(direction, layout, host_vector(weights), norm);
     return direction.to_doubles();
   };
   for (const Norm norm : {Norm::filter, Norm::layer, Norm::dfilter, Norm::dlayer}) {
-    const Vector direction = scaled(norm);
+    const Doubles direction = scaled(norm);
     for (const Indices& group : norm == Norm::filter || norm == Norm::dfilter ? filters : layers) {
       const double length = norm == Norm::filter || norm == Norm::layer ? length_at(weights, group) : 1;
       for (const Index i : group)
@@ -72,9 +72,9 @@ TEST_CASE("each norm matches its definition") {
 
 TEST_CASE("zero filters and biases do not move") {
   const Layout layout = small_layout();
-  Vector weights = gaussian(14, 1);
+  Doubles weights = gaussian(14, 1);
   weights[7] = weights[9] = weights[11] = 0;
-  Vec direction = drawn(layout, 7, 0);
+  Vector direction = drawn(layout, 7, 0);
   hold_biases(direction, layout);
   normalise(direction, layout, host_vector(weights), Norm::filter);
   CHECK(length_at(direction.to_doubles(), {7, 9, 11, 12, 13}) == 0);
@@ -84,8 +84,8 @@ TEST_CASE("zero filters and biases do not move") {
 
 TEST_CASE("a tensor's direction does not depend on the other tensors") {
   const Layout layout = small_layout();
-  const Vector whole = drawn(layout, 3, 1, 2).to_doubles();
-  CHECK(drawn(Layout({layout.tensors()[1]}), 3, 1, 2).to_doubles() == Vector(&whole[6], &whole[12]));
+  const Doubles whole = drawn(layout, 3, 1, 2).to_doubles();
+  CHECK(drawn(Layout({layout.tensors()[1]}), 3, 1, 2).to_doubles() == Doubles(&whole[6], &whole[12]));
   const std::set<double> firsts{whole[0], whole[6], drawn(layout, 4, 1, 2).to_doubles()[0],
                                 drawn(layout, 3, 0, 2).to_doubles()[0],
                                 drawn(layout, 3, 1, 0).to_doubles()[0]};
@@ -115,8 +115,8 @@ TEST_CASE("coarse to fine visits each point once, through whole grids") {
 
 TEST_CASE("a fitted axis covers its positions and has a point at zero") {
   for (std::uint64_t seed = 0; seed < 50; ++seed) {
-    const Vector positions = gaussian(3, seed);
-    const Vector axis = axis_around(positions, 3 + static_cast<Index>(seed)).coordinates();
+    const Doubles positions = gaussian(3, seed);
+    const Doubles axis = axis_around(positions, 3 + static_cast<Index>(seed)).coordinates();
     CHECK(axis.front() < std::ranges::min(positions));
     CHECK(axis.back() > std::ranges::max(positions));
     CHECK(std::ranges::count(axis, 0.0) == 1);
@@ -129,11 +129,11 @@ TEST_CASE("the middle of an axis is the model, at any scale") {
 
 TEST_CASE("the basin's width") {
   const Grid grid{Axis{-1, 2, 7}.coordinates(), Axis{-1, 1, 5}.coordinates()};
-  const Vector bowl = sampled(grid, [](double x, double y) { return 3 + x * x + 16 * y * y; });
+  const Doubles bowl = sampled(grid, [](double x, double y) { return 3 + x * x + 16 * y * y; });
   CHECK(basin_width(grid, bowl, 0, 3, 0.49).value() == Approx(1.4));
   CHECK(basin_width(grid, bowl, 1, 3, 0.49).value() == Approx(0.35));
   CHECK(!basin_width(grid, bowl, 0, 3, 2));
-  const Vector walled = sampled(grid, [](double x, double /*y*/) { return -std::log(1 - 4 * x * x); });
+  const Doubles walled = sampled(grid, [](double x, double /*y*/) { return -std::log(1 - 4 * x * x); });
   CHECK(!basin_width(grid, walled, 0, 0, 0.1));
   CHECK(!basin_width({grid.x, Axis{-1, 1.1, 5}.coordinates()}, bowl, 0, 3, 0.49));
 }
@@ -147,13 +147,13 @@ TEST_CASE("the convex share") {
   CHECK(share([](double x, double y) { return 5 + x / 3 - y; }) == 1);
   CHECK(share([](double x, double y) { return x * y; }) == 0);
   CHECK(share([](double x, double y) { return x * x * x + y * y; }) == 0.5);
-  CHECK(!convex_share({{0, 1}}, Vector{1, 2}, Precision::float64));
+  CHECK(!convex_share({{0, 1}}, Doubles{1, 2}, Precision::float64));
 }
 
 TEST_CASE("barriers match a search over all chords") {
   const Grid grid{Axis{-0.5, 1.5, 21}.coordinates()};
   for (std::uint64_t seed = 0; seed < 20; ++seed) {
-    const Vector loss = gaussian(21, seed);
+    const Doubles loss = gaussian(21, seed);
     const auto above = [&](int a, int b, int c) {
       return loss[b] - (loss[a] * (c - b) + loss[c] * (b - a)) / (c - a);
     };
@@ -170,20 +170,20 @@ TEST_CASE("barriers match a search over all chords") {
     CHECK(found.chord_violation == Approx(ends).margin(1e-12));
     CHECK(found.convexity_violation == Approx(any).margin(1e-12));
   }
-  CHECK(std::isinf(barrier({{0.5}}, Vector{std::numeric_limits<double>::quiet_NaN()}, 1, 1)->height));
+  CHECK(std::isinf(barrier({{0.5}}, Doubles{std::numeric_limits<double>::quiet_NaN()}, 1, 1)->height));
 }
 
 TEST_CASE("principal axes are the eigenvectors of the covariance, in any memory") {
   constexpr Index kSize = 9;
   const Index count = GENERATE(3, 30);
-  std::vector<Vector> points{Vector(kSize, 1e4)};
+  std::vector<Doubles> points{Doubles(kSize, 1e4)};
   for (Index i = 1; i < count; ++i) points.push_back(moved(points.back(), 1, gaussian(kSize, i)));
-  Vector mean(kSize);
-  for (const Vector& point : points) add_scaled(mean, 1 / static_cast<double>(count), point);
+  Doubles mean(kSize);
+  for (const Doubles& point : points) add_scaled(mean, 1 / static_cast<double>(count), point);
   DenseMatrix covariance(kSize, kSize);
   double variance = 0;
-  for (const Vector& point : points) {
-    const Vector offset = moved(point, -1, mean);
+  for (const Doubles& point : points) {
+    const Doubles offset = moved(point, -1, mean);
     for (Index i = 0; i < kSize; ++i) add_scaled(covariance.row(i), offset[i], offset);
     variance += dot(offset, offset);
   }
@@ -207,27 +207,28 @@ TEST_CASE("a straight or resting path has no second axis") {
   const PrincipalAxes straight =
       principal_axes({20,
                       [](Index i) {
-                        return host_vector(moved(Vector{1, 1}, static_cast<double>(i), Vector{3, 4}));
+                        return host_vector(moved(Doubles{1, 1}, static_cast<double>(i), Doubles{3, 4}));
                       }},
                      {}, runner);
   CHECK(straight.directions[0].download()[1] == Approx(0.8));
-  CHECK(straight.directions[1].to_doubles() == Vector{0, 0});
+  CHECK(straight.directions[1].to_doubles() == Doubles{0, 0});
   CHECK(principal_axes({1,
                         [](Index) {
-                          return host_vector(Vector{1, 2});
+                          return host_vector(Doubles{1, 2});
                         }},
                        {}, runner)
-            .explained == Vector{0, 0});
+            .explained == Doubles{0, 0});
 }
 
 TEST_CASE("projection onto oblique directions") {
-  const auto project = [](const Vector& origin, const std::vector<Vector>& directions, const Vector& point) {
+  const auto project = [](const Doubles& origin, const std::vector<Doubles>& directions,
+                          const Doubles& point) {
     return Projector(host_vector(origin), host_vectors(directions)).project(host_vector(point));
   };
   const Projected found = project({1, 1, 1}, {{2, 0, 0}, {1, 1, 0}}, {8, 4, 6});
-  CHECK_THAT(found.coordinates, Catch::Approx(Vector{2, 3}));
+  CHECK_THAT(found.coordinates, Catch::Approx(Doubles{2, 3}));
   CHECK(found.distance == Approx(5));
-  CHECK_THAT(project({0, 0}, {{2, 0}, {1, 0}}, {4, 1}).coordinates, Catch::Approx(Vector{2, 0}));
+  CHECK_THAT(project({0, 0}, {{2, 0}, {1, 0}}, {4, 1}).coordinates, Catch::Approx(Doubles{2, 0}));
 }
 
 }  // namespace

@@ -22,12 +22,12 @@ LandscapePtr formula(const std::string& text) { return make_function_landscape(m
 
 struct Network {
   LandscapePtr landscape;
-  Vec point;
+  Vector point;
 };
 
 Network network(const std::string& activation) {
   Random random(1, "data");
-  Vector inputs(Index{48} * 4);
+  Doubles inputs(Index{48} * 4);
   random.fill_normal(inputs);
   Indices labels(48);
   for (Index& label : labels) label = random.below(3);
@@ -63,21 +63,21 @@ class StoppingRunner : public Runner {
 TEST_CASE("rescaling ReLU layers changes neither the filter-normalised slice nor adaptive sharpness") {
   const Network relu = network("relu");
   const Layout& layout = relu.landscape->layout();
-  Vec plain = relu.point;
+  Vector plain = relu.point;
   hold_biases(plain, layout);
-  Vector entries = plain.to_doubles();
+  Doubles entries = plain.to_doubles();
   for (const auto& [place, factor] : {std::pair(0, 10.0), std::pair(2, 0.1)}) {
     const Parameter& tensor = layout.tensors()[place];
     REQUIRE(tensor.role == Role::weight);
     scale(Span(entries).subspan(tensor.offset, tensor.size()), factor);
   }
-  const Vec rescaled = host_vector(entries);
+  const Vector rescaled = host_vector(entries);
 
   Runner runner;
-  const auto slice = [&](const Vec& point, Norm norm) {
+  const auto slice = [&](const Vector& point, Norm norm) {
     std::vector directions{random_direction(layout, point.space(), 5, 0),
                            random_direction(layout, point.space(), 5, 1)};
-    for (Vec& direction : directions) {
+    for (Vector& direction : directions) {
       hold_biases(direction, layout);
       normalise(direction, layout, point, norm);
     }
@@ -87,7 +87,7 @@ TEST_CASE("rescaling ReLU layers changes neither the filter-normalised slice nor
   CHECK_THAT(slice(rescaled, Norm::filter), Catch::Approx(slice(plain, Norm::filter)).epsilon(1e-12));
   CHECK_THAT(slice(rescaled, Norm::dfilter), !Catch::Approx(slice(plain, Norm::dfilter)).epsilon(1e-2));
 
-  const auto sharp = [&](const Vec& point, bool adaptive) {
+  const auto sharp = [&](const Vector& point, bool adaptive) {
     return sharpness(relu.landscape, point, {.rho = 0.5, .adaptive = adaptive, .draws = 4}, runner);
   };
   CHECK(sharp(rescaled, true).worst == Approx(sharp(plain, true).worst).epsilon(1e-8));
@@ -103,8 +103,8 @@ TEST_CASE("the second difference along an eigenvector of a tanh network is its e
   CHECK(axes.eigenvalues[1] < 0);
   constexpr double kStep = 1e-3;
   for (int k = 0; k < 2; ++k) {
-    const Vector loss =
-        losses(landscape->plane(point, {&axes.directions[k], 1})->values(Vector{-kStep, 0, kStep}));
+    const Doubles loss =
+        losses(landscape->plane(point, {&axes.directions[k], 1})->values(Doubles{-kStep, 0, kStep}));
     CHECK((loss[0] - 2 * loss[1] + loss[2]) / kStep / kStep == Approx(axes.eigenvalues[k]).epsilon(1e-5));
     CHECK((loss[2] - loss[0]) / 2 / kStep == Approx(axes.slopes[k]).margin(1e-6));
   }
@@ -114,12 +114,12 @@ TEST_CASE("eigenvector axes shrink until a saddle shows") {
   Runner runner;
   const auto fitted = [&](const std::string& text) {
     const LandscapePtr landscape = formula(text);
-    const Vec origin = landscape->space().zeros();
+    const Vector origin = landscape->space().zeros();
     return fit_reaches(*landscape, origin, eigen_axes(*landscape, origin, {1, -1}, {}, runner), 0.64);
   };
-  CHECK_THAT(fitted("4*x1^2 - x2^2").lengths, Catch::Approx(Vector{0.4, 0.8}));
-  CHECK_THAT(fitted("4*x1^2 - x2^2 + 16*x2^4").lengths, Catch::Approx(Vector{0.1, 0.2}));
-  CHECK_THAT(fitted("4*x1^2 + 0*x2").lengths, Catch::Approx(Vector{0.4, 1}));
+  CHECK_THAT(fitted("4*x1^2 - x2^2").lengths, Catch::Approx(Doubles{0.4, 0.8}));
+  CHECK_THAT(fitted("4*x1^2 - x2^2 + 16*x2^4").lengths, Catch::Approx(Doubles{0.1, 0.2}));
+  CHECK_THAT(fitted("4*x1^2 + 0*x2").lengths, Catch::Approx(Doubles{0.4, 1}));
   CHECK(!fitted("4*x1^2 - x2^2 + 1e9*x2^4").shows_negative_curvature);
 }
 
@@ -129,11 +129,11 @@ TEST_CASE("a curvature map has each point's extreme eigenvalues, and NaN where t
   Runner runner;
   const CurvatureMap map = curvature_map(
       [&](ConstSpan at) {
-        return landscape->curvature(host_vector(Vector{at[0], at[1], 0}), Matrix::hessian);
+        return landscape->curvature(host_vector(Doubles{at[0], at[1], 0}), Matrix::hessian);
       },
       grid, {}, runner);
   for (Index i = 0; i < grid.size(); ++i) {
-    const Vector diagonal{6 * grid.x[i % 22], std::exp(grid.y[i / 22]), 10};
+    const Doubles diagonal{6 * grid.x[i % 22], std::exp(grid.y[i / 22]), 10};
     if (i % 22 == 0) {
       CHECK(std::isnan(map.lambda_min[i]));
     } else {
@@ -151,7 +151,7 @@ TEST_CASE("the worst sharpness of a quadratic at its minimum is lambda_max R^2 /
   std::string text = "0";
   for (int i = 1; i <= 100; ++i) text += fmt::format(" + {}*(x{} - 2)^2", factor * i / 2, i);
   const LandscapePtr quadratic = formula(text);
-  const Vec minimum = host_vector(Vector(100, 2));
+  const Vector minimum = host_vector(Doubles(100, 2));
   const Sharpness found = sharpness(quadratic, minimum, {.rho = 0.3, .steps = 2000, .draws = 200}, runner);
   CHECK(found.worst / factor == Approx(100 * 0.09 / 2).epsilon(1e-7));
   CHECK(found.settled);
@@ -167,7 +167,7 @@ TEST_CASE("the worst sharpness of a quadratic at its minimum is lambda_max R^2 /
 
 TEST_CASE("the worst case away from a minimum") {
   Runner runner;
-  const auto worst = [&](const std::string& text, const Vector& point) {
+  const auto worst = [&](const std::string& text, const Doubles& point) {
     return sharpness(formula(text), host_vector(point), {.rho = 1, .steps = 500}, runner).worst;
   };
   CHECK(worst("3*x1 - 4*x2", {1, 1}) == Approx(5));
@@ -184,8 +184,8 @@ TEST_CASE("m-sharpness is the mean of the batches' own worst cases") {
   // In a small ball the worst rise is rho |g|.
   const Sharpness found =
       sharpness(landscape, point, {.rho = 1e-6, .restarts = 1, .batch_size = 1, .draws = 2}, runner);
-  Vector rises;
-  Vec gradient;
+  Doubles rises;
+  Vector gradient;
   for (Index i = 0; i < 48; ++i) {
     landscape->on_samples({&i, 1})->gradient(point, gradient);
     rises.push_back(1e-6 * norm(gradient));
@@ -196,25 +196,25 @@ TEST_CASE("m-sharpness is the mean of the batches' own worst cases") {
 
 TEST_CASE("stopping, resuming and the number of threads change no bit") {
   const Network tanh = network("tanh");
-  const Vec direction = random_direction(tanh.landscape->layout(), tanh.point.space(), 1, 0);
+  const Vector direction = random_direction(tanh.landscape->layout(), tanh.point.space(), 1, 0);
   const Grid grid{Axis{-1, 1, 40}.coordinates()};
   const auto compute = [&](Runner& runner, Index per_unit) {
-    Vector all = losses(evaluate_grid(*tanh.landscape->plane(tanh.point, {&direction, 1}), grid,
-                                      {.points_per_unit = per_unit}, runner)
-                            .train);
+    Doubles all = losses(evaluate_grid(*tanh.landscape->plane(tanh.point, {&direction, 1}), grid,
+                                       {.points_per_unit = per_unit}, runner)
+                             .train);
     const Sharpness found =
         sharpness(tanh.landscape, tanh.point, {.steps = 5, .batch_size = 20, .draws = 3}, runner);
     all.insert(all.end(), {found.worst, found.average.value});
     return all;
   };
   Runner plain;
-  Vector expected;
+  Doubles expected;
   with_threads(1, [&] { expected = compute(plain, 64); });
   with_threads(3, [&] { CHECK(compute(plain, 5) == expected); });
 
   StoppingRunner stopping;
   Random random(0, "stops");
-  Vector resumed;
+  Doubles resumed;
   Index stops = 0;
   while (resumed.empty()) {
     stopping.allowed = random.below(3);

@@ -13,7 +13,7 @@ namespace {
 Runner runner;
 
 // Solves with Spectra, and checks the result against the true eigenvalues and against our own solver.
-Eigenpairs check_spectra(const PlainOperator& matrix, Vector truth, EigenOptions options) {
+Eigenpairs check_spectra(const PlainOperator& matrix, Doubles truth, EigenOptions options) {
   const Eigenpairs ours = extreme_eigenpairs(matrix, options, runner);
   matrix.calls = 0;
   options.solver = EigenSolver::spectra;
@@ -24,7 +24,7 @@ Eigenpairs check_spectra(const PlainOperator& matrix, Vector truth, EigenOptions
 
   std::ranges::sort(truth);
   const double length = std::max(-truth.front(), truth.back()), allowed = 2 * options.tolerance * length;
-  CHECK(largest_difference(values_of(found.top), Vector(truth.rbegin(), truth.rbegin() + options.top)) <=
+  CHECK(largest_difference(values_of(found.top), Doubles(truth.rbegin(), truth.rbegin() + options.top)) <=
         allowed);
   CHECK(largest_difference(values_of(found.bottom), ConstSpan(truth).first(options.bottom)) <= allowed);
   CHECK(largest_difference(values_of(found.top), values_of(ours.top)) <= allowed);
@@ -33,7 +33,7 @@ Eigenpairs check_spectra(const PlainOperator& matrix, Vector truth, EigenOptions
   std::vector<Eigenpair> all = found.top;
   all.insert(all.end(), found.bottom.begin(), found.bottom.end());
   for (const Eigenpair& pair : all) {
-    const Vector vector = pair.vector.to_doubles();
+    const Doubles vector = pair.vector.to_doubles();
     CHECK(std::abs(norm(moved(matrix.times(vector), -pair.value, vector)) - pair.residual) <=
           rounding * length);
     for (const Eigenpair& other : all)
@@ -42,7 +42,7 @@ Eigenpairs check_spectra(const PlainOperator& matrix, Vector truth, EigenOptions
   return found;
 }
 
-Eigenpairs check_spectra(const Vector& truth, const EigenOptions& options,
+Eigenpairs check_spectra(const Doubles& truth, const EigenOptions& options,
                          Precision precision = Precision::float64) {
   return check_spectra(WithSpectrum(truth, precision), truth, options);
 }
@@ -54,7 +54,7 @@ TEST_CASE("Spectra finds both ends at any scale and in both precisions") {
   const auto [precision, tolerance] = GENERATE(table<Precision, double>(
       {{Precision::float32, 1e-4}, {Precision::float64, 1e-4}, {Precision::float64, 1e-10}}));
   CAPTURE(unit, precision);
-  Vector truth = spread(500, -0.02, 0.05, {9, 6, 4, 3.5, 2, 1.9, 1, -0.25, -0.2, -0.1});
+  Doubles truth = spread(500, -0.02, 0.05, {9, 6, 4, 3.5, 2, 1.9, 1, -0.25, -0.2, -0.1});
   scale(truth, unit);
   check_spectra(truth, {.top = 5, .bottom = 2, .tolerance = tolerance}, precision);
   check_spectra(truth, {.top = 0, .bottom = 1, .tolerance = tolerance}, precision);
@@ -68,11 +68,11 @@ TEST_CASE("Spectra agrees with the dense solver where there are no gaps") {
 TEST_CASE("Spectra copes with degenerate spectra") {
   const auto [precision, tolerance] = GENERATE(table<Precision, double>(
       {{Precision::float32, 1e-4}, {Precision::float64, 1e-4}, {Precision::float64, 1e-9}}));
-  const Vector truth = GENERATE(Vector(300, 0), Vector(300, -2), Vector(65, 0.3), spread(70, 1, 1 + 1e-14),
-                                spread(70, 1, 1 + 1e-9), spread(70, 1, 1 + 1e-3), spread(100, 1, 1, {-1, 3}),
-                                spread(300, 0, 0, {5}), spread(100, -1, -1, Vector(100, 1)),
-                                spread(400, -1, 1, {3, 3, 3, 2, 1.5, -2, -2, -1.5, -1.2}),
-                                spread(400, 10, 11, {13, 13, 12, 12, 9, 9, 9}));
+  const Doubles truth = GENERATE(
+      Doubles(300, 0), Doubles(300, -2), Doubles(65, 0.3), spread(70, 1, 1 + 1e-14), spread(70, 1, 1 + 1e-9),
+      spread(70, 1, 1 + 1e-3), spread(100, 1, 1, {-1, 3}), spread(300, 0, 0, {5}),
+      spread(100, -1, -1, Doubles(100, 1)), spread(400, -1, 1, {3, 3, 3, 2, 1.5, -2, -2, -1.5, -1.2}),
+      spread(400, 10, 11, {13, 13, 12, 12, 9, 9, 9}));
   CAPTURE(precision, truth.size(), truth.back());
   for (std::uint64_t seed = 0; seed < 3; ++seed)
     check_spectra(truth, {.top = 4, .bottom = 3, .tolerance = tolerance, .seed = seed}, precision);
@@ -81,7 +81,7 @@ TEST_CASE("Spectra copes with degenerate spectra") {
 TEST_CASE("Spectra is not misled by a cluster next to the end") {
   check_spectra(spread(20'000, 1, 1, {1.01}), {.top = 1});
   for (const Index vectors : {12, 1000}) {
-    const Vector truth = spread(20'000, 0, 0, {100, 50, 20, 10, 5, 3, 2, 1, -0.3});
+    const Doubles truth = spread(20'000, 0, 0, {100, 50, 20, 10, 5, 3, 2, 1, -0.3});
     check_spectra(truth, {.top = 0, .bottom = 1, .memory = vectors * 8 * std::ssize(truth)});
   }
 }
@@ -90,7 +90,7 @@ TEST_CASE("Spectra solves random spectra with repeats, from any start and in any
   for (std::uint64_t seed = 0; seed < 30; ++seed) {
     CAPTURE(seed);
     Random random(seed, "spectra");
-    Vector truth(65 + random.below(100));
+    Doubles truth(65 + random.below(100));
     const double shift = 3 * random.normal();
     for (double& value : truth) value = shift + std::pow(random.normal(), 3);
     std::ranges::sort(truth);
@@ -110,7 +110,7 @@ TEST_CASE("Spectra solves random spectra with repeats, from any start and in any
 TEST_CASE("Spectra keeps to its budget, and what there is comes with honest residuals") {
   const bool is_degenerate = GENERATE(false, true);
   // Spectra takes an extra product each time that it runs into an invariant subspace.
-  const Vector truth = is_degenerate ? spread(500, 0, 0, {1, -1}) : spread(500, -1, 1);
+  const Doubles truth = is_degenerate ? spread(500, 0, 0, {1, -1}) : spread(500, -1, 1);
   for (const Index budget : {2, 3, 4, 7, 15, 30, 40, 60, 100, 150}) {
     CAPTURE(is_degenerate, budget);
     const WithSpectrum matrix(truth);
@@ -142,7 +142,7 @@ TEST_CASE("the error of the products enters the residuals, which then cover the 
   const WithSpectrum truth(spread(size, -1, 1, {4, -2}));
   // These products belong to a nearby symmetric matrix, so no recomputed residual can reveal their error.
   const auto biased = make_operator(
-      truth.space(), [&](const Vec& x) { return moved(truth * x, 0.9 * kError * 4, x); }, kError);
+      truth.space(), [&](const Vector& x) { return moved(truth * x, 0.9 * kError * 4, x); }, kError);
   const Eigenpairs found =
       extreme_eigenpairs(*biased, {.top = 1, .bottom = 1, .tolerance = 1e-8, .solver = solver}, runner);
   CHECK((found.converged && found.product_error == kError));
@@ -155,7 +155,7 @@ TEST_CASE("each iterate of MINRES is the least-squares solution in its Krylov sp
   constexpr Index kSize = 40;
   const DenseMatrix matrix = gaussian_symmetric(kSize, GENERATE(1, 2, 3)), g = gaussian_matrix(kSize, 1, 9);
   // The rows are g, Hg, HHg, ...
-  Vector powers(g.entries().begin(), g.entries().end());
+  Doubles powers(g.entries().begin(), g.entries().end());
   for (Index steps = 1; steps <= 8; ++steps) {
     const DenseMatrix basis = thin_qr(transposed(DenseMatrix(steps, kSize, powers))).q;
     // With H basis = QR, the least |g + H basis y| has R y = -Q'g.

@@ -14,7 +14,7 @@ namespace {
 Runner runner;
 
 // Checks all that the result claims against the true spectrum.
-Eigenpairs solve_and_check_in(Precision precision, Vector truth, const EigenOptions& options) {
+Eigenpairs solve_and_check_in(Precision precision, Doubles truth, const EigenOptions& options) {
   const WithSpectrum matrix(truth, precision);
   // The eigenvectors of a float32 matrix are stored in float32.
   const double overlap = precision == Precision::float32 ? epsilon_of(precision) : 1e-9;
@@ -27,12 +27,12 @@ Eigenpairs solve_and_check_in(Precision precision, Vector truth, const EigenOpti
   const double allowed = 2 * options.tolerance * std::max(-truth.front(), truth.back());
   const Index size = matrix.size();
   CHECK(largest_difference(values_of(found.top),
-                           Vector(truth.rbegin(), truth.rbegin() + std::min(options.top, size))) <= allowed);
+                           Doubles(truth.rbegin(), truth.rbegin() + std::min(options.top, size))) <= allowed);
   CHECK(largest_difference(values_of(found.bottom), ConstSpan(truth).first(std::min(options.bottom, size))) <=
         allowed);
   for (const auto* end : {&found.top, &found.bottom}) {
     for (const Eigenpair& pair : *end) {
-      const Vector vector = pair.vector.to_doubles();
+      const Doubles vector = pair.vector.to_doubles();
       const double residual = norm(moved(product(matrix, vector), -pair.value, vector));
       CHECK(pair.residual == Approx(residual).margin(1e-14 * found.norm));
       for (const Eigenpair& other : *end)
@@ -44,14 +44,14 @@ Eigenpairs solve_and_check_in(Precision precision, Vector truth, const EigenOpti
 
 // In float64 and, for a search that its range and digits suffice for, also in float32. A matrix of up to 64
 // rows is formed instead of searched.
-Eigenpairs solve_and_check(const Vector& truth, const EigenOptions& options) {
+Eigenpairs solve_and_check(const Doubles& truth, const EigenOptions& options) {
   const double length = norm(truth);
   if (truth.size() > 64 && options.tolerance >= 1e-5 && (length == 0 || std::abs(std::log10(length)) < 30))
     solve_and_check_in(Precision::float32, truth, options);
   return solve_and_check_in(Precision::float64, truth, options);
 }
 
-Vector like_a_network() {
+Doubles like_a_network() {
   return spread(1500, -0.02, 0.05, {9, 6, 4, 3.5, 2, 1.9, 1, 0.6, 0.3, -0.25, -0.2, -0.1});
 }
 
@@ -66,25 +66,25 @@ TEST_CASE("thin QR and the eigensystems reproduce their matrices") {
   CHECK((qr.r(0, 0) > 0 && qr.r(2, 2) > 0 && qr.r(2, 0) == 0));
 
   for (const double unit : {1e-30, 1.0, 1e30}) {
-    const Vector values = tridiagonal_eigensystem(Vector(3, 2 * unit), Vector(2, unit)).values;
-    CHECK(largest_difference(values, Vector{(2 - std::sqrt(2)) * unit, 2 * unit, (2 + std::sqrt(2)) * unit}) <
-          1e-14 * unit);
+    const Doubles values = tridiagonal_eigensystem(Doubles(3, 2 * unit), Doubles(2, unit)).values;
+    CHECK(largest_difference(values, Doubles{(2 - std::sqrt(2)) * unit, 2 * unit,
+                                             (2 + std::sqrt(2)) * unit}) < 1e-14 * unit);
   }
-  CHECK(std::isnan(symmetric_eigenvalues(DenseMatrix(1, 1, Vector{HUGE_VAL})).front()));
+  CHECK(std::isnan(symmetric_eigenvalues(DenseMatrix(1, 1, Doubles{HUGE_VAL})).front()));
 }
 
 TEST_CASE("both ends are right at any scale, in both storage types") {
   const double unit = GENERATE(1e-150, 1e-14, 1.0, 1e14, 1e150);
   const double tolerance = GENERATE(1e-4, 1e-10);
-  Vector truth = like_a_network();
+  Doubles truth = like_a_network();
   scale(truth, unit);
   CHECK(solve_and_check(truth, {.top = 5, .bottom = 2, .tolerance = tolerance}).products < 60);
 }
 
 TEST_CASE("degenerate spectra") {
   const EigenOptions options{.top = 4, .bottom = 3, .tolerance = GENERATE(1e-4, 1e-9)};
-  SECTION("zero") { solve_and_check(Vector(300, 0), options); }
-  SECTION("identity") { solve_and_check(Vector(300, -2), options); }
+  SECTION("zero") { solve_and_check(Doubles(300, 0), options); }
+  SECTION("identity") { solve_and_check(Doubles(300, -2), options); }
   SECTION("rank one") { solve_and_check(spread(300, 0, 0, {5}), options); }
   SECTION("repeats at both ends") {
     solve_and_check(spread(400, -1, 1, {3, 3, 3, 2, 1.5, -2, -2, -1.5, -1.2}), options);
@@ -103,7 +103,7 @@ TEST_CASE("a cluster at zero does not pass for the end that lies just beyond it"
   const double sign = GENERATE(1, -1);
   const Index pairs = GENERATE(1, 2);
   const Index vectors_of_memory = GENERATE(12, 1000);
-  Vector truth = spread(20'000, 0, 0, {100, 50, 20, 10, 5, 3, 2, 1, -0.3});
+  Doubles truth = spread(20'000, 0, 0, {100, 50, 20, 10, 5, 3, 2, 1, -0.3});
   if (pairs == 2) truth.push_back(-30);
   scale(truth, sign);
   for (std::uint64_t seed = 0; seed < 3; ++seed) {
@@ -116,7 +116,7 @@ TEST_CASE("a cluster at zero does not pass for the end that lies just beyond it"
 
 TEST_CASE("a random vector's products come out the same piece by piece") {
   const Index size = 600'000;
-  const Vec other = random_unit_vector({&host_backend(), size}, {1, "other"});
+  const Vector other = random_unit_vector({&host_backend(), size}, {1, "other"});
   CHECK(dots_with_random_unit_vector({7, "pieces", 2}, {&other, 1}).at(0) ==
         Approx(dot(other, random_unit_vector(other.space(), {7, "pieces", 2}))).epsilon(1e-10));
 }
@@ -125,7 +125,7 @@ TEST_CASE("random spectra, with repeats, under random limits on memory") {
   for (std::uint64_t seed = 0; seed < 150; ++seed) {
     CAPTURE(seed);
     Random random(seed, "spectra");
-    Vector truth(65 + random.below(200));
+    Doubles truth(65 + random.below(200));
     const double shift = 3 * random.normal(), power = 1 + 2 * random.uniform();
     for (double& value : truth) value = shift + random.sign() * std::pow(std::abs(random.normal()), power);
     std::sort(truth.begin(), truth.end());
@@ -145,16 +145,16 @@ TEST_CASE("random spectra, with repeats, under random limits on memory") {
 
 TEST_CASE("Lanczos agrees with the dense solver where there are no gaps") {
   const DenseMatrix dense = gaussian_symmetric(300, 3);
-  const Vector truth = symmetric_eigenvalues(dense);
+  const Doubles truth = symmetric_eigenvalues(dense);
   const Eigenpairs found =
       extreme_eigenpairs(Dense(dense), {.top = 3, .bottom = 3, .tolerance = 1e-9}, runner);
   CHECK((found.converged && found.all.empty()));
-  CHECK(largest_difference(values_of(found.top), Vector(truth.rbegin(), truth.rbegin() + 3)) < 1e-10);
+  CHECK(largest_difference(values_of(found.top), Doubles(truth.rbegin(), truth.rbegin() + 3)) < 1e-10);
   CHECK(largest_difference(values_of(found.bottom), ConstSpan(truth).first(3)) < 1e-10);
 }
 
 TEST_CASE("a budget is kept, and what there is comes with honest residuals") {
-  const Vector truth = spread(500, -1, 1);
+  const Doubles truth = spread(500, -1, 1);
   for (const Index budget : {2, 3, 4, 7, 15, 40}) {
     const WithSpectrum matrix(truth);
     const Eigenpairs found =
@@ -169,13 +169,13 @@ TEST_CASE("a budget is kept, and what there is comes with honest residuals") {
 TEST_CASE("products too noisy for the tolerance are not called converged") {
   const WithSpectrum rounded(like_a_network(), Precision::float32);
   CHECK_FALSE(extreme_eigenpairs(rounded, {.tolerance = 1e-12}, runner).converged);
-  CHECK_THROWS_AS(extreme_eigenpairs(WithSpectrum(Vector(100, HUGE_VAL)), {}, runner), NotFinite);
+  CHECK_THROWS_AS(extreme_eigenpairs(WithSpectrum(Doubles(100, HUGE_VAL)), {}, runner), NotFinite);
 }
 
 TEST_CASE("a warm start saves products, and a wrong one does no harm") {
-  const Vector truth = spread(1000, 0, 1, {1.05, 1.02});
+  const Doubles truth = spread(1000, 0, 1, {1.05, 1.02});
   const Eigenpairs cold = solve_and_check(truth, {.top = 1});
-  const Vec right = sum_of_vectors(cold), wrong = solve_and_check(truth, {.top = 2}).top.back().vector;
+  const Vector right = sum_of_vectors(cold), wrong = solve_and_check(truth, {.top = 2}).top.back().vector;
   CHECK(solve_and_check(truth, {.top = 1, .start = right}).products < cold.products * 2 / 3);
   solve_and_check(truth, {.top = 1, .start = wrong});
 }
@@ -205,7 +205,7 @@ TEST_CASE("a search misses an eigenvalue no more often than it says") {
 TEST_CASE("a diagonal of 25 million dimensions", "[.large]") {
   struct Diagonal final : PlainOperator {
     Diagonal() : PlainOperator({&host_backend(), 25'000'000}) {}
-    Vector times(Vector x) const override {
+    Doubles times(Doubles x) const override {
       for (std::size_t i = 0; i < x.size(); ++i)
         x[i] *= i == 7 ? 1 : i == 12'345'678 ? -0.5 : static_cast<double>(i) / 50e6 - 0.2;
       return x;

@@ -44,6 +44,6 @@ TEST_CASE("the recurrence says when products or precision do not suffice") {
   const Eigenpairs cut = without_vectors(matrix, {.max_products = 3});
   CHECK((!cut.converged && cut.products == 3 && matrix.calls == 3));
   CHECK_FALSE(without_vectors(matrix, {.tolerance = 1e-9}).converged);
-  CHECK(without_vectors(WithSpectrum(Vector(100)), {}).top[0].value == 0);
+  CHECK(without_vectors(WithSpectrum(Doubles(100)), {}).top[0].value == 0);
   CHECK(eigen_memory(matrix.space(), {.needs_vectors = false}).ample == matrix.space().bytes(3));
 }

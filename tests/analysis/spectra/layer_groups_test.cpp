@@ -27,7 +27,7 @@ Names memberships(const Names& names, const Names& rules) {
 }
 
 DensityCurve uniform(double low, double high) {
-  return {spread(1000, low, high), Vector(1000, 1 / (high - low))};
+  return {spread(1000, low, high), Doubles(1000, 1 / (high - low))};
 }
 
 }  // namespace

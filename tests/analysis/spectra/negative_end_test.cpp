@@ -18,7 +18,7 @@ Runner runner;
 Spectrum with_lowest(double lowest, const SpectrumOptions& options = {}) {
   std::string text = fmt::format("({})*x1^2/2+187*x2^2/2", lowest);
   for (int i = 3; i <= 202; ++i) text += fmt::format("+{}*x{}^2", 0.05 * i, i);
-  return measure_spectrum(*make_function_landscape(make_function(text)), host_vector(Vector(202)), options,
+  return measure_spectrum(*make_function_landscape(make_function(text)), host_vector(Doubles(202)), options,
                           runner);
 }
 
@@ -48,7 +48,7 @@ TEST_CASE("the stable step comes only from the Hessian of the training loss") {
 TEST_CASE("slight negative eigenvalues are counted, or the error says that they may exist") {
   const double slightest = GENERATE(1e-3, 1e-4, 2e-5);
   const bool gapped = GENERATE(true, false);
-  const Vector truth = spread(420, -2 * slightest, -slightest, spread(580, gapped ? 1 : 0, 2));
+  const Doubles truth = spread(420, -2 * slightest, -slightest, spread(580, gapped ? 1 : 0, 2));
   const Density density = estimate_density(WithSpectrum(truth), {}, runner);
   CAPTURE(slightest, gapped, density.negative_share.value, density.negative_share.error);
   CHECK(density.margin < slightest);
@@ -65,12 +65,12 @@ TEST_CASE("ELU's derivatives at 0 are PyTorch's") {
   // With zero weights, the loss is (v act(b) + c - 1)^2 in the hidden bias b, so L'' = 2 act'^2 - 2 act''.
   const auto [activation, slope] =
       GENERATE(table<std::string, double>({{"elu", 1}, {"selu", 1.7580993408473766}}));
-  const ColumnPtr one = column_in_memory(Array({1, 1}, Vector{1}));
+  const ColumnPtr one = column_in_memory(Array({1, 1}, Doubles{1}));
   const auto landscape = make_network_landscape(
       make_architecture("mlp:1-1-1", nullptr, {.activation = activation}),
       {.inputs = {{"", one}}, .targets = one}, {.loss = LossKind::mse, .precision = Precision::float64});
-  const Vec point = host_vector(Vector{0, 0, 1, 0});
-  CHECK(product(*landscape->curvature(point, Matrix::hessian), Vector{0, 1, 0, 0})[1] ==
+  const Vector point = host_vector(Doubles{0, 0, 1, 0});
+  CHECK(product(*landscape->curvature(point, Matrix::hessian), Doubles{0, 1, 0, 0})[1] ==
         Approx(2 * slope * slope));
   // One sample has no spread.
   CHECK(std::isnan(landscape->value(point).standard_error));

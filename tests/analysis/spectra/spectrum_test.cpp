@@ -16,7 +16,7 @@ Runner runner;
 
 struct Network {
   LandscapePtr landscape;
-  Vec point;
+  Vector point;
 };
 
 // 12 width + 3 parameters, on three classes that lines separate. An `offset` in the inputs sets the top
@@ -29,13 +29,13 @@ Network small_network(Index samples, Precision precision, Index width = 30, doub
   const Dataset data{
       .source = "test",
       .inputs = {{"", column_in_memory(
-                          {{samples, 8}, Vector(inputs.entries().begin(), inputs.entries().end())})}},
+                          {{samples, 8}, Doubles(inputs.entries().begin(), inputs.entries().end())})}},
       .targets = column_in_memory({{samples}, labels})};
   const Model model =
       make_architecture(fmt::format("mlp:8-{}-3", width), &data, {.activation = "tanh", .seed = 2});
   Network network{make_network_landscape(model, data, {.precision = precision}),
                   parameters_of(model, Precision::float64)};
-  Vec gradient;
+  Vector gradient;
   for (int step = 0; step < 50; ++step) {
     network.landscape->gradient(network.point, gradient);
     add_scaled(network.point, -0.5, gradient);
@@ -50,7 +50,7 @@ const DenseMatrix& network_hessian() {
     const Index size = network.landscape->size();
     const DenseMatrix axes = DenseMatrix::identity(size);
     DenseMatrix result(size, size);
-    const Vector point = network.point.to_doubles();
+    const Doubles point = network.point.to_doubles();
     for (Index i = 0; i < size; ++i) {
       add_scaled(result.row(i), 1, gradient_of(*network.landscape, moved(point, 1e-5, axes.row(i))));
       add_scaled(result.row(i), -1, gradient_of(*network.landscape, moved(point, -1e-5, axes.row(i))));
@@ -61,10 +61,10 @@ const DenseMatrix& network_hessian() {
   return hessian;
 }
 
-double sum_of(const Vector& values) { return std::accumulate(values.begin(), values.end(), 0.0); }
+double sum_of(const Doubles& values) { return std::accumulate(values.begin(), values.end(), 0.0); }
 
 // The area between the two distribution functions, as a share of the spectral range.
-double wasserstein(const Density& density, const Vector& truth) {
+double wasserstein(const Density& density, const Doubles& truth) {
   std::vector<std::pair<double, double>> jumps;
   for (const double value : truth) jumps.emplace_back(value, -1 / static_cast<double>(truth.size()));
   for (const Quadrature& probe : density.probes) {
@@ -82,7 +82,7 @@ double wasserstein(const Density& density, const Vector& truth) {
 }
 
 double mean_wasserstein(const DenseMatrix& matrix) {
-  const Vector truth = symmetric_eigenvalues(matrix);
+  const Doubles truth = symmetric_eigenvalues(matrix);
   double total = 0;
   for (std::uint64_t seed = 0; seed < 8; ++seed)
     total += wasserstein(estimate_density(Dense(matrix), {.seed = seed}, runner), truth);
@@ -103,7 +103,7 @@ int intervals_holding_the_trace(const DenseMatrix& matrix) {
 }  // namespace
 
 TEST_CASE("a mean comes with Student's interval") {
-  const Estimate estimate = estimate_mean(Vector{1, 2, 3, 4, 5});
+  const Estimate estimate = estimate_mean(Doubles{1, 2, 3, 4, 5});
   CHECK(estimate.value == 3);
   CHECK(estimate.error == Approx(std::sqrt(0.5)));
   CHECK(estimate.high - 3 == Approx(2.7764451 * estimate.error));
@@ -121,7 +121,7 @@ TEST_CASE("the trace's 95% interval holds the truth over 200 seeds") {
 TEST_CASE("the trace is exact at low rank, and sound without memory for a sketch") {
   const WithSpectrum low_rank(spread(500, 0, 0, {3, 2, -1}));
   CHECK(estimate_trace(low_rank, {}, runner).estimate.value == Approx(4).margin(1e-10));
-  CHECK(estimate_trace(WithSpectrum(Vector(200, 0)), {}, runner).estimate.high == 0);
+  CHECK(estimate_trace(WithSpectrum(Doubles(200, 0)), {}, runner).estimate.high == 0);
   const Trace frugal = estimate_trace(WithSpectrum(spread(500, 0, 2)), {.memory = 0}, runner);
   CHECK(frugal.products == 90);
   CHECK(frugal.estimate.value == Approx(500).margin(4 * frugal.estimate.error));
@@ -136,26 +136,26 @@ TEST_CASE("the unsmoothed density is close to the true one") {
 }
 
 TEST_CASE("the peak at zero is not counted as negative") {
-  Vector truth = spread(1600, 0, 0, spread(200, -1, -0.3, spread(200, 0.01, 10)));
+  Doubles truth = spread(1600, 0, 0, spread(200, -1, -0.3, spread(200, 0.01, 10)));
   for (const Index steps : {30, 80}) {
     const Density density = estimate_density(WithSpectrum(truth), {.steps = steps}, runner);
     CHECK(density.negative_share.value == Approx(0.1).margin(0.01));
     CHECK(sum_of(density.mean) * (density.grid[1] - density.grid[0]) == Approx(1).epsilon(1e-4));
   }
-  const Density zero = estimate_density(WithSpectrum(Vector(100, 0)), {}, runner);
+  const Density zero = estimate_density(WithSpectrum(Doubles(100, 0)), {}, runner);
   CHECK((zero.products == 10 && zero.negative_share.value == 0 && all_finite(zero.mean)));
 }
 
 TEST_CASE("the negative share's error covers what the steps cannot resolve") {
   // Like a network's, these eigenvalues crowd towards zero from both sides.
-  Vector truth = spread(20'000, -0.7, 1);
+  Doubles truth = spread(20'000, -0.7, 1);
   for (double& value : truth) value = std::pow(value, 9);
   const Density crowded = estimate_density(WithSpectrum(truth), {}, runner);
   const double share = (0.7 - std::pow(crowded.margin, 1.0 / 9)) / 1.7;
   CHECK(crowded.negative_share.value == Approx(share).margin(2 * crowded.negative_share.error));
   CHECK(crowded.negative_share.error < share / 2);
 
-  const Density apart = estimate_density(WithSpectrum(spread(2000, -1, -1, Vector(2000, 1))), {}, runner);
+  const Density apart = estimate_density(WithSpectrum(spread(2000, -1, -1, Doubles(2000, 1))), {}, runner);
   CHECK(apart.negative_share.error < 0.01);
 }
 
@@ -173,10 +173,10 @@ TEST_CASE("a network's spectrum matches its dense Hessian") {
 
   CHECK((found.unfinished.empty() && found.eigenpairs.all.empty() && !found.condition_number));
   CHECK(largest_difference(values_of(found.eigenpairs.top),
-                           Vector(truth.values.rbegin(), truth.values.rbegin() + 5)) < accuracy);
+                           Doubles(truth.values.rbegin(), truth.values.rbegin() + 5)) < accuracy);
   CHECK(largest_difference(values_of(found.eigenpairs.bottom), ConstSpan(truth.values).first(2)) < accuracy);
   CHECK(*found.stable_step == Approx(2 / truth.values.back()));
-  const Vector gradient = gradient_of(*exact.landscape, exact.point);
+  const Doubles gradient = gradient_of(*exact.landscape, exact.point);
   CHECK(*found.gradient_curvature ==
         Approx(dot(gradient, product(Dense(hessian), gradient)) / dot(gradient, gradient)).epsilon(1e-3));
 
@@ -186,7 +186,7 @@ TEST_CASE("a network's spectrum matches its dense Hessian") {
     DenseMatrix block(layer.parameters, layer.parameters);
     for (Index i = 0; i < block.rows(); ++i)
       std::copy_n(&hessian.row(first + i)[first], block.rows(), block.row(i).data());
-    const Vector values = symmetric_eigenvalues(block);
+    const Doubles values = symmetric_eigenvalues(block);
     const ConstSpan part = truth.vectors.row(hessian.rows() - 1).subspan(first, layer.parameters);
     CHECK(layer.top == Approx(values.back()).margin(accuracy));
     CHECK(layer.trace.value == Approx(sum_of(values)).margin(4 * layer.trace.error));
@@ -204,7 +204,7 @@ TEST_CASE("a subset's standard error is the spread over subsets, and a small one
     return measure_spectrum(*network.landscape->on_samples(samples), network.point, {.is_subset = true},
                             runner);
   };
-  Vector tops, errors;
+  Doubles tops, errors;
   for (Index i = 0; i < 25; ++i) {
     const Spectrum found = on_range(800 * i, 800);
     tops.push_back(found.eigenpairs.top.front().value);

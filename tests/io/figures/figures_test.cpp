@@ -22,9 +22,9 @@ double bowl(double x, double y) { return 1 + x * x + 2 * y * y + x / 4; }
 // A slice of 9 columns and 5 rows.
 NamedReport slice_report(const std::string& name, double (*loss)(double, double) = bowl,
                          const Report& more = {}) {
-  const Vector x{-1, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1};
-  const Vector y{-1, -0.5, 0, 0.5, 1};
-  Vector values;
+  const Doubles x{-1, -0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1};
+  const Doubles y{-1, -0.5, 0, 0.5, 1};
+  Doubles values;
   for (const double b : y) {
     for (const double a : x) values.push_back(loss(a, b));
   }
@@ -55,7 +55,7 @@ TEST_CASE("numbers keep the digits that matter") {
 TEST_CASE("one overflowing corner does not flatten the picture") {
   const double corner = GENERATE(1e3, 1e30, 1.7e308, INFINITY);
   Figure figure = slice_figure(bowl);
-  Vector& values = figure.panels[0].field->values;
+  Doubles& values = figure.panels[0].field->values;
   const Scale clean = colours_of(figure);
   values[0] = values[1] = values[9] = corner;
   const Scale scale = colours_of(figure);
@@ -103,10 +103,10 @@ TEST_CASE("any values give a finite range with distinct ticks inside it") {
 TEST_CASE("a raster interpolates with x across and y up, and keeps gaps") {
   Field field{{0, 1, 3}, {0, 2}, {0, 1, 3, 20, 21, 23}};
   const Scale scale{.range = {0, 100}};
-  const Vector cells = raster(field, scale, 3, 2);
-  CHECK_THAT(cells, Catch::Approx(Vector{0.055, 0.065, 0.075, 0.155, 0.165, 0.175}));
+  const Doubles cells = raster(field, scale, 3, 2);
+  CHECK_THAT(cells, Catch::Approx(Doubles{0.055, 0.065, 0.075, 0.155, 0.165, 0.175}));
   field.values[5] = NAN;
-  const Vector gapped = raster(field, scale, 3, 2);
+  const Doubles gapped = raster(field, scale, 3, 2);
   CHECK(std::isnan(gapped[5]));
   CHECK(all_finite(std::span(gapped).first(5)));
 }
@@ -120,7 +120,7 @@ TEST_CASE("an unfinished slice shows its coarser grid") {
   named.report.run.finished = false;
   const Document document = describe({named});
   const Field& field = *document.figures[0].panels[0].field;
-  CHECK(field.x == Vector{-1, 0, 1});
+  CHECK(field.x == Doubles{-1, 0, 1});
   CHECK(field.values[5] == bowl(1, 0));
   CHECK_THAT(document.findings[0], Contains("unfinished"));
   CHECK(document.figures[0].notes[0] == "Unfinished: 9 of 45 points so far.");
@@ -189,7 +189,7 @@ TEST_CASE("a sheet leaves no hole that a later figure fills") {
 
 TEST_CASE("arrays that do not fit together are refused") {
   const char* key = GENERATE("loss", "accuracy", "computed");
-  CHECK_THROWS_WITH(describe({slice_report("m", bowl, Report().set(key, Vector{1, 1}))}),
+  CHECK_THROWS_WITH(describe({slice_report("m", bowl, Report().set(key, Doubles{1, 1}))}),
                     Contains("m.h5") && Contains("differ in length"));
 }
 

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "io/files.hpp"
+#include "landscapes/core/doubles.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/parallel.hpp"
-#include "landscapes/core/vectors.hpp"
 #include "tests/support/scratch.hpp"
 
 namespace lossland {
@@ -19,7 +19,7 @@ const std::string kTypes = "tests/fixtures/hdf5/types.h5";
 
 TEST_CASE("numbers of every stored type widen exactly") {
   const hdf5::Group root = hdf5::open(kTypes);
-  const auto [name, dtype, values] = GENERATE(table<std::string, Dtype, Vector>({
+  const auto [name, dtype, values] = GENERATE(table<std::string, Dtype, Doubles>({
       {"half", Dtype::float32, {1.5, -65504, 0x1p-24, INFINITY}},
       {"half_big_endian", Dtype::float32, {1.5, -65504, 0x1p-24, INFINITY}},
       {"bfloat", Dtype::float32, {1.5, -3}},
@@ -30,7 +30,7 @@ TEST_CASE("numbers of every stored type widen exactly") {
   CAPTURE(name);
   CHECK(root.dataset(name).dtype() == dtype);
   CHECK(root.dataset(name).read().to_doubles() == values);
-  CHECK(root.dataset(name).read_rows(Indices{1, 0}).to_doubles() == Vector{values[1], values[0]});
+  CHECK(root.dataset(name).read_rows(Indices{1, 0}).to_doubles() == Doubles{values[1], values[0]});
 }
 
 TEST_CASE("text has fixed or variable length, in a file or an image") {
@@ -49,10 +49,10 @@ TEST_CASE("text has fixed or variable length, in a file or an image") {
 TEST_CASE("rows are read in any order, from several threads") {
   const hdf5::Dataset dataset = hdf5::open(kTypes).dataset("rows");
   const Indices rows = {7, 8, 9, 0, 0, 1, 4, 3};
-  std::vector<Vector> read(40);
+  std::vector<Doubles> read(40);
   with_threads(4,
                [&] { parallel_for(40, [&](Index i) { read[i] = dataset.read_rows(rows).to_doubles(); }); });
-  CHECK(read == std::vector<Vector>(40, dataset.read().rows(rows).to_doubles()));
+  CHECK(read == std::vector<Doubles>(40, dataset.read().rows(rows).to_doubles()));
   CHECK(read[0][1] == 22);
   CHECK(dataset.read_rows({}).shape() == Shape{0, 3});
 }
@@ -79,7 +79,7 @@ TEST_CASE("other files are reached only within the folder") {
   const hdf5::Group root = hdf5::open_data("tests/fixtures/hdf5/linked/links.h5");
   for (const std::string kind : {"link", "virtual", "storage"}) {
     CAPTURE(kind);
-    CHECK(root.dataset(kind + "_inside").read().to_doubles() == Vector{4, 5});
+    CHECK(root.dataset(kind + "_inside").read().to_doubles() == Doubles{4, 5});
     CHECK(log.files.back().stem() == "part");
     CHECK_THROWS_WITH(hdf5::open(root.file()).dataset(kind + "_inside"), Contains("--side-file"));
     CHECK_THROWS_WITH(root.dataset(kind + "_outside"), Contains("outside the file's folder"));
@@ -93,7 +93,7 @@ TEST_CASE("a written file keeps its order, and a failed write keeps the old file
   const testing::Scratch scratch;
   const Texts names = {"z", "dense/kernel:0", "dense/bias:0", "a"};
   hdf5::write_file(scratch / "f.h5", [&](const hdf5::Group& root) {
-    for (const std::string& name : names) root.write(name, Array({1}, Vector{2}));
+    for (const std::string& name : names) root.write(name, Array({1}, Doubles{2}));
     root.set_texts("long", Texts(10000, "x"));
   });
   const auto fail = [](const hdf5::Group&) { refuse("no"); };

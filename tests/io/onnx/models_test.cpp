@@ -10,9 +10,9 @@
 #include "io/models/onnx/one_sample.hpp"
 #include "io/models/onnx/read_onnx.hpp"
 #include "io/names.hpp"
+#include "landscapes/core/doubles.hpp"
 #include "landscapes/core/error.hpp"
 #include "landscapes/core/random.hpp"
-#include "landscapes/core/vectors.hpp"
 #include "landscapes/networks/layers/layers.hpp"
 #include "landscapes/networks/network_landscape.hpp"
 #include "tests/io/onnx/compare.hpp"
@@ -48,11 +48,11 @@ struct Expectation {
   // Of the mean squared output.
   double gradient_norm(const Model& model) const {
     const Array& outputs = arrays.at("expected");
-    Dataset data{"fixture", {}, column_in_memory({outputs.shape(), Vector(outputs.size())})};
+    Dataset data{"fixture", {}, column_in_memory({outputs.shape(), Doubles(outputs.size())})};
     for (const ModelInput& input : model.inputs)
       data.inputs.push_back({input.name, column_in_memory(arrays.at("input_" + input.name))});
-    const Vec point = parameters_of(model);
-    Vec gradient;
+    const Vector point = parameters_of(model);
+    Vector gradient;
     make_network_landscape(model, data, {.loss = LossKind::mse})->gradient(point, gradient);
     return norm(gradient);
   }
@@ -164,7 +164,7 @@ TEST_CASE("open sizes come from the data, in any layout that fits") {
 
 TEST_CASE("an output is chosen by name") {
   const Model scores = io::read_onnx(fixture("unsorted_opset8"), "scores");
-  CHECK(predict(scores, {Array({1, 2, 3}, Vector(6))}).to_doubles() == Vector(8));
+  CHECK(predict(scores, {Array({1, 2, 3}, Doubles(6))}).to_doubles() == Doubles(8));
   CHECK_THROWS_WITH(io::read_onnx(fixture("unsorted_opset8"), "logits"), Contains("y, scores"));
 }
 
@@ -242,12 +242,12 @@ TEST_CASE("a random graph that is split into samples computes what the whole bat
       x = choices[random.below(std::ssize(choices))];
     }
     const Model whole{graph, {{"x", input.id}}, {}, x.id};
-    Vector data(input.size());
+    Doubles data(input.size());
     for (double& value : data) value = random.normal();
     try {
       const Model single = io::onnx::for_one_sample(whole, kBatch, {0});
-      Vector got = predict(single, {Array(input.shape(), data)}, Precision::float64).to_doubles();
-      Vector expected = predict(whole, {Array({1, kBatch, 2, 3, 4}, data)}, Precision::float64).to_doubles();
+      Doubles got = predict(single, {Array(input.shape(), data)}, Precision::float64).to_doubles();
+      Doubles expected = predict(whole, {Array({1, kBatch, 2, 3, 4}, data)}, Precision::float64).to_doubles();
       std::ranges::sort(got);
       std::ranges::sort(expected);
       INFO("trial " << trial);
@@ -263,8 +263,8 @@ TEST_CASE("a random graph that is split into samples computes what the whole bat
   CHECK(mixed > 80);
 }
 
-TEST_CASE("docs/onnx.md lists exactly the supported operators") {
-  const std::string page = read_file("docs/onnx.md");
+TEST_CASE("docs/models.md lists exactly the supported operators") {
+  const std::string page = read_file("docs/models.md");
   const std::size_t start = page.find("## Operators");
   REQUIRE(start != std::string::npos);
   std::istringstream section(page.substr(start, page.find("\n#", start) - start));

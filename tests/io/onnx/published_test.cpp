@@ -170,7 +170,7 @@ class NodeCase {
       ++batched;
       // The output may have its samples on any axis.
       const auto sorted = [](const Array& values) {
-        Vector all = values.to_doubles();
+        Doubles all = values.to_doubles();
         std::erase_if(all, [](double value) { return std::isnan(value); });
         std::ranges::sort(all);
         return Array({std::ssize(all)}, all);
@@ -195,10 +195,10 @@ class NodeCase {
     add_node(model, "Add", {is_empty ? "its shape" : output, "added zero"}, "the sum");
     model.mutable_graph()->add_output()->set_name("the sum");
     const Model sum = io::read_onnx(saved(model, scratch_), "the sum");
-    const Array got = predict(sum, {Array({1}, Vector{0})}, Precision::float64);
+    const Array got = predict(sum, {Array({1}, Doubles{0})}, Precision::float64);
     const Shape& shape = values_.at(output).shape();
     if (is_empty) {
-      CHECK(got.to_doubles() == Vector(shape.begin(), shape.end()));
+      CHECK(got.to_doubles() == Doubles(shape.begin(), shape.end()));
     } else {
       compare(got, output);
     }

@@ -32,8 +32,8 @@ TEST_CASE("Each format gives the same tensors, with 16-bit numbers widened") {
     CAPTURE(name);
     const Model model = load_weights(one_layer(), kFolder + name);
     CHECK(model.tensors[0].values.dtype() == Dtype::float32);
-    CHECK(model.tensors[0].values.to_doubles() == Vector{1.5, -2, 0.25, 0, 96, 0x1p-16});
-    CHECK(model.tensors[1].values.to_doubles() == Vector{3, -4});
+    CHECK(model.tensors[0].values.to_doubles() == Doubles{1.5, -2, 0.25, 0, 96, 0x1p-16});
+    CHECK(model.tensors[1].values.to_doubles() == Doubles{3, -4});
   }
 }
 
@@ -45,7 +45,7 @@ TEST_CASE("npz arrays of any type, byte order and axis order hold the same numbe
     CAPTURE(name);
     const Array values = read_npz(archive, name);
     CHECK(values.shape() == Shape{2, 3, 4});
-    CHECK(values.to_doubles() == Vector(counting.begin(), counting.end()));
+    CHECK(values.to_doubles() == Doubles(counting.begin(), counting.end()));
     CHECK((values.dtype() == Dtype::uint8) == (name == "u1"));
   }
 }

@@ -20,13 +20,13 @@ namespace {
 using graph::Tensor;
 using graph::Tensors;
 
-Vector joined(const std::vector<Vector>& parts, std::size_t first, std::size_t count) {
-  Vector all;
+Doubles joined(const std::vector<Doubles>& parts, std::size_t first, std::size_t count) {
+  Doubles all;
   for (std::size_t i = first; i < first + count; ++i) all.insert(all.end(), parts[i].begin(), parts[i].end());
   return all;
 }
 
-void require_close(const Vector& actual, const Vector& expected, double tolerance) {
+void require_close(const Doubles& actual, const Doubles& expected, double tolerance) {
   REQUIRE(actual.size() == expected.size());
   REQUIRE(norm(moved(actual, -1, expected)) <= tolerance * (1 + norm(expected)));
 }
@@ -50,7 +50,7 @@ void for_each_backend(const std::function<void(const Backend&)>& body) {
 
 // Values that float holds exactly, so that both precisions see the same input.
 void Experiment::fill(Tensor input, double low, double high) {
-  Vector& values = values_[input.id];
+  Doubles& values = values_[input.id];
   values.resize(input.size() * (input.per_sample() ? samples_ : 1));
   for (double& value : values) value = static_cast<float>(low + (high - low) * random.uniform());
 }
@@ -68,11 +68,11 @@ Tensor Experiment::data(const Shape& shape, double low, double high) {
 
 Tensor Experiment::data_plus(Tensor shared) { return data(shared.shape()) + shared; }
 
-std::vector<Vector> Experiment::run(const Backend& backend, const Tensors& outputs, Precision precision,
-                                    double step, Index memory) const {
-  std::vector<Vec> fixed, varying, results;
+std::vector<Doubles> Experiment::run(const Backend& backend, const Tensors& outputs, Precision precision,
+                                     double step, Index memory) const {
+  std::vector<Vector> fixed, varying, results;
   for (std::size_t i = 0; i < variables_.size(); ++i) {
-    const Vector& direction = values_.at(directions_[i].id);
+    const Doubles& direction = values_.at(directions_[i].id);
     fixed.push_back(uploaded(backend, moved(values_.at(variables_[i].id), step, direction)));
     varying.push_back(uploaded(backend, direction));
   }
@@ -88,8 +88,8 @@ std::vector<Vector> Experiment::run(const Backend& backend, const Tensors& outpu
   backend.compile(graph, signature, precision)
       ->start(fixed, samples, memory)
       ->run({views_of(varying), views_of(results)});
-  std::vector<Vector> values;
-  for (const Vec& result : results) values.push_back(result.to_doubles());
+  std::vector<Doubles> values;
+  for (const Vector& result : results) values.push_back(result.to_doubles());
   return values;
 }
 
@@ -105,19 +105,19 @@ void Experiment::check(Tensor result) {
   constexpr double kStep = 1e-7;
   const auto ahead = run(host_backend(), first_order, Precision::float64, kStep),
              behind = run(host_backend(), first_order, Precision::float64, -kStep);
-  Vector bend = moved(joined(ahead, 0, count), -1, joined(behind, 0, count)), direction;
+  Doubles bend = moved(joined(ahead, 0, count), -1, joined(behind, 0, count)), direction;
   scale(bend, 0.5 / kStep);
   for (const Tensor part : directions_)
     direction.insert(direction.end(), values_[part.id].begin(), values_[part.id].end());
   const double slope = (ahead[count][0] - behind[count][0]) / (2 * kStep);
-  const Vector expected = reference_run({result}, values_, samples_)[0];
+  const Doubles expected = reference_run({result}, values_, samples_)[0];
 
   for_each_backend([&](const Backend& backend) {
     for (const Precision precision : {Precision::float64, Precision::float32}) {
       const bool wide = precision == Precision::float64;
       CAPTURE(wide, samples_);
       require_close(run(backend, {result}, precision)[0], expected, wide ? 1e-13 : 1e-5);
-      const Vector gradient = joined(run(backend, first_order, precision), 0, count);
+      const Doubles gradient = joined(run(backend, first_order, precision), 0, count);
       require_close(gradient, joined(ahead, 0, count), 1e-4);
       REQUIRE(std::abs(dot(gradient, direction) - slope) <=
               (wide ? 1e-5 : 1e-4) * (1 + norm(gradient) + std::abs(slope)));

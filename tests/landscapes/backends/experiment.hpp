@@ -29,8 +29,8 @@ class Experiment {
   const graph::Tensors& variables() const { return variables_; }
 
   // Runs a program with the variables moved by `step` along a seeded direction.
-  std::vector<Vector> run(const Backend& backend, const graph::Tensors& outputs, Precision precision,
-                          double step = 0, Index memory = 0) const;
+  std::vector<Doubles> run(const Backend& backend, const graph::Tensors& outputs, Precision precision,
+                           double step = 0, Index memory = 0) const;
 
   // Requires that `result` matches the reference, and that the gradient and Hessian product of a function
   // of it match central differences, on every backend and in both precisions.

@@ -26,33 +26,33 @@ double scattered(Index i, double octaves) {
   return std::exp2(octaves * std::sin(1.7 * static_cast<double>(i)));
 }
 
-Vector matrix_of(const Entry& entry, Index lanes, std::uint64_t seed) {
-  Vector values(lanes * kDepth);
+Doubles matrix_of(const Entry& entry, Index lanes, std::uint64_t seed) {
+  Doubles values(lanes * kDepth);
   Random(seed, "factor").fill_normal(values);
   for (Index i = 0; i < lanes * kDepth; ++i)
     values[i] = static_cast<float>(entry(values[i], i / kDepth, i % kDepth));
   return values;
 }
 
-Vector product_of(const Vector& a, const Vector& b, Precision precision, bool exact) {
+Doubles product_of(const Doubles& a, const Doubles& b, Precision precision, bool exact) {
   Graph graph;
   const Tensor left = graph.shared_input({kRows, kDepth}), right = graph.shared_input({kColumns, kDepth});
   const std::vector<NodeId> outputs = {einsum("ik,jk->ij", left, right).id};
   const Signature signature{{}, {left.id, right.id}, {}, outputs, exact ? outputs : std::vector<NodeId>()};
   const std::vector inputs = testing::host_vectors({a, b});
-  Vec result = host_backend().allocate(kRows * kColumns, Precision::float64);
+  Vector result = host_backend().allocate(kRows * kColumns, Precision::float64);
   host_backend().compile(graph, signature, precision)->start({})->run({views_of(inputs), {result.edit()}});
   return result.to_doubles();
 }
 
 // The squared errors of each row, then of each column. Each entry counts in units of the length of its terms,
 // so that small entries weigh as much as large ones.
-Vector errors_by_line(Vector a, Vector b, const Vector& actual, const Vector& expected) {
-  for (Vector* factor : {&a, &b}) {
+Doubles errors_by_line(Doubles a, Doubles b, const Doubles& actual, const Doubles& expected) {
+  for (Doubles* factor : {&a, &b}) {
     for (double& entry : *factor) entry *= entry;
   }
-  const Vector squared_lengths = product_of(a, b, Precision::float64, true);
-  Vector errors(kRows + kColumns);
+  const Doubles squared_lengths = product_of(a, b, Precision::float64, true);
+  Doubles errors(kRows + kColumns);
   for (Index i = 0; i < kRows * kColumns; ++i) {
     const double error = actual[i] - expected[i],
                  square = error == 0 ? 0 : error * error / squared_lengths[i];
@@ -105,18 +105,18 @@ TEST_CASE("Winograd's inner product errs at most four times as much as the plain
       {"squares that underflow and overflow", times(1e-25), times(1e25), false}};
   for (const Case& one : cases) {
     INFO(one.name);
-    const Vector a = matrix_of(one.a, kRows, 0), b = matrix_of(one.b, kColumns, 1);
-    const Vector expected = product_of(a, b, Precision::float64, true);
+    const Doubles a = matrix_of(one.a, kRows, 0), b = matrix_of(one.b, kColumns, 1);
+    const Doubles expected = product_of(a, b, Precision::float64, true);
     for (const Index i : {Index{1}, kRows - 1}) {
       const double entry =
           dot(ConstSpan(a).subspan(i * kDepth, kDepth), ConstSpan(b).subspan(i * kDepth, kDepth));
       REQUIRE(expected[i * kColumns + i] == Approx(entry).epsilon(1e-10));
     }
-    const Vector fast = product_of(a, b, Precision::float32, false),
-                 exact = product_of(a, b, Precision::float32, true);
+    const Doubles fast = product_of(a, b, Precision::float32, false),
+                  exact = product_of(a, b, Precision::float32, true);
     if (one.is_paired) CHECK((fast != exact) == cpu::simd_for(Precision::float32).pairs);
-    const Vector errors = errors_by_line(a, b, fast, expected),
-                 bounds = errors_by_line(a, b, exact, expected);
+    const Doubles errors = errors_by_line(a, b, fast, expected),
+                  bounds = errors_by_line(a, b, exact, expected);
     double worst = 0;
     for (std::size_t i = 0; i < errors.size(); ++i) {
       REQUIRE(std::isfinite(errors[i]));
@@ -132,11 +132,11 @@ TEST_CASE("Winograd's inner product keeps exact zeros, and infinities where they
       return lane % period != 0 || term % 2 == period % 2 ? x : 0;
     };
   };
-  Vector a = matrix_of(on_side(4), kRows, 0), b = matrix_of(on_side(5), kColumns, 1);
+  Doubles a = matrix_of(on_side(4), kRows, 0), b = matrix_of(on_side(5), kColumns, 1);
   a[21 * kDepth + 3] = HUGE_VAL;
   b[41 * kDepth + 9] = std::nan("");
-  const Vector fast = product_of(a, b, Precision::float32, false),
-               exact = product_of(a, b, Precision::float32, true);
+  const Doubles fast = product_of(a, b, Precision::float32, false),
+                exact = product_of(a, b, Precision::float32, true);
   REQUIRE(exact[4 * kColumns + 5] == 0);
   Index differing = 0;
   for (std::size_t i = 0; i < fast.size(); ++i)
@@ -168,16 +168,16 @@ TEST_CASE(
       graph, {{}, {w.id}, {x.id}, {slope.id, outer.id, y.id}, {}, true}, Precision::float32);
 
   const Space space{&host_backend(), kSide * kSide, Precision::float32};
-  const Vec weights = space.random({0, "weights"}),
-            data = space.resized(kSamples * kSide).random({0, "data"});
-  const Vector inputs = data.to_doubles();
+  const Vector weights = space.random({0, "weights"}),
+               data = space.resized(kSamples * kSide).random({0, "data"});
+  const Doubles inputs = data.to_doubles();
   const auto session = program->start({}, {{column_in_memory({{kSamples, kSide}, inputs})}, {0, 1, 2}});
-  Vec first = space.random({1, "junk"}), second = space.random({2, "junk"}), ys = data.space().allocate();
+  Vector first = space.random({1, "junk"}), second = space.random({2, "junk"}), ys = data.space().allocate();
   with_threads(1, [&] { session->run({{weights.view()}, {first.edit(), second.edit(), ys.edit()}}); });
-  const Vector outputs = ys.to_doubles();
+  const Doubles outputs = ys.to_doubles();
   for (const Index row : {Index{0}, Index{1234}, kSide - 1}) {
-    const Vector line = weights.part(row * kSide, kSide).to_doubles();
-    Vector expected(kSide);
+    const Doubles line = weights.part(row * kSide, kSide).to_doubles();
+    Doubles expected(kSide);
     for (Index sample = 0; sample < kSamples; ++sample) {
       const ConstSpan input = ConstSpan(inputs).subspan(sample * kSide, kSide);
       CHECK(outputs[sample * kSide + row] == Approx(dot(line, input) / 2).margin(1e-4));
@@ -188,7 +188,7 @@ TEST_CASE(
   CHECK(norm(moved(second, -2, first)) == 0);
 
   // One output is the input too, and the other has the wrong precision.
-  Vec both = scaled(1, weights), wide = space.in(Precision::float64).allocate();
+  Vector both = scaled(1, weights), wide = space.in(Precision::float64).allocate();
   const View shared = both.edit();
   with_threads(3, [&] { session->run({{shared}, {wide.edit(), shared, ys.edit()}}); });
   CHECK(norm(moved(wide, -1, first)) == 0);
@@ -200,8 +200,8 @@ TEST_CASE("an output overwrites an input only once nothing needs that input") {
   const Entrywise formula(space, 3, 0, [](const auto& x, const auto& /*scalars*/) {
     return Tensors{x[0] + x[1], x[0] * x[1], x[2], x[2] - 1.0};
   });
-  std::vector<Vec> vectors;
-  std::vector<Vector> before;
+  std::vector<Vector> vectors;
+  std::vector<Doubles> before;
   std::vector<View> views;
   for (std::uint64_t i = 0; i < 4; ++i) {
     before.push_back(vectors.emplace_back(space.random({i, "entries"})).to_doubles());

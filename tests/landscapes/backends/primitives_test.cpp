@@ -85,12 +85,12 @@ TEST_CASE("elementwise operations and their derivatives") {
 
 TEMPLATE_TEST_CASE("elementwise operations match libm, overflow and NaN included", "", float, double) {
   using Limits = std::numeric_limits<TestType>;
-  Vector special = {NAN};
-  for (const double size : Vector{0, Limits::denorm_min(), Limits::min(), 1e-20, 0.5, 1, 1.5, 2.5, 88.7, 88.8,
-                                  103, 200, 709.7, 710, 744, 1e10, Limits::max(), INFINITY}) {
+  Doubles special = {NAN};
+  for (const double size : Doubles{0, Limits::denorm_min(), Limits::min(), 1e-20, 0.5, 1, 1.5, 2.5, 88.7,
+                                   88.8, 103, 200, 709.7, 710, 744, 1e10, Limits::max(), INFINITY}) {
     special.insert(special.end(), {static_cast<TestType>(size), static_cast<TestType>(-size)});
   }
-  Vector x, y;
+  Doubles x, y;
   for (const double a : special) {
     x.insert(x.end(), special.size(), a);
     y.insert(y.end(), special.begin(), special.end());
@@ -109,9 +109,9 @@ TEMPLATE_TEST_CASE("elementwise operations match libm, overflow and NaN included
     testing::for_each_backend([&](const Backend& backend) {
       const Precision precision = sizeof(TestType) == 4 ? Precision::float32 : Precision::float64;
       const std::vector given = {uploaded(backend, x), uploaded(backend, y)};
-      Vec result = given[0].space().allocate();
+      Vector result = given[0].space().allocate();
       backend.compile(graph, signature, precision)->start({})->run({views_of(given), {result.edit()}});
-      const Vector out = result.to_doubles();
+      const Doubles out = result.to_doubles();
       std::size_t agreeing = 0;
       for (; agreeing < x.size(); ++agreeing) {
         const double actual = out[agreeing];
@@ -269,7 +269,7 @@ TEST_CASE("stored statistics give their formula, whether or not they fold into t
         (x - layer.mean) / sqrt(layer.variance + layer.epsilon) * layer.scale + layer.shift;
     const Tensor expanded =
         expand_layers(e.graph, std::vector{layers::batch_norm(x, layer).id}, {}, e.graph).results[0];
-    const std::vector<Vector> values = e.run(backend, {expanded, formula}, Precision::float64);
+    const std::vector<Doubles> values = e.run(backend, {expanded, formula}, Precision::float64);
     CHECK(norm(moved(values[0], -1, values[1])) < 1e-13 * norm(values[1]));
   }
 }
@@ -344,9 +344,10 @@ TEST_CASE("ReLU has slope 0 at 0, and a maximum follows the first of equals") {
   const Backend& backend = *GENERATE(from_range(all_backends()));
   Experiment e(0, 1);
   const Tensor zeros = e.weights({4}, 0, 0);
-  CHECK(e.run(backend, gradient(sum_all(relu(zeros)), {zeros}), Precision::float32)[0] == Vector{0, 0, 0, 0});
+  CHECK(e.run(backend, gradient(sum_all(relu(zeros)), {zeros}), Precision::float32)[0] ==
+        Doubles{0, 0, 0, 0});
   CHECK(e.run(backend, gradient(reduce_max(zeros, {0}), {zeros}), Precision::float32)[0] ==
-        Vector{1, 0, 0, 0});
+        Doubles{1, 0, 0, 0});
 }
 
 TEST_CASE("results do not depend on threads or memory") {
@@ -360,7 +361,7 @@ TEST_CASE("results do not depend on threads or memory") {
   const bool coupled = GENERATE(false, true);
   const Tensor z = coupled ? y - batch_sum(mean(y, {2, 3}, true)) * 0.001 : y;
   const Tensors product = hessian_product(batch_sum(sum_all(tanh(z))), {kernel}, {tangent});
-  std::vector<std::vector<Vector>> results;
+  std::vector<std::vector<Doubles>> results;
   for (const int threads : {1, 2, 5}) {
     with_threads(threads, [&] {
       results.push_back(e.run(backend, product, Precision::float32, 0, Index{threads - 1} << 21));

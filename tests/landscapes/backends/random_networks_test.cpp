@@ -111,7 +111,7 @@ TEST_CASE("random networks agree with the reference, and do not depend on thread
 
     const Tensor expanded = expand_layers(e.graph, std::vector{output.id}, {}, e.graph).results[0];
     const Tensors slopes = gradient(batch_sum(sum_all(expanded * expanded)), e.variables());
-    std::vector<Vector> alone, together;
+    std::vector<Doubles> alone, together;
     with_threads(1, [&] { alone = e.run(host_backend(), slopes, Precision::float32); });
     with_threads(3, [&] { together = e.run(host_backend(), slopes, Precision::float32); });
     CHECK((alone == together));

@@ -122,7 +122,7 @@ double reference_elementwise(Op op, double x, double y, double z) {
   // clang-format on
 }
 
-std::vector<Vector> reference_run(const graph::Tensors& outputs, Values values, Index samples) {
+std::vector<Doubles> reference_run(const graph::Tensors& outputs, Values values, Index samples) {
   const graph::Graph& graph = *outputs[0].graph;
   const std::vector<bool> needed = graph.needed_by(ids_of(outputs));
   const auto of_sample = [&](graph::NodeId id, Index sample) {
@@ -139,7 +139,7 @@ std::vector<Vector> reference_run(const graph::Tensors& outputs, Values values, 
       run_node(node, operands, of_sample(id, sample));
     }
   }
-  std::vector<Vector> results;
+  std::vector<Doubles> results;
   for (const graph::Tensor output : outputs) results.push_back(values.at(output.id));
   return results;
 }

@@ -24,13 +24,13 @@ struct Operand {
   Operand(const Backend& backend, Index size, Precision precision, std::uint64_t seed) : entries(size) {
     Random(seed, "operand").fill_normal(entries);
     for (double& entry : entries) entry = rounded(entry, precision);
-    Vec whole = Space{&backend, size + 5, precision}.zeros();
+    Vector whole = Space{&backend, size + 5, precision}.zeros();
     backend.write(whole.edit().part(3, size), ConstSpan(entries));
     vector = whole.part(3, size);
   }
 
-  Vector entries;
-  Vec vector;
+  Doubles entries;
+  Vector vector;
 };
 
 Precision either(Random& random) { return random.sign() > 0 ? kDouble : kFloat; }
@@ -44,18 +44,18 @@ TEST_CASE("numbers of every type are written, uploaded and downloaded unchanged"
   for (const Array& values :
        {Array({2, 2}, std::vector<std::uint8_t>{0, 1, 128, 255}), Array({4}, Indices{-7, 0, 16'777'217, 3}),
         Array({4}, std::vector<float>{0.1F, -1e38F, INFINITY, 1e-37F}),
-        Array({4}, Vector{0.1, 1e-300, -3, 1e30})}) {
-    Vector expected = values.to_doubles();
+        Array({4}, Doubles{0.1, 1e-300, -3, 1e30})}) {
+    Doubles expected = values.to_doubles();
     for (double& entry : expected) entry = rounded(entry, precision);
-    const Vec vector = backend.upload(values, precision);
+    const Vector vector = backend.upload(values, precision);
     CHECK((&vector.backend() == &backend && vector.precision() == precision));
     CHECK(vector.download().shape() == Shape{4});
     CHECK(vector.download().dtype() == (precision == kFloat ? Dtype::float32 : Dtype::float64));
     CHECK(vector.to_doubles() == expected);
 
-    Vec longer = vector.space().resized(7).upload(Vector(7, 9));
+    Vector longer = vector.space().resized(7).upload(Doubles(7, 9));
     backend.write(longer.edit().part(2, 4), values.numbers());
-    CHECK(longer.to_doubles() == Vector{9, 9, expected[0], expected[1], expected[2], expected[3], 9});
+    CHECK(longer.to_doubles() == Doubles{9, 9, expected[0], expected[1], expected[2], expected[3], 9});
   }
   CHECK(Space{&backend, 0, precision}.zeros().to_doubles().empty());
 }
@@ -65,7 +65,7 @@ TEST_CASE("a vector moves between any two backends and precisions") {
   const Backend& to = *GENERATE(from_range(all_backends()));
   const Operand x(from, 33, kFloat, 0);
   for (const Precision precision : {kFloat, kDouble}) {
-    const Vec there = Space{&to, 33, precision}.adopt(x.vector);
+    const Vector there = Space{&to, 33, precision}.adopt(x.vector);
     CHECK((&there.backend() == &to && there.precision() == precision));
     CHECK(there.to_doubles() == x.entries);
   }
@@ -84,15 +84,15 @@ TEST_CASE("combinations are computed in double, for mixed precisions and outputs
     std::vector<View> views;
     for (Index i = 0; i < all; ++i)
       views.push_back(operands.emplace_back(backend, size, either(random), seed * 16 + i).vector.edit());
-    Vector factors(rows * count);
+    Doubles factors(rows * count);
     for (double& factor : factors) factor = random.below(4) == 0 ? 0 : random.normal();
 
     backend.combine(std::span(views).last(rows), factors, std::span(views).first(count));
     for (Index row = 0; row < rows; ++row) {
-      Vector expected(size);
+      Doubles expected(size);
       for (Index j = 0; j < count; ++j) add_scaled(expected, factors[row * count + j], operands[j].entries);
-      const Vec& out = operands[all - rows + row].vector;
-      const Vector found = out.to_doubles();
+      const Vector& out = operands[all - rows + row].vector;
+      const Doubles found = out.to_doubles();
       // One rounding to the output's precision, and those of sums in double.
       Index wrong = 0;
       for (Index i = 0; i < size; ++i)
@@ -107,9 +107,9 @@ TEST_CASE("combinations are computed in double, for mixed precisions and outputs
 TEST_CASE("a term whose factor is zero is not read") {
   const Backend& backend = *GENERATE(from_range(all_backends()));
   const Operand x(backend, 37, GENERATE(kFloat, kDouble), 0);
-  Vec spoilt = x.vector.space().upload(Vector(37, NAN));
-  CHECK(combination(Vector{0, 1}, std::vector{spoilt, x.vector}).to_doubles() == x.entries);
-  CHECK(std::isnan(combination(Vector{1e-30, 1}, std::vector{spoilt, x.vector}).download()[36]));
+  Vector spoilt = x.vector.space().upload(Doubles(37, NAN));
+  CHECK(combination(Doubles{0, 1}, std::vector{spoilt, x.vector}).to_doubles() == x.entries);
+  CHECK(std::isnan(combination(Doubles{1e-30, 1}, std::vector{spoilt, x.vector}).download()[36]));
   add_scaled(spoilt, 1, x.vector, 0);
   CHECK(spoilt.to_doubles() == x.entries);
 }
@@ -120,11 +120,12 @@ TEST_CASE("inner products are summed in double") {
   for (const Index size : kSizes) {
     CAPTURE(backend.name(), size);
     const Operand x(backend, size, precision, 0), y(backend, size, kFloat, 1), z(backend, size, kDouble, 2);
-    const Vector expected = {dot(x.entries, y.entries), dot(x.entries, x.entries), dot(x.entries, z.entries)};
+    const Doubles expected = {dot(x.entries, y.entries), dot(x.entries, x.entries),
+                              dot(x.entries, z.entries)};
     CHECK(largest_difference(dots(x.vector, std::vector{y.vector, x.vector, z.vector}), expected) <=
           1e-14 * static_cast<double>(size));
   }
-  CHECK_THROWS_AS(dot(uploaded(backend, Vector(2)), uploaded(backend, Vector(3))), std::invalid_argument);
+  CHECK_THROWS_AS(dot(uploaded(backend, Doubles(2)), uploaded(backend, Doubles(3))), std::invalid_argument);
 }
 
 TEST_CASE("the largest entry is the first of the greatest magnitude") {
@@ -132,7 +133,7 @@ TEST_CASE("the largest entry is the first of the greatest magnitude") {
   const Precision precision = GENERATE(kFloat, kDouble);
   for (const Index size : kSizes) {
     for (const double peak : {8.0, -8.0}) {
-      Vector entries = Operand(backend, size, precision, 0).entries;
+      Doubles entries = Operand(backend, size, precision, 0).entries;
       entries.back() = -peak;
       entries[size / 3] = peak;
       CHECK(backend.largest(Space{&backend, size, precision}.upload(entries).view()) == peak);
@@ -151,16 +152,16 @@ TEST_CASE("lengths are right at any scale") {
                                                                     {kFloat, 0x1p120}}));
   CAPTURE(backend.name(), unit);
   const Space space{&backend, 3, precision};
-  Vec x = space.upload(Vector{3 * unit, 0, -4 * unit});
+  Vector x = space.upload(Doubles{3 * unit, 0, -4 * unit});
   CHECK(all_finite(x));
   CHECK(normalize(x) == 5 * unit);
-  CHECK(largest_difference(x.to_doubles(), Vector{0.6, 0, -0.8}) <= epsilon_of(precision));
+  CHECK(largest_difference(x.to_doubles(), Doubles{0.6, 0, -0.8}) <= epsilon_of(precision));
 
-  Vec zero = space.zeros();
+  Vector zero = space.zeros();
   CHECK(normalize(zero) == 0);
-  CHECK(zero.to_doubles() == Vector(3));
-  const Vec infinite = space.upload(Vector{unit, -HUGE_VAL, 0}),
-            undefined = space.upload(Vector{unit, HUGE_VAL, NAN});
+  CHECK(zero.to_doubles() == Doubles(3));
+  const Vector infinite = space.upload(Doubles{unit, -HUGE_VAL, 0}),
+               undefined = space.upload(Doubles{unit, HUGE_VAL, NAN});
   CHECK((norm(infinite) == HUGE_VAL && std::isnan(norm(undefined))));
   CHECK((!all_finite(infinite) && !all_finite(undefined)));
 }
@@ -172,7 +173,7 @@ TEST_CASE("random vectors hold the numbers of Random, wherever they start") {
   for (const auto& [offset, size] : {std::pair<Index, Index>{0, 1}, {3, 65}, {0, 16'385}, {77, 40'001}}) {
     CAPTURE(backend.name(), offset, size);
     Random random(5, "stream", 2);
-    Vector expected(offset + size + 1);
+    Doubles expected(offset + size + 1);
     Random(5, "stream", 2).fill_normal(Span(expected).subspan(offset, size));
     std::uint64_t bits = 0;
     for (Index i = 0; i < size; ++i, bits >>= 1) {
@@ -181,13 +182,13 @@ TEST_CASE("random vectors hold the numbers of Random, wherever they start") {
       expected[offset + i] = distribution == Distribution::signs ? (bits % 2 == 1 ? 1 : -1)
                                                                  : rounded(expected[offset + i], precision);
     }
-    Vec vector = Space{&backend, offset + size + 1, precision}.zeros();
+    Vector vector = Space{&backend, offset + size + 1, precision}.zeros();
     backend.fill_random(vector.edit().part(offset, size), {5, "stream", 2}, distribution);
     // A device has its own log, sin and cos, which OpenCL allows 3, 4 and 4 units in the last place of a
     // double.
     const bool rounds_itself =
         backend.own_memory() && distribution == Distribution::normal && precision == kDouble;
-    const Vector found = vector.to_doubles();
+    const Doubles found = vector.to_doubles();
     Index wrong = 0;
     for (std::size_t i = 0; i < found.size(); ++i)
       wrong +=
@@ -198,10 +199,10 @@ TEST_CASE("random vectors hold the numbers of Random, wherever they start") {
 
 TEST_CASE("a change to a vector reaches none of its copies, parts, downloads or sources") {
   const Backend& backend = *GENERATE(from_range(all_backends()));
-  const Array source({4}, Vector{1, 2, 3, 4});
-  Vec x = backend.upload(source, kDouble);
+  const Array source({4}, Doubles{1, 2, 3, 4});
+  Vector x = backend.upload(source, kDouble);
   scale(x, 2);
-  CHECK(source.to_doubles() == Vector{1, 2, 3, 4});
+  CHECK(source.to_doubles() == Doubles{1, 2, 3, 4});
 
   const Storage* const own = x.view().storage;
   scale(x, 0.5);
@@ -209,44 +210,44 @@ TEST_CASE("a change to a vector reaches none of its copies, parts, downloads or 
 
   const Array downloaded = x.download();
   scale(x, 3);
-  CHECK(downloaded.to_doubles() == Vector{1, 2, 3, 4});
+  CHECK(downloaded.to_doubles() == Doubles{1, 2, 3, 4});
 
-  const Vec copy = x;
-  Vec part = x.part(1, 3).part(1, 2);
+  const Vector copy = x;
+  Vector part = x.part(1, 3).part(1, 2);
   CHECK((copy.view().storage == x.view().storage && part.view().storage == x.view().storage));
-  backend.write(part.edit().part(0, 1), ConstSpan(Vector{-1}));
+  backend.write(part.edit().part(0, 1), ConstSpan(Doubles{-1}));
   add_scaled(x, 1, x);
-  CHECK(part.to_doubles() == Vector{-1, 12});
-  CHECK(x.to_doubles() == Vector{6, 12, 18, 24});
-  CHECK(copy.to_doubles() == Vector{3, 6, 9, 12});
+  CHECK(part.to_doubles() == Doubles{-1, 12});
+  CHECK(x.to_doubles() == Doubles{6, 12, 18, 24});
+  CHECK(copy.to_doubles() == Doubles{3, 6, 9, 12});
   CHECK(joined(x.space(), std::vector{part, copy.part(0, 2).in(kFloat)}).to_doubles() ==
-        Vector{-1, 12, 3, 6});
+        Doubles{-1, 12, 3, 6});
   CHECK_THROWS_AS(x.part(2, 3), std::invalid_argument);
 }
 
 TEST_CASE("a new vector has the widest precision of its operands, and a changed one keeps its own") {
   const Backend& backend = *GENERATE(from_range(all_backends()));
-  Vec narrow = Space{&backend, 1, kFloat}.upload(Vector{1});
-  const Vec wide = uploaded(backend, Vector{0x1p-40});
-  CHECK(moved(narrow, 1, wide).to_doubles() == Vector{1 + 0x1p-40});
+  Vector narrow = Space{&backend, 1, kFloat}.upload(Doubles{1});
+  const Vector wide = uploaded(backend, Doubles{0x1p-40});
+  CHECK(moved(narrow, 1, wide).to_doubles() == Doubles{1 + 0x1p-40});
   CHECK(scaled(2, narrow).precision() == kFloat);
   add_scaled(narrow, 1, wide);
-  CHECK((narrow.precision() == kFloat && narrow.to_doubles() == Vector{1}));
+  CHECK((narrow.precision() == kFloat && narrow.to_doubles() == Doubles{1}));
 }
 
 TEST_CASE("vector operations do not depend on the number of threads") {
   const Backend& backend = *GENERATE(from_range(all_backends()));
   const auto results = [&](int threads) {
-    Vector all;
+    Doubles all;
     with_threads(threads, [&] {
       const Space space{&backend, 150'001};
       const std::vector terms = {space.random({1, "x"}), space.in(kFloat).random({2, "x"})};
-      const Vec sum = combination(Vector{0.3, -1.7}, terms);
+      const Vector sum = combination(Doubles{0.3, -1.7}, terms);
       all = dots(sum, terms);
       std::ranges::copy(sum.to_doubles(), std::back_inserter(all));
     });
     return all;
   };
-  const Vector expected = results(1);
+  const Doubles expected = results(1);
   for (const int threads : {2, 5}) CHECK(largest_difference(results(threads), expected) == 0);
 }

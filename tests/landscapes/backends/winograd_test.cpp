@@ -77,9 +77,9 @@ TEST_CASE("a gradient of filters and the same numbers as filters have different 
   const Tensor x = e.data({1, 20, 8, 8}), kernel = e.weights({20, 20, 3, 3}, -0.1, 0.1);
   const Tensor loss = batch_sum(sum_all(tanh(layers::convolution(x, kernel, sliding))));
   const Tensor slope = gradient(loss, {kernel})[0];
-  const Vector direct =
+  const Doubles direct =
       e.run(host_backend(), {layers::convolution(x, slope, sliding)}, Precision::float64)[0];
-  const Vector copied =
+  const Doubles copied =
       e.run(host_backend(), {layers::convolution(x, slope * 2.0, sliding)}, Precision::float64)[0];
   CHECK(norm(moved(copied, -2, direct)) < 1e-12 * norm(copied));
 }

@@ -9,7 +9,7 @@ using namespace lossland;
 
 namespace {
 
-std::string verdict(const std::string& tested, const std::string& reference, const Vector& point,
+std::string verdict(const std::string& tested, const std::string& reference, const Doubles& point,
                     Precision precision = Precision::float64) {
   const auto landscape = [&](const std::string& text) {
     return make_function_landscape(make_function(text), precision);

@@ -15,12 +15,12 @@ namespace {
 using namespace testing;
 using Catch::Contains;
 
-double value_of(const std::string& formula, const Vector& at) {
+double value_of(const std::string& formula, const Doubles& at) {
   const Function function = make_function(formula);
   return loss_at(*make_function_landscape(function), function_point(function, at));
 }
 
-Vector product_with(const Function& function, const Vector& at, Matrix matrix, const Vector& vector) {
+Doubles product_with(const Function& function, const Doubles& at, Matrix matrix, const Doubles& vector) {
   return product_of(*make_function_landscape(function), at, matrix, vector);
 }
 
@@ -75,8 +75,8 @@ TEST_CASE("functions agree with libm, and their derivatives with differences") {
   for (const auto& [name, f] : functions) {
     CAPTURE(name);
     const Function function = make_function(fmt::format("{}(x1)", name));
-    Vec slope;
-    CHECK(make_function_landscape(function)->gradient(host_vector(Vector{x}), slope).loss ==
+    Vector slope;
+    CHECK(make_function_landscape(function)->gradient(host_vector(Doubles{x}), slope).loss ==
           Approx(f(x)).epsilon(1e-14));
     CHECK(slope.download()[0] == Approx((f(x + h) - f(x - h)) / (2 * h)).margin(1e-6));
     CHECK(product_with(function, {x}, Matrix::hessian, {1})[0] ==
@@ -86,7 +86,7 @@ TEST_CASE("functions agree with libm, and their derivatives with differences") {
 
 TEST_CASE("whole powers have exact derivatives at zero") {
   CHECK(product_with(make_function("x1^2 + x2^3 + x3^1 + x4^0"), {0, 0, 0, 0}, Matrix::hessian,
-                     {1, 1, 1, 1}) == Vector{2, 0, 0, 0});
+                     {1, 1, 1, 1}) == Doubles{2, 0, 0, 0});
 }
 
 TEST_CASE("named functions equal their formulas") {
@@ -104,7 +104,7 @@ TEST_CASE("named functions equal their formulas") {
       {"group-sums", group_sums}};
   for (const auto& [name, formula] : equals) {
     CAPTURE(name);
-    Vector at(variable_count(make_function(name)));
+    Doubles at(variable_count(make_function(name)));
     Random(1, name).fill_normal(at);
     CHECK(value_of(name, at) == Approx(value_of(formula, at)).epsilon(1e-12));
   }
@@ -117,7 +117,7 @@ TEST_CASE("named functions equal their formulas") {
 TEST_CASE("coordinates give their metric") {
   const Function polar = make_function("x1", "x1*cos(x2), x1*sin(x2)");
   CHECK(variable_count(polar) == 2);
-  const Vector product = product_with(polar, {3, 0.7}, Matrix::gauss_newton, {1, 1});
+  const Doubles product = product_with(polar, {3, 0.7}, Matrix::gauss_newton, {1, 1});
   CHECK(product[0] == Approx(1));
   CHECK(product[1] == Approx(9));
   CHECK_THROWS_WITH(make_function("beale", "x1, x3"), Contains("x3") && Contains("2 variables"));

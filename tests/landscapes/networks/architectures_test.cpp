@@ -19,7 +19,7 @@ namespace {
 // Four samples of normal numbers.
 Dataset labelled(Shape sample, Array targets = Array({4}, Indices{0, 2, 1, 0})) {
   sample.insert(sample.begin(), 4);
-  Vector values(element_count(sample));
+  Doubles values(element_count(sample));
   Random(1, "test").fill_normal(values);
   return {.source = "data.h5",
           .inputs = {{"", column_in_memory(Array(sample, values))}},
@@ -34,7 +34,7 @@ const Array& tensor(const Model& model, const std::string& name) {
 }
 
 double mean_square(const Array& values) {
-  const Vector numbers = values.to_doubles();
+  const Doubles numbers = values.to_doubles();
   return dot(numbers, numbers) / static_cast<double>(numbers.size());
 }
 
@@ -67,9 +67,9 @@ TEST_CASE("Target values and the loss decide the outputs") {
     const Dataset data = labelled({8, 8}, targets);
     return tensor(make_architecture("resnet8", &data, {.loss = loss}), "fc.bias").size();
   };
-  CHECK(outputs(Array({4, 5}, Vector(20)), {}) == 5);
-  CHECK(outputs(Array({4}, Vector{0, 3, 1, 2}), {}) == 1);
-  CHECK(outputs(Array({4}, Vector{0, 3, 1, 2}), LossKind::cross_entropy) == 4);
+  CHECK(outputs(Array({4, 5}, Doubles(20)), {}) == 5);
+  CHECK(outputs(Array({4}, Doubles{0, 3, 1, 2}), {}) == 1);
+  CHECK(outputs(Array({4}, Doubles{0, 3, 1, 2}), LossKind::cross_entropy) == 4);
   CHECK(outputs(Array({4}, Indices{0, 1, 1, 0}), LossKind::binary_cross_entropy) == 1);
   CHECK(outputs(Array({4}, Indices{0, 0, 0, 0}), {}) == 2);
 }
@@ -100,7 +100,7 @@ TEST_CASE("Only normalised layers ignore the scale of their weights") {
       make_architecture("resnet8", &data, {.normalization = normalization, .activation = "tanh"});
   const auto landscape = make_network_landscape(
       model, data, {.batch_norm = BatchNormMode::batch, .precision = Precision::float64});
-  Vector point = parameters_of(model).to_doubles();
+  Doubles point = parameters_of(model).to_doubles();
   const double before = loss_at(*landscape, point);
   const Parameter& first = landscape->layout().tensors().at(normalization == "weight" ? 1 : 0);
   scale(Span(point).subspan(first.offset, first.size()), 3);
@@ -146,7 +146,7 @@ TEST_CASE("Fresh weights follow from each tensor's use, whatever its name, axis 
   const std::vector<std::pair<std::string, double>> constants{{"offset", 0},   {"gamma", 1},    {"beta", 0},
                                                               {"mean", 0},     {"variance", 1}, {"gain", 1},
                                                               {"slope", 0.25}, {"fixed", 7}};
-  for (const auto& [name, value] : constants) CHECK(tensor(fresh, name).to_doubles() == Vector(200, value));
+  for (const auto& [name, value] : constants) CHECK(tensor(fresh, name).to_doubles() == Doubles(200, value));
   CHECK((fresh_parameters(model, 1) == fresh_parameters(fresh, 1)));
   CHECK((fresh_parameters(model, 1) != fresh_parameters(model, 2)));
 }

@@ -14,8 +14,8 @@ using namespace lossland::testing;
 
 namespace {
 
-Vector normal_vector(Index size, std::uint64_t seed) {
-  Vector values(size);
+Doubles normal_vector(Index size, std::uint64_t seed) {
+  Doubles values(size);
   Random(seed, "memory test").fill_normal(values);
   return values;
 }
@@ -71,17 +71,17 @@ TEST_CASE("gradients, products and planes are the same with any spare memory") {
   const Model model = make_architecture(name, &data);
   const auto landscape = make_network_landscape(model, data, {.batch_norm = mode, .batch_norm_samples = 16});
   const Index size = landscape->size();
-  const Vec point = parameters_of(model), drawn = host_vector(normal_vector(3 * size, 2));
+  const Vector point = parameters_of(model), drawn = host_vector(normal_vector(3 * size, 2));
   const std::vector vectors = {drawn.part(0, size), drawn.part(size, size), drawn.part(2 * size, size)};
   const auto results = [&] {
-    Vector all = gradient_of(*landscape, point);
-    for (const Vec& product : landscape->curvature(point, Matrix::hessian)->multiply(vectors))
+    Doubles all = gradient_of(*landscape, point);
+    for (const Vector& product : landscape->curvature(point, Matrix::hessian)->multiply(vectors))
       std::ranges::copy(product.to_doubles(), std::back_inserter(all));
     const auto line = landscape->plane(point, std::span(vectors).first(1));
-    for (const Value& value : line->values(Vector{-0.01, 0, 0.01})) all.push_back(value.loss);
+    for (const Value& value : line->values(Doubles{-0.01, 0, 0.01})) all.push_back(value.loss);
     return all;
   };
-  const Vector unlimited = results();
+  const Doubles unlimited = results();
   for (const Index bytes : {0, 300'000, 4'000'000}) {
     const SpareMemory spare(bytes, 0);
     with_threads(3, [&] { CHECK(results() == unlimited); });
@@ -94,9 +94,9 @@ TEST_CASE("products of floats are those of doubles") {
   const Model model = make_architecture("mlp:10-8-3", &data);
   const auto landscape = make_network_landscape(model, data, {.weight_decay = 0.25});
   const auto hessian = landscape->curvature(parameters_of(model), Matrix::hessian);
-  const Vector drawn = normal_vector(hessian->size(), 3);
-  const Vec narrow = *hessian * hessian->space().upload(drawn);
-  const Vector expected = product(*hessian, drawn);
+  const Doubles drawn = normal_vector(hessian->size(), 3);
+  const Vector narrow = *hessian * hessian->space().upload(drawn);
+  const Doubles expected = product(*hessian, drawn);
   CHECK(narrow.precision() == Precision::float32);
   CHECK(norm(moved(expected, -1, narrow.to_doubles())) < 1e-6 * norm(expected));
   const auto wide = landscape->in_precision(Precision::float64);
@@ -105,10 +105,10 @@ TEST_CASE("products of floats are those of doubles") {
 
 TEST_CASE("a model at another point shares the point's numbers, and keeps them when the point changes") {
   const Model model = make_architecture("mlp:600-500-3", nullptr);
-  Vec point = parameters_of(model);
+  Vector point = parameters_of(model);
   const Model there = with_parameters(model, point);
   const auto shares = [&](Index tensor) {
-    const Vec part = select_tensors(parameter_layout(model), Indices{tensor}, point);
+    const Vector part = select_tensors(parameter_layout(model), Indices{tensor}, point);
     return there.tensors[tensor].values.bytes().data() == part.download().bytes().data();
   };
   CHECK((shares(0) && shares(1)));

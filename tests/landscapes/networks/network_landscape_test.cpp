@@ -18,8 +18,8 @@ namespace {
 
 const NetworkOptions kWide{.precision = Precision::float64};
 
-Vector normal_vector(Index size, std::uint64_t seed, double deviation = 1) {
-  Vector values(size);
+Doubles normal_vector(Index size, std::uint64_t seed, double deviation = 1) {
+  Doubles values(size);
   Random(seed, "network test").fill_normal(values);
   scale(values, deviation);
   return values;
@@ -40,7 +40,7 @@ Model tiny_model(
     const Shape& shape, const std::function<Tensor(Tensor)>& head = [](Tensor x) { return x; }) {
   const auto graph = std::make_shared<graph::Graph>();
   const Tensor x = graph->sample_input(shape), w = graph->shared_input({1});
-  return {graph, {{"x", x.id}}, {{"w", Array({1}, Vector{1}), TensorKind::parameter, w.id}}, head(x * w).id};
+  return {graph, {{"x", x.id}}, {{"w", Array({1}, Doubles{1}), TensorKind::parameter, w.id}}, head(x * w).id};
 }
 
 Value value_of(const Model& model, const Dataset& data, std::optional<LossKind> loss = {}) {
@@ -55,7 +55,7 @@ auto close_to(double value) { return Approx(value).epsilon(1e-11); }
 }  // namespace
 
 TEST_CASE("losses have their closed forms") {
-  const Array logits({2, 2}, Vector{0, std::log(3), 1000, 0}), labels({2}, Indices{1, 1});
+  const Array logits({2, 2}, Doubles{0, std::log(3), 1000, 0}), labels({2}, Indices{1, 1});
   const double expected = (std::log(4.0 / 3) + 1000) / 2;
   const auto softmax = [](Tensor x) { return layers::softmax(x, 0); };
   for (const Model& model : {tiny_model({2}), tiny_model({2}, softmax),
@@ -68,17 +68,17 @@ TEST_CASE("losses have their closed forms") {
       CHECK(value.standard_error == close_to(1000 - expected));
     }
   }
-  const Dataset soft = dataset(logits, Array({2, 2}, Vector{0.5, 0.5, 1, 0}));
+  const Dataset soft = dataset(logits, Array({2, 2}, Doubles{0.5, 0.5, 1, 0}));
   CHECK(value_of(tiny_model({2}), soft, LossKind::cross_entropy).loss == close_to(std::log(16.0 / 3) / 4));
   CHECK(value_of(tiny_model({2}), soft).loss ==
         close_to((0.25 + std::pow(std::log(3) - 0.5, 2) + 999.0 * 999) / 4));
-  const Dataset binary = dataset(Array({2, 1}, Vector{std::log(3), -1000}), labels);
+  const Dataset binary = dataset(Array({2, 1}, Doubles{std::log(3), -1000}), labels);
   CHECK(value_of(tiny_model({1}, graph::sigmoid), binary).loss == close_to(expected));
   CHECK(value_of(tiny_model({1}), binary, LossKind::binary_cross_entropy).accuracy == 0.5);
 }
 
 TEST_CASE("a per-token loss is the mean over the tokens that count") {
-  const Array logits({2, 3, 2}, Vector{0, 0, 5, 5, 9, 1, 0, std::log(3), 7, 2, 2, 7});
+  const Array logits({2, 3, 2}, Doubles{0, 0, 5, 5, 9, 1, 0, std::log(3), 7, 2, 2, 7});
   const Value value =
       value_of(tiny_model({3, 2}), dataset(logits, Array({2, 3}, Indices{0, 1, -100, 1, -100, -100})));
   CHECK(value.loss == close_to((2 * std::log(2) + std::log(4.0 / 3)) / 3));
@@ -88,7 +88,7 @@ TEST_CASE("a per-token loss is the mean over the tokens that count") {
 
 TEST_CASE("where both axes of the output could hold the classes, the last layer decides") {
   using graph::transpose;
-  const auto identity = [](Tensor x) { return x.graph->constant(Array({2, 2}, Vector{1, 0, 0, 1})); };
+  const auto identity = [](Tensor x) { return x.graph->constant(Array({2, 2}, Doubles{1, 0, 0, 1})); };
   const auto pointwise = [&](Tensor x) {
     return layers::convolution(reshape(x, {1, 2, 2}), reshape(identity(x), {2, 2, 1}), {}) + 1.0;
   };
@@ -104,7 +104,7 @@ TEST_CASE("where both axes of the output could hold the classes, the last layer 
       {false, [&](Tensor x) {
          return transpose(pointwise(transpose(x, {1, 0})), {0, 2, 1});
        }}};
-  const Dataset data = dataset(Array({1, 2, 2}, Vector{0, std::log(3), 0, 0}), Array({1, 2}, Indices{1, 1}));
+  const Dataset data = dataset(Array({1, 2, 2}, Doubles{0, std::log(3), 0, 0}), Array({1, 2}, Indices{1, 1}));
   for (const auto& [classes_first, head] : heads) {
     CHECK(value_of(tiny_model({2, 2}, head), data).loss ==
           close_to((std::log(2) + std::log(classes_first ? 4 : 4.0 / 3)) / 2));
@@ -122,36 +122,37 @@ TEST_CASE("samples are scaled, normalised by channel and transposed to the model
   Model model = tiny_model({2, 1, 3});
   model.preprocessing = {.mean = {0.2, 0.4}, .std = {0.5}};
   const Array pixels({1, 1, 3, 2}, std::vector<std::uint8_t>{0, 51, 102, 153, 204, 255});
-  CHECK(value_of(model, dataset(pixels, Array({1, 6}, Vector{-0.4, 0.4, 1.2, -0.4, 0.4, 1.2}))).loss < 1e-28);
+  CHECK(value_of(model, dataset(pixels, Array({1, 6}, Doubles{-0.4, 0.4, 1.2, -0.4, 0.4, 1.2}))).loss <
+        1e-28);
 }
 
 TEST_CASE("data that does not fit is refused, with its source and the cause") {
-  const Array inputs({1, 2}, Vector{0, 1}), label({1}, Indices{1});
+  const Array inputs({1, 2}, Doubles{0, 1}), label({1}, Indices{1});
   const auto refused = [](const Model& model, const Dataset& data, const std::string& cause) {
     CHECK_THROWS_WITH(value_of(model, data), Contains("data.h5") && Contains(cause));
   };
   refused(tiny_model({3}), dataset(inputs, label), "shape");
-  refused(tiny_model({2, 6}), dataset(Array({1, 3, 4}, Vector(12)), label), "shape");
+  refused(tiny_model({2, 6}), dataset(Array({1, 3, 4}, Doubles(12)), label), "shape");
   refused(tiny_model({2}), dataset(inputs, Array({1}, Indices{2})), "out of range");
   refused(tiny_model({2}), dataset(inputs, Array({1}, Indices{-100})), "ignore");
   refused(tiny_model({2}), dataset(inputs, Array({2}, Indices{0, 1})), "2 targets");
   refused(tiny_model({2}), dataset(inputs, Array({1, 2}, Indices{1, 1})), "sum to 1");
-  refused(tiny_model({2}), dataset(Array({1, 2}, Vector{0, NAN}), label), "NaN");
-  refused(tiny_model({2}), dataset(inputs, Array({1, 2}, Vector{INFINITY, 0})), "finite");
-  refused(tiny_model({1}), dataset(Array({1, 1}, Vector{0}), Array({1}, Indices{2})), "--loss");
+  refused(tiny_model({2}), dataset(Array({1, 2}, Doubles{0, NAN}), label), "NaN");
+  refused(tiny_model({2}), dataset(inputs, Array({1, 2}, Doubles{INFINITY, 0})), "finite");
+  refused(tiny_model({1}), dataset(Array({1, 1}, Doubles{0}), Array({1}, Indices{2})), "--loss");
 }
 
 TEST_CASE("a sample count that fills no tile gives the exact mean") {
   const Dataset data = seeded_data({131, 5});
   const Model model = make_architecture("mlp:5-7-3", &data);
   const auto landscape = make_network_landscape(model, data, kWide);
-  const Vector point = parameters_of(model).to_doubles(), vector = normal_vector(landscape->size(), 2);
+  const Doubles point = parameters_of(model).to_doubles(), vector = normal_vector(landscape->size(), 2);
   double loss = 0;
-  Vector gradient(point.size()), fisher(point.size());
+  Doubles gradient(point.size()), fisher(point.size());
   for (Index sample = 0; sample < 131; ++sample) {
-    Vec found;
+    Vector found;
     loss += landscape->on_samples({&sample, 1})->gradient(host_vector(point), found).loss / 131;
-    const Vector own = found.to_doubles();
+    const Doubles own = found.to_doubles();
     add_scaled(gradient, 1.0 / 131, own);
     add_scaled(fisher, dot(own, vector) / 131, own);
   }
@@ -167,21 +168,22 @@ TEST_CASE("gradient, Hessian, plane and subset agree with the loss in each Batch
   const auto whole = make_network_landscape(
       model, data,
       {.weight_decay = 0.01, .batch_norm = mode, .batch_norm_samples = 6, .precision = Precision::float64});
-  const Vector full = moved(parameters_of(model).to_doubles(), 1, normal_vector(whole->size(), 3, 0.02));
+  const Doubles full = moved(parameters_of(model).to_doubles(), 1, normal_vector(whole->size(), 3, 0.02));
   const Indices some = {0, 1, 3, 5};
   for (const bool part : {false, true}) {
     const LandscapePtr landscape = part ? whole->restricted(some, host_vector(full)) : whole;
-    const Vector point = part ? select_tensors(whole->layout(), some, host_vector(full)).to_doubles() : full;
-    const Vector v = normal_vector(landscape->size(), 4, 0.01), u = normal_vector(landscape->size(), 5, 0.01);
+    const Doubles point = part ? select_tensors(whole->layout(), some, host_vector(full)).to_doubles() : full;
+    const Doubles v = normal_vector(landscape->size(), 4, 0.01),
+                  u = normal_vector(landscape->size(), 5, 0.01);
     constexpr double kStep = 1e-5;
-    const Vector ahead = moved(point, kStep, v), behind = moved(point, -kStep, v);
+    const Doubles ahead = moved(point, kStep, v), behind = moved(point, -kStep, v);
     CHECK(loss_at(*landscape, point) == close_to(loss_at(*whole, full)));
     CHECK(dot(gradient_of(*landscape, point), v) ==
           Approx((loss_at(*landscape, ahead) - loss_at(*landscape, behind)) / (2 * kStep)).epsilon(1e-6));
-    Vector bend = moved(gradient_of(*landscape, ahead), -1, gradient_of(*landscape, behind));
+    Doubles bend = moved(gradient_of(*landscape, ahead), -1, gradient_of(*landscape, behind));
     scale(bend, 0.5 / kStep);
     CHECK(distance(product_of(*landscape, point, Matrix::hessian, v), bend) < 1e-6);
-    CHECK(plane_through(*landscape, point, {v, u})->values(Vector{0, 0, 0.7, -2})[1].loss ==
+    CHECK(plane_through(*landscape, point, {v, u})->values(Doubles{0, 0, 0.7, -2})[1].loss ==
           close_to(loss_at(*landscape, moved(moved(point, 0.7, v), -2, u))));
   }
 }
@@ -189,14 +191,14 @@ TEST_CASE("gradient, Hessian, plane and subset agree with the loss in each Batch
 TEST_CASE("a plane with its first layer hoisted gives the loss at each point, whatever the memory") {
   const Dataset data = seeded_data({70, 60});
   const Model model = make_architecture("mlp:60-9-3", &data);
-  const Vector point = parameters_of(model).to_doubles(), v = normal_vector(std::ssize(point), 4, 0.1),
-               u = normal_vector(std::ssize(point), 5, 0.1);
+  const Doubles point = parameters_of(model).to_doubles(), v = normal_vector(std::ssize(point), 4, 0.1),
+                u = normal_vector(std::ssize(point), 5, 0.1);
   const auto kept = make_network_landscape(model, data),
              recomputed = make_network_landscape(model, data, {.memory = 0});
-  const double loss = plane_through(*kept, point, {v, u})->values(Vector{1, 1, 0.7, -2})[1].loss;
+  const double loss = plane_through(*kept, point, {v, u})->values(Doubles{1, 1, 0.7, -2})[1].loss;
   CHECK(loss == Approx(loss_at(*kept->in_precision(Precision::float64), moved(moved(point, 0.7, v), -2, u)))
                     .epsilon(1e-6));
-  CHECK(loss == plane_through(*recomputed, point, {v, u})->values(Vector{0.7, -2})[0].loss);
+  CHECK(loss == plane_through(*recomputed, point, {v, u})->values(Doubles{0.7, -2})[0].loss);
 }
 
 TEST_CASE("Gauss-Newton is the Hessian of a linear model, without weight decay") {
@@ -204,7 +206,7 @@ TEST_CASE("Gauss-Newton is the Hessian of a linear model, without weight decay")
   const Model model = make_architecture("mlp:4-3", &data);
   const auto landscape =
       make_network_landscape(model, data, {.weight_decay = 0.5, .precision = Precision::float64});
-  const Vector point = parameters_of(model).to_doubles(), v = normal_vector(landscape->size(), 4);
+  const Doubles point = parameters_of(model).to_doubles(), v = normal_vector(landscape->size(), 4);
   CHECK(distance(moved(product_of(*landscape, point, Matrix::gauss_newton, v), 0.5, v),
                  product_of(*landscape, point, Matrix::hessian, v)) < 1e-13);
 }
@@ -215,7 +217,7 @@ TEST_CASE("BatchNorm's statistics are those of the batch") {
                variance = graph->shared_input({1});
   const Tensor y =
       layers::batch_norm(x, {.scale = w, .mean = mean, .variance = variance, .axis = 0, .epsilon = 0});
-  const Array one({1}, Vector{1});
+  const Array one({1}, Doubles{1});
   const Model model{graph,
                     {{"x", x.id}},
                     {{"w", one, TensorKind::parameter, w.id},
@@ -223,31 +225,31 @@ TEST_CASE("BatchNorm's statistics are those of the batch") {
                      {"variance", one, TensorKind::statistic, variance.id}},
                     y.id};
   // Mean 3, variance 14/3, unbiased 7.
-  const Dataset data = dataset(Array({3, 1}, Vector{1, 2, 6}), Array({3, 1}, Vector(3)));
+  const Dataset data = dataset(Array({3, 1}, Doubles{1, 2, 6}), Array({3, 1}, Doubles(3)));
   const auto in_mode = [&](BatchNormMode mode) {
     return make_network_landscape(model, data, {.batch_norm = mode, .precision = Precision::float64});
   };
-  const Vec point = host_vector(Vector{1});
+  const Vector point = host_vector(Doubles{1});
   CHECK(in_mode(BatchNormMode::stored)->value(point).loss == close_to(26.0 / 3));
   CHECK(in_mode(BatchNormMode::batch)->value(point).loss == close_to(1));
   CHECK(in_mode(BatchNormMode::recompute)->value(point).loss == close_to(2.0 / 3));
   State state = {1, 1};
-  Vec gradient;
+  Vector gradient;
   CHECK(in_mode(BatchNormMode::stored)
             ->minibatch_gradient(point, {Indices{0, 1, 2}, 0, &state}, gradient)
             .loss == close_to(1));
-  CHECK(distance(state, Vector{1.2, 1.6}) < 1e-14);
+  CHECK(distance(state, Doubles{1.2, 1.6}) < 1e-14);
 }
 
 TEST_CASE("dropout acts only in training, and keeps the mean") {
   const Model model = tiny_model({4000}, [](Tensor x) { return mean(layers::dropout(x, 0.25), {0}, true); });
   const auto landscape = make_network_landscape(
-      model, dataset(Array({1, 4000}, Vector(4000, 1)), Array({1, 1}, Vector{0})), kWide);
-  Vec gradient;
+      model, dataset(Array({1, 4000}, Doubles(4000, 1)), Array({1, 1}, Doubles{0})), kWide);
+  Vector gradient;
   const auto training = [&](std::uint64_t seed) {
-    return landscape->minibatch_gradient(host_vector(Vector{1}), {Indices{0}, seed}, gradient).loss;
+    return landscape->minibatch_gradient(host_vector(Doubles{1}), {Indices{0}, seed}, gradient).loss;
   };
-  CHECK(loss_at(*landscape, Vector{1}) == close_to(1));
+  CHECK(loss_at(*landscape, Doubles{1}) == close_to(1));
   CHECK(training(1) == Approx(1).margin(0.06));
   CHECK(training(1) != training(2));
 }
@@ -261,33 +263,33 @@ TEST_CASE("a black image leaves ReLU exactly at its kink in a convolution that c
                     {{"w", Array(w.shape(), normal_vector(w.size(), 1)), TensorKind::parameter, w.id}},
                     y.id};
   // Only the first row is lit. The second layer of a real network sees such tiles at the edge of a figure.
-  Vector image = normal_vector(x.size(), 2);
+  Doubles image = normal_vector(x.size(), 2);
   for (Index i = 0; i < x.size(); ++i) image[i] *= i % 64 < 8 ? 1 : 0;
-  Vector far_targets(y.size());
+  Doubles far_targets(y.size());
   for (Index i = 0; i < y.size(); ++i) far_targets[i] = i % 64 >= 16 ? 1e6 : 0;
-  const auto gradient_for = [&](const Vector& targets) {
+  const auto gradient_for = [&](const Doubles& targets) {
     return gradient_of(
         *make_network_landscape(model, dataset(Array(x.shape(), image), Array(y.shape(), targets))),
         parameters_of(model));
   };
-  CHECK(gradient_for(far_targets) == gradient_for(Vector(y.size())));
+  CHECK(gradient_for(far_targets) == gradient_for(Doubles(y.size())));
 }
 
 TEST_CASE("network results are bit-identical on 1, 2 and 5 threads") {
   const auto [name, samples] = GENERATE(std::pair("lenet", 77), std::pair("resnet8", 21));
   const Dataset data = seeded_data({samples, 20, 20});
   const Model model = make_architecture(name, &data);
-  const Vector point = parameters_of(model).to_doubles(), v = normal_vector(std::ssize(point), 4, 0.01);
-  std::vector<std::vector<Vector>> results;
+  const Doubles point = parameters_of(model).to_doubles(), v = normal_vector(std::ssize(point), 4, 0.01);
+  std::vector<std::vector<Doubles>> results;
   for (const int threads : {1, 2, 5}) {
     with_threads(threads, [&] {
       const auto landscape = make_network_landscape(model, data);
-      Vec training;
+      Vector training;
       landscape->minibatch_gradient(host_vector(point), {index_range(data.samples())}, training);
       results.push_back({gradient_of(*landscape, point),
                          product_of(*landscape, point, Matrix::hessian, v),
                          training.to_doubles(),
-                         {plane_through(*landscape, point, {v})->values(Vector{1, 2, 3})[2].loss}});
+                         {plane_through(*landscape, point, {v})->values(Doubles{1, 2, 3})[2].loss}});
     });
   }
   CHECK((results[0] == results[1] && results[0] == results[2]));

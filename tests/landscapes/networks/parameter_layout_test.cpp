@@ -18,7 +18,7 @@ Model model_of(const Shape& input, const Shape& weight, const Layer& layer) {
   const Tensor x = graph->sample_input(input), w = graph->shared_input(weight);
   return {graph,
           {{"x", x.id}},
-          {{"w", {weight, Vector(w.size(), 1.0)}, TensorKind::parameter, w.id}},
+          {{"w", {weight, Doubles(w.size(), 1.0)}, TensorKind::parameter, w.id}},
           layer(x, w).id};
 }
 
@@ -36,10 +36,10 @@ void check_filters(const Shape& input, const Shape& weight, Index axis, const La
   const Shape& output = (*model.graph)[model.output].shape;
   REQUIRE(parameter.filter_count() == output[axis]);
   for (Index i = 0; i < parameter.size(); ++i) {
-    Vector one(parameter.size());
+    Doubles one(parameter.size());
     one[i] = 1;
     model.tensors.front().values = {weight, one};
-    const Array y = predict(model, {Array(batch, Vector(element_count(batch), 1.0))});
+    const Array y = predict(model, {Array(batch, Doubles(element_count(batch), 1.0))});
     Index changed = 0;
     while (changed < y.size() && y[changed] == 0) ++changed;
     REQUIRE(changed < y.size());

@@ -18,7 +18,7 @@ using Head = std::function<Tensor(Tensor)>;
 Model model_of(const Shape& shape, const Head& head) {
   const auto graph = std::make_shared<graph::Graph>();
   const Tensor x = graph->sample_input(shape), w = graph->shared_input(shape);
-  const Array ones(shape, Vector(element_count(shape), 1));
+  const Array ones(shape, Doubles(element_count(shape), 1));
   return {graph, {{"x", x.id}}, {{"w", ones, TensorKind::parameter, w.id}}, head(x * w).id};
 }
 
@@ -69,7 +69,7 @@ const std::vector<std::pair<std::string, Head>> kHeads = {
 
 TEST_CASE("the loss of probabilities is their negative log-likelihood, however they were rearranged") {
   constexpr Index kSamples = 6;
-  Vector logits(kSamples * 6), direction(6);
+  Doubles logits(kSamples * 6), direction(6);
   Random(1, "logits").fill_normal(logits);
   Random(1, "direction").fill_normal(direction);
   const Array inputs({kSamples, 2, 3}, logits);
@@ -78,7 +78,7 @@ TEST_CASE("the loss of probabilities is their negative log-likelihood, however t
     INFO(name);
     const Model model = model_of({2, 3}, head);
     const auto likelihood = [&](double step) {
-      const Vector weights = moved(parameters_of(model), step, direction);
+      const Doubles weights = moved(parameters_of(model), step, direction);
       const Array p =
           predict(with_parameters(model, weights, {}, Precision::float64), {inputs}, Precision::float64);
       double loss = 0;
@@ -87,7 +87,7 @@ TEST_CASE("the loss of probabilities is their negative log-likelihood, however t
       return loss / kSamples;
     };
     const auto landscape = landscape_of(model, inputs, Array({kSamples}, labels));
-    Vector gradient(6), product(6);
+    Doubles gradient(6), product(6);
     CHECK(landscape->gradient(parameters_of(model), gradient).loss == Approx(likelihood(0)).epsilon(1e-12));
     landscape->curvature(parameters_of(model), Matrix::hessian)->multiply(direction, product);
     const double h = 1e-4, above = likelihood(h), below = likelihood(-h);
@@ -97,7 +97,7 @@ TEST_CASE("the loss of probabilities is their negative log-likelihood, however t
 }
 
 TEST_CASE("probabilities that round to 0 or 1 keep their loss") {
-  const Array inputs({1, 2}, Vector{300, 500}), zero({1}, Indices{0});
+  const Array inputs({1, 2}, Doubles{300, 500}), zero({1}, Indices{0});
   const auto loss_of = [&](const Head& head) {
     const Model model = model_of({2}, head);
     return landscape_of(model, inputs, zero, {}, Precision::float32)->value(parameters_of(model)).loss;
@@ -115,12 +115,12 @@ TEST_CASE("probabilities that round to 0 or 1 keep their loss") {
 
 TEST_CASE("a sigmoid that is scaled beyond 1 gives logits") {
   const Model model = model_of({2}, [](Tensor z) { return 10.0 * sigmoid(z); });
-  const auto landscape = landscape_of(model, Array({1, 2}, Vector{0, 1000}), Array({1}, Indices{0}));
+  const auto landscape = landscape_of(model, Array({1, 2}, Doubles{0, 1000}), Array({1}, Indices{0}));
   CHECK(landscape->value(parameters_of(model)).loss == Approx(std::log(1 + std::exp(5))));
 }
 
 TEST_CASE("a class axis that nothing in the model shows is refused") {
   const Model model = model_of({2, 2}, [](Tensor z) { return z; });
-  CHECK_THROWS_WITH(landscape_of(model, Array({1, 2, 2}, Vector(4)), Array({1, 2}, Indices{0, 1})),
+  CHECK_THROWS_WITH(landscape_of(model, Array({1, 2, 2}, Doubles(4)), Array({1, 2}, Indices{0, 1})),
                     Contains("class axis is ambiguous"));
 }

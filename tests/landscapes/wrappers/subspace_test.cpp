@@ -26,8 +26,8 @@ namespace {
 constexpr auto kDouble = Precision::float64;
 constexpr auto kFloat = Precision::float32;
 
-Vector normal_vector(Index size, std::uint64_t seed) {
-  Vector values(size);
+Doubles normal_vector(Index size, std::uint64_t seed) {
+  Doubles values(size);
   Random(seed, "test").fill_normal(values);
   return values;
 }
@@ -39,20 +39,20 @@ std::unique_ptr<Projection> make(ProjectionKind kind, Index rows, Index columns,
   return host_backend().projection({kind, rows, columns, seed, cache_bytes});
 }
 
-Vector lifted(const Projection& projection, Index rows, ConstSpan z, Precision precision = kDouble) {
-  const Vector out = projection.lift(z, {}, precision).to_doubles();
+Doubles lifted(const Projection& projection, Index rows, ConstSpan z, Precision precision = kDouble) {
+  const Doubles out = projection.lift(z, {}, precision).to_doubles();
   REQUIRE(std::ssize(out) == rows);
   return out;
 }
 
-Vector pulled(const Projection& projection, Index columns, ConstSpan g, Precision precision = kDouble) {
-  const Vector out = projection.adjoint(host_vector(g).in(precision));
+Doubles pulled(const Projection& projection, Index columns, ConstSpan g, Precision precision = kDouble) {
+  const Doubles out = projection.adjoint(host_vector(g).in(precision));
   REQUIRE(std::ssize(out) == columns);
   return out;
 }
 
-Vector column_of(const Projection& projection, Index rows, Index columns, Index column) {
-  Vector z(columns);
+Doubles column_of(const Projection& projection, Index rows, Index columns, Index column) {
+  Doubles z(columns);
   z[column] = 1;
   return lifted(projection, rows, z);
 }
@@ -100,14 +100,14 @@ TEST_CASE("Projections have exact adjoints, and are the same in each precision a
   const Index rows = std::get<0>(sizes), columns = std::get<1>(sizes);
   CAPTURE(kind, rows, columns);
   const auto projection = make(kind, rows, columns, 5);
-  const Vector z = normal_vector(columns, 1), g = normal_vector(rows, 2);
-  const Vector pz = lifted(*projection, rows, z), ptg = pulled(*projection, columns, g);
+  const Doubles z = normal_vector(columns, 1), g = normal_vector(rows, 2);
+  const Doubles pz = lifted(*projection, rows, z), ptg = pulled(*projection, columns, g);
   REQUIRE(norm(pz) > 0);
   CHECK(std::abs(dot(pz, g) - dot(z, ptg)) <= 1e-13 * norm(pz) * norm(g));
   on_each_target([&] {
     for (const Precision precision : {kFloat, kDouble}) {
       const double tolerance = precision == kFloat ? 1e-5 : 1e-13;
-      const Vector from_origin = projection->lift(z, host_vector(g), precision).to_doubles();
+      const Doubles from_origin = projection->lift(z, host_vector(g), precision).to_doubles();
       CHECK(distance(from_origin, moved(pz, 1, g)) <= tolerance * norm(pz) + 1e-15 * norm(g));
       CHECK(distance(pulled(*projection, columns, g, precision), ptg) <= tolerance * norm(ptg));
     }
@@ -120,16 +120,16 @@ TEST_CASE("Over seeds, columns have squared norm 1 and are orthogonal") {
       GENERATE(table<Index, Index>({{1, 1}, {5, 5}, {77, 1}, {300, 300}, {4500, 21}}));
   CAPTURE(kind, rows, columns);
   const int seeds = rows < 100 ? 2000 : 100;
-  Vector squares, products;
+  Doubles squares, products;
   for (int seed = 0; seed < seeds; ++seed) {
     const auto projection = make(kind, rows, columns, seed);
-    const Vector last = column_of(*projection, rows, columns, columns - 1);
+    const Doubles last = column_of(*projection, rows, columns, columns - 1);
     squares.push_back(dot(last, last) - 1);
     if (columns > 1) products.push_back(dot(last, column_of(*projection, rows, columns, 0)));
   }
-  for (const Vector& errors : {squares, products}) {
+  for (const Doubles& errors : {squares, products}) {
     // Within four standard errors of 0.
-    CHECK(std::abs(dot(errors, Vector(errors.size(), 1))) <= 4 * norm(errors));
+    CHECK(std::abs(dot(errors, Doubles(errors.size(), 1))) <= 4 * norm(errors));
   }
 }
 
@@ -139,10 +139,10 @@ TEST_CASE("With d = D a projection reaches every point") {
   CAPTURE(kind, size);
   const auto projection = make(kind, size, size, 3);
   // Gram-Schmidt leaves something of each column.
-  std::vector<Vector> basis;
+  std::vector<Doubles> basis;
   for (Index j = 0; j < size; ++j) {
-    Vector column = column_of(*projection, size, size, j);
-    for (const Vector& unit : basis) add_scaled(column, -dot(unit, column), unit);
+    Doubles column = column_of(*projection, size, size, j);
+    for (const Doubles& unit : basis) add_scaled(column, -dot(unit, column), unit);
     REQUIRE(norm(column) > 1e-6);
     scale(column, 1 / norm(column));
     basis.push_back(column);
@@ -152,7 +152,7 @@ TEST_CASE("With d = D a projection reaches every point") {
 TEST_CASE("A projection depends on its seed, but not on threads, caching or further columns") {
   constexpr Index kRows = 150'001, kColumns = 40;
   const ProjectionKind kind = GENERATE(values(kLinearKinds));
-  const Vector z = normal_vector(kColumns, 1), g = normal_vector(kRows, 2);
+  const Doubles z = normal_vector(kColumns, 1), g = normal_vector(kRows, 2);
   const auto products = [&](const std::unique_ptr<Projection>& projection) {
     return std::pair(lifted(*projection, kRows, z, kFloat), pulled(*projection, kColumns, g, kFloat));
   };
@@ -163,18 +163,18 @@ TEST_CASE("A projection depends on its seed, but not on threads, caching or furt
   CHECK((products(make(kind, kRows, kColumns, 10)) != expected));
   if (kind == ProjectionKind::dense) CHECK((products(make(kind, kRows, kColumns, 9, 1 << 16)) == expected));
   if (kind == ProjectionKind::sparse) CHECK((products(make(kind, kRows, kColumns, 9, 1 << 12)) == expected));
-  Vector longer = z;
+  Doubles longer = z;
   longer.resize(kColumns + 3);
   CHECK((lifted(*make(kind, kRows, kColumns + 3, 9), kRows, longer, kFloat) == expected.first));
 }
 
 TEST_CASE("A structure-aware subspace scales each layer's step, and counts the scales") {
   const Layout layout({{"a.weight", {4, 5}}, {"b.weight", {9}}, {"a.bias", {4}}});
-  const Vector origin = normal_vector(layout.size(), 1);
+  const Doubles origin = normal_vector(layout.size(), 1);
   const Subspace aware(layout, host_vector(origin), ProjectionKind::structure_aware, 5, 7);
-  const Vector step =
-      lifted(*make(ProjectionKind::fastfood, layout.size(), 3, 7), layout.size(), Vector{1, 2, 3});
-  const Vector point = aware.lift(Vector{1, 2, 3, 0.5, -3}, kDouble).to_doubles();
+  const Doubles step =
+      lifted(*make(ProjectionKind::fastfood, layout.size(), 3, 7), layout.size(), Doubles{1, 2, 3});
+  const Doubles point = aware.lift(Doubles{1, 2, 3, 0.5, -3}, kDouble).to_doubles();
   for (Index i = 0; i < layout.size(); ++i) {
     CHECK(point[i] == Approx(origin[i] + (i >= 20 && i < 29 ? -2 : 1.5) * step[i]));
   }
@@ -192,21 +192,21 @@ TEST_CASE("A subspace landscape's gradient and Hessian match finite differences"
   const LandscapePtr whole = make_network_landscape(model, data, {.precision = kDouble});
   const LandscapePtr landscape = make_subspace_landscape(
       whole, std::make_shared<Subspace>(whole->layout(), parameters_of(model), kind, 7, 4));
-  CHECK(loss_at(*landscape, Vector(7)) == whole->value(parameters_of(model)).loss);
+  CHECK(loss_at(*landscape, Doubles(7)) == whole->value(parameters_of(model)).loss);
 
-  const Vector z = normal_vector(7, 3), v = normal_vector(7, 4);
+  const Doubles z = normal_vector(7, 3), v = normal_vector(7, 4);
   constexpr double kStep = 1e-5;
-  const Vector ahead = gradient_of(*landscape, moved(z, kStep, v)),
-               behind = gradient_of(*landscape, moved(z, -kStep, v));
+  const Doubles ahead = gradient_of(*landscape, moved(z, kStep, v)),
+                behind = gradient_of(*landscape, moved(z, -kStep, v));
   const double rise = loss_at(*landscape, moved(z, kStep, v)) - loss_at(*landscape, moved(z, -kStep, v));
   CHECK(dot(gradient_of(*landscape, z), v) == Approx(rise / (2 * kStep)).epsilon(1e-7));
-  const Vector product = product_of(*landscape, z, Matrix::hessian, v);
-  Vector change = moved(ahead, -1, behind);
+  const Doubles product = product_of(*landscape, z, Matrix::hessian, v);
+  Doubles change = moved(ahead, -1, behind);
   scale(change, 1 / (2 * kStep));
   CHECK(distance(product, change) < 1e-7 * norm(product));
 
   const Indices some{1, 4, 9};
-  Vec of_batch;
+  Vector of_batch;
   landscape->minibatch_gradient(host_vector(z), {.samples = some}, of_batch);
   CHECK(distance(of_batch.to_doubles(), gradient_of(*landscape->on_samples(some), z)) <
         1e-12 * norm(of_batch));
@@ -220,10 +220,10 @@ TEST_CASE("Fastfood lifts to 100 million parameters in under 4 GB", "[.large]") 
     work();
     fmt::print("{}: {:.2f} CPU seconds\n", what, static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC);
   };
-  const Vector z = normal_vector(kColumns, 1);
-  const Vec origin = Space{&host_backend(), kRows, kFloat}.zeros();
-  Vec point;
-  Vector back;
+  const Doubles z = normal_vector(kColumns, 1);
+  const Vector origin = Space{&host_backend(), kRows, kFloat}.zeros();
+  Vector point;
+  Doubles back;
   std::unique_ptr<Projection> projection;
   timed("draw", [&] { projection = make(ProjectionKind::fastfood, kRows, kColumns, 0); });
   timed("lift", [&] { point = projection->lift(z, origin, kFloat); });

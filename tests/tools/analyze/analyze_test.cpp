@@ -101,7 +101,7 @@ TEST_CASE("analyze searches for the eigenpairs once for each set of samples") {
   };
   const Report alone = result_of(Words{"classify"} + network);
   const Report shared = analyzed("spectrum");
-  const Vector ends{shared.group("spectrum").vector("top")[0], shared.group("spectrum").vector("bottom")[0]};
+  const Doubles ends{shared.group("spectrum").vector("top")[0], shared.group("spectrum").vector("bottom")[0]};
   CHECK(shared.group("classify").integer("products") == 1);
   CHECK(shared.group("classify").vector("top")[0] == ends[0]);
   CHECK(shared.group("eigen_slice").vector("eigenvalues") == ends);

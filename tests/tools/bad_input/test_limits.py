@@ -1,4 +1,4 @@
-"""Input past each limit of docs/limits.md, and large input within them."""
+"""Input past each limit of docs/file-formats.md, and large input within them."""
 
 import gzip
 import re

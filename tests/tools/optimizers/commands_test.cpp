@@ -73,7 +73,7 @@ TEST_CASE("optimize reports each run and the surface under them") {
   const Report::List& runs = report.list("runs");
   REQUIRE(runs.size() == 2);
   CHECK(runs[0].text("optimizer") == "adam:lr=0.1");
-  CHECK(runs[0].vector("point") == Vector{1, 0, 0});
+  CHECK(runs[0].vector("point") == Doubles{1, 0, 0});
   CHECK(runs[0].array("second_moment").shape() == Shape{301, 3});
   CHECK(runs[1].number("loss") == Approx(-1));
   CHECK(runs[1].text("verdict") == "minimum");
@@ -115,7 +115,7 @@ TEST_CASE("train writes the model that it scored, with checkpoints and a track")
   CHECK(std::distance(std::filesystem::directory_iterator(scratch / "run"), {}) == 4);
 
   const Report& track = trained.group("track");
-  CHECK(track.vector("step") == Vector{0, 5, 10, 12});
+  CHECK(track.vector("step") == Doubles{0, 5, 10, 12});
   const Report spectrum =
       result_of(words("spectrum --top 1 --bottom 0 --batch-norm batch --batch-norm-size 50" + data,
                       {scratch / "run/step-000005.h5"}));

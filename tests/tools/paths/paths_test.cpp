@@ -105,9 +105,9 @@ TEST_CASE("merge without aligning is the plain mean, and needs no data") {
   const std::string a = model("none", 1), b = model("none", 2), c = model("none", 3),
                     out = scratch / "mean.h5";
   REQUIRE(testing::run({"merge", a, "--to", b, "--to", c, "--no-align", "-o", out}).status == kDone);
-  std::vector<Vec> points;
+  std::vector<Vector> points;
   for (const std::string& file : {a, b, c, out}) points.push_back(parameters_of(load_model(file)));
-  CHECK(norm(combination(Vector{1, 1, 1, -3}, points)) < 1e-6 * norm(points[0]));
+  CHECK(norm(combination(Doubles{1, 1, 1, -3}, points)) < 1e-6 * norm(points[0]));
 }
 
 TEST_CASE("a model may be merged in twice, to give it more weight") {
@@ -162,7 +162,7 @@ TEST_CASE("a pass is found off the straight line in several dimensions, and none
   // The valley floor is x2 = x3 = 1 - x1^2, and its highest point is (0, 1, 1).
   const Report found = result_of({"connect", "--function", "(x1^2-1)^2 + 5*(x2+x1^2-1)^2 + 3*(x3-x2)^2",
                                   "--at=-1,0,0", "--to", "1,0,0", "--saddle"});
-  CHECK_THAT(found.group("saddle").vector("point"), Catch::Approx(Vector{0, 1, 1}).margin(1e-7));
+  CHECK_THAT(found.group("saddle").vector("point"), Catch::Approx(Doubles{0, 1, 1}).margin(1e-7));
   CHECK(found.group("saddle").number("height") == Approx(1));
   CHECK_FALSE(result_of({"connect", "--function", "x1^2+x2^2", "--at", "0,0", "--to", "1,1", "--saddle"})
                   .has("saddle"));

@@ -34,7 +34,7 @@ TEST_CASE("a direction's seed gives the same entries back, without the weights")
 
 TEST_CASE("vectorised normal numbers are those of Random") {
   constexpr Index kSize = 40'001;
-  Vector expected(kSize);
+  Doubles expected(kSize);
   Random(3, "purpose", 5).fill_normal(expected);
   for (double& value : expected) value = static_cast<float>(value);
   CHECK(Space{&host_backend(), kSize, Precision::float32}.random({3, "purpose", 5}).to_doubles() == expected);
@@ -49,7 +49,7 @@ TEST_CASE("the report of a model with over 10M parameters stays small") {
     return read_report_for_figures(scratch / file).content.group(words.front());
   };
   const auto megabytes = [&](const char* file) { return std::filesystem::file_size(scratch / file) >> 20; };
-  const Vector loss = command("seed.h5", {"slice", "--x=2"}).vector("loss");
+  const Doubles loss = command("seed.h5", {"slice", "--x=2"}).vector("loss");
   CHECK(command("whole.h5", {"slice", "--x=2", "--directions", scratch / "seed.h5", "--vectors"})
             .vector("loss") == loss);
   CHECK((megabytes("seed.h5") == 0 && megabytes("whole.h5") == 39));
@@ -70,10 +70,10 @@ TEST_CASE("each group has the density of its own block") {
   };
   const Report layers =
       with({"--group-by", "*weight", "--group-by", "*bias", "--group-by", "*bia?"}).group("layers");
-  const Vector own = with({"--only", "*weight"}).group("density").vector("mean"),
-               all = layers.vector("density");
-  CHECK_THAT(Vector(all.begin(), all.begin() + std::ssize(own)), Catch::Approx(own).margin(1e-6));
-  const Vector distances = layers.vector("distances");
+  const Doubles own = with({"--only", "*weight"}).group("density").vector("mean"),
+                all = layers.vector("density");
+  CHECK_THAT(Doubles(all.begin(), all.begin() + std::ssize(own)), Catch::Approx(own).margin(1e-6));
+  const Doubles distances = layers.vector("distances");
   CHECK((distances[1] > 0.1 && distances[1] == distances[3] && distances[5] == 0));
 }
 

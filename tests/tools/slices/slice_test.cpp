@@ -40,7 +40,7 @@ struct Walk {
     Model model = load_model(kNormed);
     Random random(0, "walk");
     for (const char* step : {"1", "2", "10", "30"}) {
-      Vector point = parameters_of(model).to_doubles();
+      Doubles point = parameters_of(model).to_doubles();
       State state = state_of(model);
       for (double& entry : point) entry += 0.1 * random.normal();
       for (double& entry : state) entry += 0.1 * random.uniform();
@@ -63,7 +63,7 @@ TEST_CASE("the centre of a slice is what evaluate gives") {
 }
 
 TEST_CASE("Keras and ONNX give one network the same filters") {
-  std::vector<std::vector<Vector>> squares;
+  std::vector<std::vector<Doubles>> squares;
   for (const char* file : {"twin.keras", "twin.onnx"}) {
     const Scratch scratch;
     REQUIRE(run({"slice", kFolder + file, "--data", kImages, "--x=0:0:1", "-o", scratch / "r.h5"}).status ==
@@ -72,7 +72,7 @@ TEST_CASE("Keras and ONNX give one network the same filters") {
     const Layout layout = parameter_layout(load_model(kFolder + file));
     squares.emplace_back();
     for (const Parameter& tensor : layout.tensors()) {
-      Vector& sums = squares.back().emplace_back(tensor.filter_count());
+      Doubles& sums = squares.back().emplace_back(tensor.filter_count());
       for (Index i = 0; i < tensor.size(); ++i)
         sums[tensor.filter_of(i)] += std::pow(direction.array(tensor.name)[i], 2);
     }
@@ -91,7 +91,7 @@ TEST_CASE("numbered direction files give PyTorch's losses, and a report gives it
   const Scratch scratch;
   const Words slice{"slice", kNormed, "--data", kImages, "--x=-1:2:3", "--y=0:1:2", "--directions"};
   REQUIRE(run(slice + Words{file, "-o", scratch / "r.h5"}).status == 0);
-  const Vector loss = read_report(scratch / "r.h5").content.group("slice").vector("loss");
+  const Doubles loss = read_report(scratch / "r.h5").content.group("slice").vector("loss");
   CHECK_THAT(loss,
              Catch::Approx(hdf5::open(file).dataset("expected_loss").read().to_doubles()).epsilon(1e-5));
   CHECK(result_of(slice + Words{scratch / "r.h5"}).vector("loss") == loss);
@@ -100,7 +100,7 @@ TEST_CASE("numbered direction files give PyTorch's losses, and a report gives it
 }
 
 TEST_CASE("a direction file that does not fit is refused") {
-  const auto refusal = [](const std::vector<std::pair<std::string, Vector>>& tensors) {
+  const auto refusal = [](const std::vector<std::pair<std::string, Doubles>>& tensors) {
     const Scratch scratch;
     hdf5::write_file(scratch / "d.h5", [&](const hdf5::Group& root) {
       for (const auto& [name, values] : tensors) root.write(name, Array({std::ssize(values)}, values));
@@ -131,7 +131,7 @@ TEST_CASE("a line or plane through models meets them in every BatchNorm mode") {
     CHECK(line.array(key)[0] == Approx(own[0].number(key)).epsilon(1e-6));
     CHECK(line.array(key)[2] == Approx(own[1].number(key)).epsilon(1e-6));
   }
-  const Vector loss = line.vector("loss");
+  const Doubles loss = line.vector("loss");
   CHECK(line.number("chord_violation") ==
         Approx(std::max(0.0, loss[1] - (loss[0] + loss[2]) / 2)).margin(1e-6));
 
@@ -151,13 +151,13 @@ TEST_CASE("the PCA plane of a run") {
   CHECK(flat.array("explained")[0] + flat.array("explained")[1] == Approx(1));
   const Report& path = flat.group("trajectory");
   CHECK(norm(path.vector("distance")) < 1e-10);
-  const Vec apart =
+  const Vector apart =
       moved(parameters_of(load_model(walk.files[0])), -1, parameters_of(load_model(walk.files[2])));
   CHECK(std::hypot(path.array("x")[0], path.array("y")[0]) == Approx(norm(apart)));
   CHECK(flat.array("x")[0] < path.array("x")[0]);
 
   const Report all = on_images(pca + Words{walk.scratch.folder()}).group("trajectory");
-  CHECK(all.vector("step") == Vector{1, 2, 10, 30});
+  CHECK(all.vector("step") == Doubles{1, 2, 10, 30});
   CHECK(all.array("distance")[1] > 0.01);
   CHECK(all.array("loss")[1] ==
         Approx(on_images({"evaluate", walk.files[1], "--batch-norm", "recompute"}).number("loss")));
@@ -177,7 +177,7 @@ TEST_CASE("a series holds what each checkpoint gives alone") {
   CHECK(series.texts("files") == walk.files);
   const Report alone = on_images(command + Words{walk.files[2], "--samples", "9"});
   CHECK(series.array(key).rows(Indices{2}).to_doubles() ==
-        (key == "top" ? alone.vector(key) : Vector{alone.number(key)}));
+        (key == "top" ? alone.vector(key) : Doubles{alone.number(key)}));
 }
 
 TEST_CASE("checkpoints' order and steps") {
@@ -196,9 +196,9 @@ TEST_CASE("checkpoints' order and steps") {
 }
 
 TEST_CASE("rows that differ are stacked with gaps") {
-  const Report first = Report().set("n", nullptr).set("top", Vector{1}).set("mode", "a").set("flag", true);
+  const Report first = Report().set("n", nullptr).set("top", Doubles{1}).set("mode", "a").set("flag", true);
   const Report second =
-      Report().set("n", 2).set("top", Vector{3, 4}).set("mode", "a").set("list", Report::List{first});
+      Report().set("n", 2).set("top", Doubles{3, 4}).set("mode", "a").set("list", Report::List{first});
   CHECK(to_json(unpack_row(pack_row(second))) == to_json(second));
   const Report table = stack_rows({first, second});
   CHECK(std::isnan(table.array("n")[0]));
@@ -210,7 +210,7 @@ TEST_CASE("rows that differ are stacked with gaps") {
 
 TEST_CASE("a formula of one or two variables is sliced along its own axes") {
   const Report slice = of_formula("x1 + 10*x2", {"--at", "1,2", "--x=0:2:3", "--y=-1:0:2"});
-  CHECK(slice.vector("loss") == Vector{11, 12, 13, 21, 22, 23});
+  CHECK(slice.vector("loss") == Doubles{11, 12, 13, 21, 22, 23});
   CHECK(of_formula("x1^2", {}).array("loss").shape() == Shape{1, 51});
 
   const Scratch scratch;
@@ -223,15 +223,15 @@ TEST_CASE("a formula of one or two variables is sliced along its own axes") {
 
 TEST_CASE("a surface file has percentages, and -1 for what is not done") {
   const Report line = Report()
-                          .set("x", Vector{0, 1})
-                          .set("y", Vector{0})
-                          .set("loss", Vector{2, 3})
-                          .set("accuracy", Vector{0.25, 0.5})
-                          .set("computed", Vector{1, 0});
+                          .set("x", Doubles{0, 1})
+                          .set("y", Doubles{0})
+                          .set("loss", Doubles{2, 3})
+                          .set("accuracy", Doubles{0.25, 0.5})
+                          .set("computed", Doubles{1, 0});
   const Scratch scratch;
   write_surface_file(scratch / "surface.h5", line);
   const hdf5::Group surface = hdf5::open(scratch / "surface.h5");
-  CHECK(surface.dataset("train_acc").read().to_doubles() == Vector{25, -1});
+  CHECK(surface.dataset("train_acc").read().to_doubles() == Doubles{25, -1});
   CHECK(!surface.has("ycoordinates"));
 }
 
@@ -245,7 +245,7 @@ TEST_CASE("overflow is stored and counted") {
 TEST_CASE("an eigenvector slice of a quadratic is its quadratic model") {
   const Report slice =
       of_formula("4*x1^2 + x1*x2 - x2^2 + x3^2 + x2", {"--directions", "eigen", "--x", "5", "--y", "7"});
-  CHECK_THAT(slice.vector("eigenvalues"), Catch::Approx(Vector{3 + std::sqrt(26), 3 - std::sqrt(26)}));
+  CHECK_THAT(slice.vector("eigenvalues"), Catch::Approx(Doubles{3 + std::sqrt(26), 3 - std::sqrt(26)}));
   CHECK_THAT(slice.vector("loss"), Catch::Approx(slice.vector("quadratic")).margin(1e-12));
   // Curvature alone lowers the loss by twice --rise along y. The walls along x rise as far as y falls in all.
   const double x = slice.array("x")[4], y = slice.array("y")[6];
@@ -269,8 +269,8 @@ TEST_CASE("slices on a sphere follow great circles, with the Riemannian Hessian"
 
 TEST_CASE("repeats draw other directions") {
   const Report slice = on_images({"slice", kNormed, "--x=0:1:2", "--repeats", "2"});
-  const Vector loss = slice.group("repeats").vector("loss");
-  CHECK(Vector{loss[0], loss[1]} == on_images({"slice", kNormed, "--x=0:1:2"}).vector("loss"));
+  const Doubles loss = slice.group("repeats").vector("loss");
+  CHECK(Doubles{loss[0], loss[1]} == on_images({"slice", kNormed, "--x=0:1:2"}).vector("loss"));
   CHECK(loss[1] != loss[3]);
   CHECK(slice.group("repeats").array("std")[1] == Approx(std::abs(loss[1] - loss[3]) / std::sqrt(2)));
 }

@@ -38,7 +38,7 @@ void set_counts(Report& report, const std::optional<Inertia>& inertia) {
 }
 
 Array eigenvector_rows(const DenseMatrix& vectors, const FreeProblem& problem) {
-  std::vector<Vec> rows;
+  std::vector<Vector> rows;
   const Space space = problem.landscape().space().in(Precision::float64);
   for (Index i = 0; i < vectors.rows(); ++i)
     rows.push_back(problem.in_parameters(space.upload(vectors.row(i))));
@@ -90,13 +90,13 @@ Box parse_box(const std::string& text) {
   return box;
 }
 
-Vec survey_start(const Context& context, Index number) {
+Vector survey_start(const Context& context, Index number) {
   const Problem& problem = context.problem();
   Random random(problem.origin().seed, "survey", number);
   // Random numbers in a box are drawn on the host, which is also where a curved manifold computes.
-  Vector start;
+  Doubles start;
   if (problem.is_network() && !context.settings.given("box")) {
-    const Vec fresh = problem.reinitialized(random.bits()).point();
+    const Vector fresh = problem.reinitialized(random.bits()).point();
     if (!is_curved(problem.manifold())) return fresh;
     start = fresh.to_doubles();
   } else {

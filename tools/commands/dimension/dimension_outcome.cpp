@@ -14,8 +14,8 @@ constexpr std::array kScoreNames{"accuracy", "gain", "loss", "exp(-loss)"};
 constexpr std::array kStatusNames{"converged", "still-improving", "diverged"};
 
 template <class Item, class Field>
-Vector column(const std::vector<Item>& items, Field Item::*field) {
-  Vector values;
+Doubles column(const std::vector<Item>& items, Field Item::*field) {
+  Doubles values;
   for (const Item& item : items) values.push_back(item.*field);
   return values;
 }
@@ -65,7 +65,7 @@ Report report_of(const DimensionResult& result, const DimensionOptions& options,
     if (high) {
       report.set("d90_interval", Indices{low, *high});
     } else {
-      report.set("d90_interval", Vector{static_cast<double>(low), std::numeric_limits<double>::infinity()});
+      report.set("d90_interval", Doubles{static_cast<double>(low), std::numeric_limits<double>::infinity()});
     }
     report.set("d90_fraction",
                static_cast<double>(*result.d90) / static_cast<double>(result.baseline.dimension));

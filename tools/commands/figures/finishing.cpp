@@ -54,7 +54,7 @@ figures::Look look_of(const Settings& settings) {
       }))
     refuse("--cmap {} is unknown. Give one of {}, with _r after it to reverse it", look.colour_map,
            list_names(maps));
-  const Vector size = settings.numbers("size");
+  const Doubles size = settings.numbers("size");
   if (size.size() > 2) refuse("--size takes a width, or a width and a height, in inches");
   if (!size.empty()) look.width = size[0];
   if (size.size() == 2) look.height = size[1];
@@ -75,7 +75,7 @@ void set_ends(figures::Axis& axis, const Settings& settings, const std::string& 
 
 // Keeps the grid lines between the ends of the axes.
 void crop_field(Panel& panel) {
-  const auto within = [](const Vector& lines, const figures::Axis& axis) {
+  const auto within = [](const Doubles& lines, const figures::Axis& axis) {
     // Computed grid lines miss round numbers by their rounding.
     const double slack = 1e-9 * (lines.back() - lines.front());
     Indices kept = index_range(std::ssize(lines));
@@ -90,8 +90,8 @@ void crop_field(Panel& panel) {
   };
   auto& [x, y, values] = *panel.field;
   const Indices columns = within(x, panel.x), rows = within(y, panel.y);
-  const auto crop = [width = std::ssize(x)](Vector& grid, const Indices& down, const Indices& across) {
-    Vector kept;
+  const auto crop = [width = std::ssize(x)](Doubles& grid, const Indices& down, const Indices& across) {
+    Doubles kept;
     for (const Index row : down) {
       for (const Index column : across) kept.push_back(grid[row * width + column]);
     }

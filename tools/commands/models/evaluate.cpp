@@ -20,7 +20,7 @@ Needs needs_of(const Context& context) {
 
 Outcome evaluation_outcome(const Problem& problem, bool with_test_data) {
   if (!problem.is_network()) require_finite_loss(problem);
-  Vec gradient;
+  Vector gradient;
   const Value value = problem.landscape()->gradient(problem.point(), gradient);
   project(problem.manifold(), problem.point(), gradient);
 

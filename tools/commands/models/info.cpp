@@ -74,7 +74,7 @@ Outcome info(const Context& context) {
   } else {
     std::vector<ModelTensor> variables;
     for (const Parameter& tensor : problem.layout().tensors()) {
-      const Vec entries = problem.point().part(tensor.offset, tensor.size());
+      const Vector entries = problem.point().part(tensor.offset, tensor.size());
       variables.push_back({tensor.name, entries.download().reshaped(tensor.shape)});
     }
     add_tensors(problem, variables, outcome);

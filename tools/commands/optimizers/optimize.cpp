@@ -20,11 +20,11 @@ std::string_view ending_name(Ending ending) {
   return kNames.at(static_cast<std::size_t>(ending));
 }
 
-Array in_rows(Index rows, const Vector& entries) { return {{rows, std::ssize(entries) / rows}, entries}; }
-Indices whole_numbers(const Vector& numbers) { return {numbers.begin(), numbers.end()}; }
+Array in_rows(Index rows, const Doubles& entries) { return {{rows, std::ssize(entries) / rows}, entries}; }
+Indices whole_numbers(const Doubles& numbers) { return {numbers.begin(), numbers.end()}; }
 
 Report run_report(const RaceRun& run) {
-  const Vec& end = run.path.back();
+  const Vector& end = run.path.back();
   const Index length = std::ssize(run.path);
   Report report;
   report.set("optimizer", run.optimizer.label)
@@ -54,7 +54,7 @@ Report run_report(const RaceRun& run) {
 
 Report grid_report(const LossGrid& values) {
   Report report;
-  report.set("x", values.grid.x).set("y", values.grid.y.empty() ? Vector{0} : values.grid.y);
+  report.set("x", values.grid.x).set("y", values.grid.y.empty() ? Doubles{0} : values.grid.y);
   return report.set("loss", in_rows(values.grid.rows(), values.losses));
 }
 
@@ -74,7 +74,7 @@ void add_surface(const Context& context, const std::vector<RaceRun>& runs, Index
   if (surface.sphere) outcome.report.set("sphere", grid_report(*surface.sphere), Shown::file_only);
 
   std::vector<Direction> directions;
-  for (const Vec& direction : surface.directions) directions.push_back({direction});
+  for (const Vector& direction : surface.directions) directions.push_back({direction});
   outcome.root = directions_report(directions, problem.layout(), problem.weights().tensors());
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "analysis/optimizers/race.hpp"
-#include "analysis/optimizers/training.hpp"
+#include "analysis/training/training.hpp"
 #include "landscapes/core/error.hpp"
 
 namespace lossland {

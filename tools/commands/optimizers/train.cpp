@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "analysis/optimizers/optimizer.hpp"
-#include "analysis/optimizers/training_run.hpp"
+#include "analysis/training/training_run.hpp"
 #include "io/models/model_file.hpp"
 #include "landscapes/core/error.hpp"
 #include "tools/commands/models/evaluate.hpp"
@@ -73,7 +73,7 @@ void note_epoch(const Context& context, const Trainer& trainer, Index epochs) {
 Report track_report(const std::vector<TrackRow>& rows) {
   Report report;
   for (std::size_t column = 0; column < kTrackColumns.size(); ++column) {
-    Vector values;
+    Doubles values;
     for (const TrackRow& row : rows) values.push_back(row[column]);
     report.set(std::string(kTrackColumns[column]), values);
   }

@@ -31,9 +31,9 @@ Step step_within_budget(const Context& context, const Clock& clock) {
     const Speeds speeds = measure_speeds(task_on, available, clock, kTimingShare * budget);
     const auto [samples, steps] =
         fit_connection(speeds, available, kOtherLines, kUsableShare * budget - clock());
-    return Vector{static_cast<double>(samples), static_cast<double>(steps)};
+    return Doubles{static_cast<double>(samples), static_cast<double>(steps)};
   };
-  const Vector sizes = context.runner.run({"planning", 1, choose, 1}).front().numbers;
+  const Doubles sizes = context.runner.run({"planning", 1, choose, 1}).front().numbers;
   Step step{"connect", {{"steps", static_cast<Index>(sizes[1])}}};
   if (sizes[0] > 0) step.sizes.emplace_back("samples", static_cast<Index>(sizes[0]));
   return step;

@@ -54,7 +54,7 @@ Needs needs_of(const Context& context) {
 Outcome run_connect(const Context& context) {
   const Problem& problem = context.problem();
   const ConnectOptions options = options_of(context);
-  const Vec end = partners_of(context).front().point();
+  const Vector end = partners_of(context).front().point();
   const SliceTask task = slice_task(problem, context.settings.has("test-data"));
   Outcome outcome = connection_outcome(connect(task, end, options, context.runner), problem);
   outcome.report.set("aligned", context.settings.flag("align"));

@@ -32,7 +32,7 @@ Indices held_parameters(const Weights& weights) {
 
 Problem at_point(const Context& context, const std::string& text) {
   const Problem& problem = context.problem();
-  Vector point;
+  Doubles point;
   if (context.settings.held.contains(text)) {
     point = context.settings.held.at(text)().vector("point");
   } else {
@@ -45,7 +45,7 @@ Problem at_point(const Context& context, const std::string& text) {
   return problem.at(problem.point().space().upload(point));
 }
 
-Vector random_outputs(const Model& model) {
+Doubles random_outputs(const Model& model) {
   const Probe probe(model, 0, host_backend());
   Probe::Query query(probe);
   return query.run({spread(query.trace(model, {&model.output, 1})[0])}, probe.samples())[0].to_doubles();
@@ -59,7 +59,7 @@ bool computes_otherwise(const std::string& file, const Model& fitted, const Impo
   };
   if (!own.graph || !std::ranges::equal(own.inputs, fitted.inputs, {}, shape_in(own), shape_in(fitted)))
     return false;
-  const Vector expected = random_outputs(own), found = random_outputs(fitted);
+  const Doubles expected = random_outputs(own), found = random_outputs(fitted);
   constexpr double kRounding = 1e-3;
   const double allowed = kRounding * norm(expected);
   return !std::ranges::equal(expected, found,
@@ -207,7 +207,7 @@ void repair_between(SliceTask& task, const Problem& problem, const std::vector<P
   for (const Problem& other : others) models.push_back(other.model());
   task.repair = [&problem,
                  repair = std::make_shared<const Repair>(models, probe, held_parameters(problem.weights()))](
-                    const Vec& point, ConstSpan shares) {
+                    const Vector& point, ConstSpan shares) {
     return problem.at_model((*repair)(problem.at(point).model(), shares)).point();
   };
 }
@@ -240,7 +240,7 @@ Report report_of(const PathScores& path) {
        {std::pair<std::string, const std::vector<Value>&>{"", path.train}, {"test_", path.test}}) {
     if (values.empty()) continue;
     report.set(prefix + "loss", losses(values));
-    Vector accuracies;
+    Doubles accuracies;
     for (const Value& value : values) accuracies.push_back(value.accuracy.value_or(NAN));
     if (values.front().accuracy) report.set(prefix + "accuracy", accuracies);
     const std::optional<Barrier> found = path.barrier_of(values);

@@ -46,8 +46,8 @@ LlcOptions usual_options(const Problem& problem) {
 }
 
 // They are ascending.
-Vector nbetas_of(const Settings& settings) {
-  Vector nbetas = settings.numbers("nbeta");
+Doubles nbetas_of(const Settings& settings) {
+  Doubles nbetas = settings.numbers("nbeta");
   std::ranges::sort(nbetas);
   nbetas.erase(std::unique(nbetas.begin(), nbetas.end()), nbetas.end());
   return nbetas;
@@ -82,8 +82,8 @@ Report row_of(const Llc& llc) {
 Outcome outcome_of(const Llc& llc, const LlcEstimator& estimator, const Landscape& landscape) {
   const LlcOptions& options = estimator.options();
   Outcome outcome{.report = row_of(llc), .converged = llc.fault == ChainFault::none};
-  Vector traces;
-  for (const Vector& trace : llc.traces) traces.insert(traces.end(), trace.begin(), trace.end());
+  Doubles traces;
+  for (const Doubles& trace : llc.traces) traces.insert(traces.end(), trace.begin(), trace.end());
   outcome.report.set("localization", options.localization)
       .set("sampler", kSamplers.at(static_cast<std::size_t>(options.sampler)))
       .set("chains", options.chains)
@@ -107,7 +107,7 @@ Outcome run_llc(const Context& context) {
     context.publish(outcome);
   };
 
-  if (const Vector nbetas = nbetas_of(context.settings); nbetas.size() > 1) {
+  if (const Doubles nbetas = nbetas_of(context.settings); nbetas.size() > 1) {
     for (const double nbeta : nbetas)
       add_row("by_nbeta", row_of(nbeta == whole.nbeta ? whole : estimator.estimate_at(nbeta)));
   }

@@ -268,7 +268,7 @@ SliceTask slice_task(const Problem& problem, bool with_test_data) {
   const Problem stored = problem.with_batch_norm(BatchNormMode::stored);
   task.test = stored.on_test_data().value().landscape();
   if (mode == "recompute" || mode == "batch")
-    task.estimate_state = [&](const Vec& point) { return problem.estimate_state(point); };
+    task.estimate_state = [&](const Vector& point) { return problem.estimate_state(point); };
   if (mode == "recompute") task.with_estimated_state = stored.landscape();
   return task;
 }
@@ -291,7 +291,7 @@ AxisRequest axis_request(const Settings& settings, const std::string& option) {
     refuse("--{} {}: the count must be between {} and {}", option, text, fewest,
            format_count(kMaxSlicePoints));
   }
-  const Vector coordinates = axis.coordinates();
+  const Doubles coordinates = axis.coordinates();
   if (!all_finite(coordinates) ||
       std::ranges::adjacent_find(coordinates, std::greater_equal()) != coordinates.end()) {
     refuse("--{} {} does not give distinct, rising points. LOW must be below HIGH, as in -1:1:51", option,

@@ -19,15 +19,15 @@ Array on_grid(const Grid& grid, std::vector<T> values) {
   return Array({grid.rows(), grid.columns()}, std::move(values));
 }
 
-Vector field_of(const std::vector<Value>& values, double Value::*field) {
-  Vector result;
+Doubles field_of(const std::vector<Value>& values, double Value::*field) {
+  Doubles result;
   for (const Value& value : values) result.push_back(value.*field);
   return result;
 }
 
-std::optional<Vector> accuracies(const std::vector<Value>& values) {
+std::optional<Doubles> accuracies(const std::vector<Value>& values) {
   if (std::ranges::none_of(values, [](const Value& value) { return value.accuracy.has_value(); })) return {};
-  Vector result;
+  Doubles result;
   for (const Value& value : values) result.push_back(value.accuracy.value_or(kNaN));
   return result;
 }
@@ -73,8 +73,8 @@ Measures measure(const Problem& problem, double rise, const Grid& grid, ConstSpa
 // Positions as the columns "x" and "y"; a line has y = 0.
 template <class Place>
 void set_positions(Report& report, const std::vector<Place>& places) {
-  Vector x;
-  Vector y;
+  Doubles x;
+  Doubles y;
   for (const Place& place : places) {
     x.push_back(place.coordinates[0]);
     y.push_back(place.coordinates.size() > 1 ? place.coordinates[1] : 0);
@@ -93,7 +93,7 @@ void add_barrier(Report& report, const Slice& slice) {
 }
 
 void add_grids(Report& report, const Grid& grid, const Surface& surface, bool is_subset) {
-  report.set("x", grid.x).set("y", grid.y.empty() ? Vector{0} : grid.y);
+  report.set("x", grid.x).set("y", grid.y.empty() ? Doubles{0} : grid.y);
   set_scores(report, "", grid, surface.train, is_subset);
   if (!surface.test.empty()) set_scores(report, "test_", grid, surface.test, is_subset);
   set_computed(report, grid, surface.computed);
@@ -107,7 +107,7 @@ Index count_not_finite(const Surface& surface) {
 }
 
 Report models_report(const Slice& slice, const Report::Texts& names) {
-  Vector own_losses;
+  Doubles own_losses;
   for (const Landmark& model : slice.frame.models) own_losses.push_back(model.own_loss);
   Report report;
   set_positions(report.set("names", names), slice.frame.models);
@@ -116,7 +116,7 @@ Report models_report(const Slice& slice, const Report::Texts& names) {
 }
 
 Report trajectory_report(const Slice& slice, const Checkpoints& checkpoints) {
-  Vector distances;
+  Doubles distances;
   for (const Projected& place : slice.checkpoints) distances.push_back(place.distance);
   Report report = checkpoint_columns(checkpoints, checkpoints.size());
   set_positions(report, slice.checkpoints);
@@ -124,19 +124,19 @@ Report trajectory_report(const Slice& slice, const Checkpoints& checkpoints) {
   return report.set("accuracy", accuracies(slice.checkpoint_values));
 }
 
-Report repeats_report(const std::vector<Vector>& draws, const Grid& grid, const Problem& problem,
+Report repeats_report(const std::vector<Doubles>& draws, const Grid& grid, const Problem& problem,
                       double rise) {
-  Vector all;
+  Doubles all;
   std::vector<Measures> measures;
-  for (const Vector& loss : draws) {
+  for (const Doubles& loss : draws) {
     all.insert(all.end(), loss.begin(), loss.end());
     measures.push_back(measure(problem, rise, grid, loss));
   }
-  Vector means;
-  Vector deviations;
+  Doubles means;
+  Doubles deviations;
   for (Index point = 0; point < grid.size(); ++point) {
-    Vector here;
-    for (const Vector& loss : draws) here.push_back(loss[point]);
+    Doubles here;
+    for (const Doubles& loss : draws) here.push_back(loss[point]);
     const Estimate average = estimate_mean(here);
     means.push_back(average.value);
     deviations.push_back(average.error * std::sqrt(static_cast<double>(draws.size())));
@@ -145,7 +145,7 @@ Report repeats_report(const std::vector<Vector>& draws, const Grid& grid, const 
   report.set("loss", Array({std::ssize(draws), grid.rows(), grid.columns()}, std::move(all)));
   report.set("mean", on_grid(grid, means)).set("std", on_grid(grid, deviations));
   for (const auto& [key, field] : kMeasures) {
-    Vector column;
+    Doubles column;
     for (const Measures& found : measures) column.push_back((found.*field).value_or(kNaN));
     report.set(key, column);
   }

@@ -9,24 +9,24 @@ namespace lossland {
 namespace {
 
 Array take_vectors(std::vector<Eigenpair>& pairs, const FreeProblem& problem) {
-  std::vector<Vec> vectors;
+  std::vector<Vector> vectors;
   for (Eigenpair& pair : pairs) vectors.push_back(problem.in_parameters(std::exchange(pair.vector, {})));
   return rows_of(std::move(vectors), problem.parameters().size());
 }
 
-Vector residuals_of(const std::vector<Eigenpair>& pairs) {
-  Vector residuals;
+Doubles residuals_of(const std::vector<Eigenpair>& pairs) {
+  Doubles residuals;
   for (const Eigenpair& pair : pairs) residuals.push_back(pair.residual);
   return residuals;
 }
 
 }  // namespace
 
-Array rows_of(std::vector<Vec> vectors, Index size) {
+Array rows_of(std::vector<Vector> vectors, Index size) {
   if (vectors.size() == 1) return vectors[0].download().reshaped({1, size});
   Precision precision = Precision::float32;
-  for (const Vec& vector : vectors) precision = std::max(precision, vector.precision());
-  Vec rows = host_backend().allocate(std::ssize(vectors) * size, precision);
+  for (const Vector& vector : vectors) precision = std::max(precision, vector.precision());
+  Vector rows = host_backend().allocate(std::ssize(vectors) * size, precision);
   for (Index i = 0; i < std::ssize(vectors); ++i)
     host_backend().write(rows.edit().part(i * size, size),
                          std::exchange(vectors[i], {}).download().numbers());

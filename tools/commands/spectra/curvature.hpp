@@ -42,10 +42,10 @@ class FreeProblem {
 
   const Problem& problem() const { return problem_; }
   const Landscape& landscape() const { return *chart_.landscape(); }
-  const Vec& point() const { return chart_.origin(); }
+  const Vector& point() const { return chart_.origin(); }
   const Layout& parameters() const { return problem_.layout(); }
   // A direction of landscape() as one of the parameters.
-  Vec in_parameters(const Vec& direction) const { return chart_.vector(direction); }
+  Vector in_parameters(const Vector& direction) const { return chart_.vector(direction); }
 
  private:
   Problem problem_;
@@ -54,7 +54,7 @@ class FreeProblem {
 
 // Vectors of this size as the rows of an array. Each is freed as it is copied, since together they can fill
 // the memory.
-Array rows_of(std::vector<Vec> vectors, Index size);
+Array rows_of(std::vector<Vector> vectors, Index size);
 
 // "top", "bottom", their residuals and vectors, "norm", and "eigenvalues" if all are known. The vectors are
 // taken out of `pairs`.

@@ -35,7 +35,7 @@ SpectrumOptions options_of(const Context& context) {
 }
 
 Report density_report(const Density& density) {
-  Vector nodes, weights;
+  Doubles nodes, weights;
   Indices probes;
   for (Index i = 0; i < std::ssize(density.probes); ++i) {
     const Quadrature& probe = density.probes[i];
@@ -64,7 +64,7 @@ Report density_report(const Density& density) {
 
 Report layer_densities_report(const std::vector<LayerCurvature>& layers) {
   const Index count = std::ssize(layers), points = std::ssize(layers.front().density.grid);
-  Vector grids, heights, distances(count * count);
+  Doubles grids, heights, distances(count * count);
   for (Index i = 0; i < count; ++i) {
     const DensityCurve& density = layers[i].density;
     grids.insert(grids.end(), density.grid.begin(), density.grid.end());
@@ -82,7 +82,7 @@ Report layer_densities_report(const std::vector<LayerCurvature>& layers) {
 Report layers_report(const std::vector<LayerCurvature>& layers) {
   Report::Texts names, kinds;
   Indices parameters;
-  Vector top, residual, trace, trace_error, share;
+  Doubles top, residual, trace, trace_error, share;
   for (const LayerCurvature& layer : layers) {
     names.push_back(layer.name);
     kinds.push_back(layer.kind);
@@ -107,7 +107,7 @@ void add_parts(Report& report, const Spectrum& spectrum) {
     report.set("spread", spread->value).set("spread_error", spread->error);
   if (const auto& trace = spectrum.trace) {
     report.set("trace", trace->value).set("trace_error", trace->error);
-    report.set("trace_interval", Vector{trace->low, trace->high});
+    report.set("trace_interval", Doubles{trace->low, trace->high});
   }
   if (const auto& subset = spectrum.subset) {
     report.set("top_error", subset->top.error).set("bottom_error", subset->bottom.error);

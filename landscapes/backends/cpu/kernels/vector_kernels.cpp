@@ -75,7 +75,7 @@ void combine(std::span<const Reals> outs, ConstSpan factors, std::span<const Rea
   const Index rows = std::ssize(outs), piece = rows > 1 ? kPiece / 4 : kPiece;
   parallel_ranges(length_of(outs.front()), kTask, [&](Index begin, Index end) {
     std::array<double, kPiece> one;
-    Vector several(rows > 1 ? rows * piece : 0);
+    Doubles several(rows > 1 ? rows * piece : 0);
     double* const all = rows > 1 ? several.data() : one.data();
     for (Index first = begin; first < end; first += piece) {
       const Index length = std::min(piece, end - first);
@@ -92,9 +92,9 @@ void combine(std::span<const Reals> outs, ConstSpan factors, std::span<const Rea
   });
 }
 
-Vector dots(const Reals& x, std::span<const Reals> others) {
+Doubles dots(const Reals& x, std::span<const Reals> others) {
   const Index width = std::ssize(others), tasks = ceil_div(length_of(x), kTask);
-  Vector sums(tasks * width);
+  Doubles sums(tasks * width);
   parallel_ranges(length_of(x), kTask, [&](Index begin, Index end) {
     const auto of_range = [&](auto a, auto b) { return inner_product(&a[begin], &b[begin], end - begin); };
     for (Index j = 0; j < width; ++j) sums[begin / kTask * width + j] = std::visit(of_range, x, others[j]);

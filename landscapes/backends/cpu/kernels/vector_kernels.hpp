@@ -6,6 +6,6 @@ namespace lossland::cpu {
 
 // As Backend::combine() and Backend::dots(), on all threads.
 void combine(std::span<const Reals> outs, ConstSpan factors, std::span<const Reals> terms);
-Vector dots(const Reals& x, std::span<const Reals> others);
+Doubles dots(const Reals& x, std::span<const Reals> others);
 
 }  // namespace lossland::cpu

@@ -67,7 +67,7 @@ class CpuProgram final : public Program {
  public:
   CpuProgram(Schedule schedule, Precision precision);
 
-  std::unique_ptr<Session> start(std::vector<Vec> fixed, Samples samples, Index memory) const override;
+  std::unique_ptr<Session> start(std::vector<Vector> fixed, Samples samples, Index memory) const override;
   Footprint footprint(Index samples) const override;
 
   const Schedule& schedule() const { return schedule_; }

@@ -21,7 +21,7 @@ double coefficient(Index entry, Index tap, Index taps) {
 
 // G (x) G, as (entries, taps, taps).
 Array filter_coefficients(const Patches& patches, const std::array<Index, 2>& taps) {
-  Vector values;
+  Doubles values;
   for (Index entry = 0; entry < patches.entries(); ++entry) {
     for (Index tap = 0; tap < taps[0] * taps[1]; ++tap) {
       values.push_back(coefficient(entry / kPatch, tap / taps[1], taps[0]) *

@@ -211,9 +211,9 @@ void combine_row(Device& device, Place out, ConstSpan factors, std::span<const P
 }
 
 // The sum of each row, and with two `results` also its spread.
-Vector sums_of_rows(Device& device, Place rows, Index count, Index length, Index results, Place weights,
-                    Index weight_stride, double total_weight) {
-  Vector sums(count * results);
+Doubles sums_of_rows(Device& device, Place rows, Index count, Index length, Index results, Place weights,
+                     Index weight_stride, double total_weight) {
+  Doubles sums(count * results);
   const Temporary out(device, std::ssize(sums));
   device.launch(device.kernel(kRowSums), count, 1,
                 Arguments(out.place, rows, length, weights, weight_stride, total_weight, results));
@@ -250,7 +250,7 @@ void combine(Device& device, std::span<const Place> outs, ConstSpan factors, std
   }
 }
 
-Vector dots(Device& device, Place x, std::span<const Place> others, Index size) {
+Doubles dots(Device& device, Place x, std::span<const Place> others, Index size) {
   constexpr Index kShortestPiece = 16 * kGroup, kMostPieces = 1024;
   const Index piece = std::max(kShortestPiece, round_up(ceil_div(size, kMostPieces), kGroup));
   const Index pieces = ceil_div(size, piece), count = std::ssize(others);
@@ -281,7 +281,7 @@ std::vector<RowSum> row_sums(Device& device, Place rows, Index count, ConstSpan 
                              double total_weight) {
   const bool all_equal = std::ranges::count(weights, weights.front()) == std::ssize(weights);
   const Block uploaded = device.upload(std::as_bytes(all_equal ? weights.first(1) : weights));
-  const Vector pairs =
+  const Doubles pairs =
       sums_of_rows(device, rows, count, std::ssize(weights), 2, {*uploaded}, all_equal ? 0 : 1, total_weight);
   std::vector<RowSum> sums;
   for (Index row = 0; row < count; ++row) sums.push_back({pairs[2 * row], pairs[2 * row + 1]});

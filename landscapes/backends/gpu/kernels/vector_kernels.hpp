@@ -20,7 +20,7 @@ void copy(Device& device, const Strided& to, const Strided& from, const std::arr
 // These are as in Backend.
 void combine(Device& device, std::span<const Place> outs, ConstSpan factors, std::span<const Place> terms,
              Index size);
-Vector dots(Device& device, Place x, std::span<const Place> others, Index size);
+Doubles dots(Device& device, Place x, std::span<const Place> others, Index size);
 double largest(Device& device, Place x, Index size);
 std::vector<RowSum> row_sums(Device& device, Place rows, Index count, ConstSpan weights, double total_weight);
 

@@ -68,7 +68,7 @@ struct Record {
 
 // The names in backquotes within a section of the manual.
 std::vector<std::string> documented(const std::string& heading) {
-  const std::string page = read_file("docs/keras.md");
+  const std::string page = read_file("docs/models.md");
   const std::size_t start = page.find("\n### " + heading + "\n");
   REQUIRE(start != std::string::npos);
   const std::string section = page.substr(start, page.find("\n#", start + 1) - start);
@@ -167,12 +167,12 @@ TEST_CASE("Within TimeDistributed, Keras 3 takes the statistics of each step and
     const std::vector<std::string> names = {"gamma", "moving_mean", "moving_variance"};
     weights.set_texts("layer_names", {"it"});
     layer.set_texts("weight_names", names);
-    for (const std::string& name : names) layer.write(name, {{1}, Vector{1}});
+    for (const std::string& name : names) layer.write(name, {{1}, Doubles{1}});
   });
   const Model model = load_keras(scratch / "model.h5");
   const Dataset data{"",
-                     {{"", column_in_memory({{2, 2, 1}, Vector{-7, 1, -1, 7}})}},
-                     column_in_memory({{2, 2, 1}, Vector{-1, -1, 1, 1}})};
+                     {{"", column_in_memory({{2, 2, 1}, Doubles{-7, 1, -1, 7}})}},
+                     column_in_memory({{2, 2, 1}, Doubles{-1, -1, 1, 1}})};
   const auto loss = [&](BatchNormMode mode) {
     return make_network_landscape(model, data, {.batch_norm = mode})->value(parameters_of(model)).loss;
   };
@@ -199,7 +199,7 @@ TEST_CASE("Weights files are matched to layers whose names differ") {
 TEST_CASE("A network has the same filters from Keras as from ONNX") {
   // The two store each kernel in another order, but a filter's sum of squares does not depend on that.
   const auto filter_norms = [](const Model& model) {
-    const Vector point = parameters_of(model).to_doubles();
+    const Doubles point = parameters_of(model).to_doubles();
     const Layout layout = parameter_layout(model);
     std::vector<std::pair<Role, std::vector<double>>> norms;
     for (const Parameter& tensor : layout.tensors()) {
@@ -255,10 +255,10 @@ TEST_CASE("A loss is never replaced unasked") {
 TEST_CASE("Binary cross-entropy after a saturated softmax is finite and exact") {
   Model model = load_keras(fixtures() / "3/softmax_binary.keras");
   for (ModelTensor& tensor : model.tensors)
-    tensor.values = {tensor.values.shape(), Vector(tensor.values.size())};
-  model.tensors.back().values = {{3}, Vector{200, 0, 0}};
+    tensor.values = {tensor.values.shape(), Doubles(tensor.values.size())};
+  model.tensors.back().values = {{3}, Doubles{200, 0, 0}};
   const Dataset data{
-      "", {{"", column_in_memory({{1, 4}, Vector(4)})}}, column_in_memory({{1, 3}, Vector{0, 1, 0}})};
+      "", {{"", column_in_memory({{1, 4}, Doubles(4)})}}, column_in_memory({{1, 3}, Doubles{0, 1, 0}})};
   // 1 - p is 2 exp(-200) for the first class, and p is exp(-200) for the second.
   CHECK(make_network_landscape(model, data)->value(parameters_of(model)).loss ==
         Approx((400 - std::log(2)) / 3));

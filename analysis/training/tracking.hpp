@@ -4,9 +4,9 @@
 #include <string_view>
 
 #include "analysis/needs.hpp"
-#include "analysis/optimizers/training.hpp"
 #include "analysis/runner.hpp"
 #include "analysis/solvers/eigenpairs.hpp"
+#include "analysis/training/training.hpp"
 
 namespace lossland {
 
@@ -39,16 +39,16 @@ struct FollowedTop {
   double residual = 0;
   bool converged = false;
   Index products = 0;
-  Vec vector;
+  Vector vector;
 
   // Finds that of P^-1 H, where P has this diagonal. An empty one is the identity, and an entry of 0 leaves
   // its parameter out. Of the options, only the tolerance, the memory and the seed count.
-  void update(const SymmetricOperator& hessian, const Vec& diagonal, EigenOptions options, Runner& runner);
+  void update(const SymmetricOperator& hessian, const Vector& diagonal, EigenOptions options, Runner& runner);
 };
 
 // The mean of |g_batch - g|^2 over the minibatches that training could draw at this step.
-double gradient_variance(const Landscape& landscape, const Vec& point, Index batch_size, std::uint64_t seed,
-                         Index step);
+double gradient_variance(const Landscape& landscape, const Vector& point, Index batch_size,
+                         std::uint64_t seed, Index step);
 
 class Tracker {
  public:

@@ -1,4 +1,4 @@
-#include "analysis/optimizers/training.hpp"
+#include "analysis/training/training.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -19,7 +19,7 @@ Space training_space(const Landscape& landscape, const OptimizerSettings& optimi
   return landscape.space().in(is_first_order(optimizer.method) ? landscape.precision() : Precision::float64);
 }
 
-Trainer::Trainer(LandscapePtr landscape, const Vec& start, const TrainingOptions& options)
+Trainer::Trainer(LandscapePtr landscape, const Vector& start, const TrainingOptions& options)
     : landscape_(std::move(landscape)),
       options_(options),
       steps_per_epoch_(lossland::steps_per_epoch(landscape_->samples(), options.batch_size)),
@@ -56,7 +56,7 @@ void Trainer::step() {
   const Minibatch batch{next_batch(), Random(options_.seed, "dropout", steps_).bits(), &state_};
   const bool first_order = is_first_order(options_.optimizer.method);
   Value value;
-  Vec gradient;
+  Vector gradient;
   if (first_order || !state_.empty()) {
     value = landscape_->minibatch_gradient(point_, batch, gradient);
   }
@@ -94,7 +94,7 @@ EpochSummary Trainer::summary() const {
 double Trainer::rate() const { return optimizer_->rate() * rate_factor_; }
 
 Record Trainer::snapshot() const {
-  const Vector numbers{
+  const Doubles numbers{
       static_cast<double>(steps_), rate_factor_, diverged_ ? 1.0 : 0.0, loss_sum_, accuracy_sum_, counted_};
   Record record = optimizer_->snapshot();
   record.numbers = pack_lists({numbers, state_, record.numbers});

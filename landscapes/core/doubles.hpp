@@ -4,10 +4,10 @@
 #include <vector>
 
 // Short lists of numbers on the host, such as coordinates, eigenvalues and losses. Anything with an entry for
-// each parameter is a Vec instead (backends/vector.hpp).
+// each parameter is a Vector instead (backends/vector.hpp).
 namespace lossland {
 
-using Vector = std::vector<double>;
+using Doubles = std::vector<double>;
 using Span = std::span<double>;
 using ConstSpan = std::span<const double>;
 
@@ -17,7 +17,7 @@ double norm(ConstSpan x);
 void add_scaled(Span y, double a, ConstSpan x);
 void scale(Span x, double a);
 // x + a d
-Vector moved(ConstSpan x, double a, ConstSpan d);
+Doubles moved(ConstSpan x, double a, ConstSpan d);
 bool all_finite(ConstSpan x);
 
 }  // namespace lossland

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "analysis/needs.hpp"
-#include "analysis/optimizers/tracking.hpp"
-#include "analysis/optimizers/training.hpp"
 #include "analysis/runner.hpp"
+#include "analysis/training/tracking.hpp"
+#include "analysis/training/training.hpp"
 
 namespace lossland {
 
@@ -24,19 +24,19 @@ struct TrainingRunOptions {
 
 struct TrainingRun {
   // After `steps` steps. A run that diverged returns the last point at which it could have resumed.
-  Vec point;
+  Vector point;
   State state;
   Index steps = 0;
   // The step at which the loss or the weights were no longer finite.
   std::optional<Index> diverged_at;
   // By epoch, as in EpochSummary. An accuracy that does not exist is NaN.
-  Vector epoch_losses;
-  Vector epoch_accuracies;
+  Doubles epoch_losses;
+  Doubles epoch_accuracies;
   std::vector<TrackRow> track;
 };
 
 // Trains for training.epochs epochs in up to 32 units of work, so that a runner can resume between them.
-TrainingRun train(const LandscapePtr& landscape, const Vec& start, const TrainingRunOptions& options,
+TrainingRun train(const LandscapePtr& landscape, const Vector& start, const TrainingRunOptions& options,
                   Runner& runner);
 
 Needs training_needs(const Landscape& landscape, const TrainingRunOptions& options);

@@ -38,7 +38,7 @@ struct EpochSummary {
 // the landscape's precision, and the others keep them in float64.
 class Trainer {
  public:
-  Trainer(LandscapePtr landscape, const Vec& start, const TrainingOptions& options);
+  Trainer(LandscapePtr landscape, const Vector& start, const TrainingOptions& options);
   ~Trainer();
 
   void step();
@@ -47,7 +47,7 @@ class Trainer {
   // Multiplies the learning rate of all later steps, on top of the schedule.
   void scale_rate(double factor) { rate_factor_ *= factor; }
 
-  const Vec& point() const { return point_; }
+  const Vector& point() const { return point_; }
   // BatchNorm's running statistics: score with landscape->with_state(state()).
   const State& state() const { return state_; }
   Index steps() const { return steps_; }
@@ -72,7 +72,7 @@ class Trainer {
   Index steps_per_epoch_;
   std::unique_ptr<Optimizer> optimizer_;
 
-  Vec point_;
+  Vector point_;
   State state_;
   Index steps_ = 0;
   double rate_factor_ = 1;

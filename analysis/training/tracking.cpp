@@ -1,4 +1,4 @@
-#include "analysis/optimizers/tracking.hpp"
+#include "analysis/training/tracking.hpp"
 
 #include <cmath>
 #include <limits>
@@ -13,13 +13,13 @@ namespace {
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 // P^-1/2 H P^-1/2, which has the eigenvalues of P^-1 H.
-std::unique_ptr<SymmetricOperator> preconditioned(const SymmetricOperator& hessian, const Vec& diagonal) {
+std::unique_ptr<SymmetricOperator> preconditioned(const SymmetricOperator& hessian, const Vector& diagonal) {
   const auto divided = std::make_shared<Entrywise>(
       hessian.space(), 2, 0,
       [](const auto& x, const auto& /*scalars*/) { return graph::Tensors{gate(x[1], x[0] / sqrt(x[1]))}; });
   return make_operator(
       hessian.space(),
-      [&hessian, diagonal, divided](const Vec& vector) {
+      [&hessian, diagonal, divided](const Vector& vector) {
         return (*divided)({hessian * (*divided)({vector, diagonal}), diagonal});
       },
       hessian.error());
@@ -27,7 +27,7 @@ std::unique_ptr<SymmetricOperator> preconditioned(const SymmetricOperator& hessi
 
 }  // namespace
 
-void FollowedTop::update(const SymmetricOperator& hessian, const Vec& diagonal, EigenOptions options,
+void FollowedTop::update(const SymmetricOperator& hessian, const Vector& diagonal, EigenOptions options,
                          Runner& runner) {
   if (!diagonal.empty()) return update(*preconditioned(hessian, diagonal), {}, options, runner);
   options.max_products = 200;
@@ -41,11 +41,11 @@ void FollowedTop::update(const SymmetricOperator& hessian, const Vec& diagonal, 
   }
 }
 
-double gradient_variance(const Landscape& landscape, const Vec& point, Index batch_size, std::uint64_t seed,
-                         Index step) {
+double gradient_variance(const Landscape& landscape, const Vector& point, Index batch_size,
+                         std::uint64_t seed, Index step) {
   constexpr int kBatches = 8;
   Random random(seed, "gradient variance", step);
-  Vec gradient, mean = landscape.space().zeros();
+  Vector gradient, mean = landscape.space().zeros();
   double squares = 0;
   for (int seen = 1; seen <= kBatches; ++seen) {
     const Indices order = random.permutation(landscape.samples());
@@ -67,7 +67,7 @@ Tracker::Tracker(LandscapePtr training, LandscapePtr watched, const TrainingOpti
       runner_(runner) {}
 
 TrackRow Tracker::measure(const Trainer& trainer) {
-  Vec gradient;
+  Vector gradient;
   const Value value = watched_->gradient(trainer.point(), gradient);
   const auto hessian = watched_->curvature(trainer.point(), Matrix::hessian);
   const EigenOptions search{.tolerance = kTrackTolerance, .memory = memory_, .seed = options_.seed};

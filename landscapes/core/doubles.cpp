@@ -1,4 +1,4 @@
-#include "landscapes/core/vectors.hpp"
+#include "landscapes/core/doubles.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -25,8 +25,8 @@ void scale(Span x, double a) {
   for (double& entry : x) entry *= a;
 }
 
-Vector moved(ConstSpan x, double a, ConstSpan d) {
-  Vector result(x.begin(), x.end());
+Doubles moved(ConstSpan x, double a, ConstSpan d) {
+  Doubles result(x.begin(), x.end());
   add_scaled(result, a, d);
   return result;
 }

@@ -1,4 +1,4 @@
-#include "analysis/optimizers/training_run.hpp"
+#include "analysis/training/training_run.hpp"
 
 #include <fmt/core.h>
 
@@ -33,7 +33,7 @@ Index steps_per_unit(Index total, Index parameters) {
 
 }  // namespace
 
-TrainingRun train(const LandscapePtr& landscape, const Vec& start, const TrainingRunOptions& options,
+TrainingRun train(const LandscapePtr& landscape, const Vector& start, const TrainingRunOptions& options,
                   Runner& runner) {
   Trainer trainer(landscape, start, options.training);
   const Index total = options.training.epochs * trainer.steps_per_epoch();
@@ -42,7 +42,7 @@ TrainingRun train(const LandscapePtr& landscape, const Vec& start, const Trainin
 
   const auto advance = [&](Index /*unit*/) {
     Tracker tracker(landscape, options.watched, options.training, options.track_memory, progress);
-    Vector losses, accuracies, track;
+    Doubles losses, accuracies, track;
     const auto observe = [&] {
       progress.show();
       if (options.at_step) options.at_step(trainer);
