@@ -227,6 +227,17 @@ void require_title(const Row& row, const Sample& sample, const std::string& targ
            may_be_split ? kSplitNumberAdvice : "Give each column one heading");
 }
 
+// Where the sample has only gaps in the target's column, its first value further down decides.
+bool has_text_target(CsvLayout layout, const Sample& sample, Index first_row) {
+  const Index column = layout.targets.front();
+  const bool is_sampled = std::ranges::any_of(sample.rows, [&](const Row& row) {
+    return row.number >= first_row && row.is_full && !is_missing(row.cells[column]);
+  });
+  if (is_sampled) return !sample.numeric[column];
+  layout.inputs = {column};
+  return inputs_that_start_with_words(layout).front();
+}
+
 }  // namespace
 
 CsvLayout find_csv_layout(std::string_view text, const std::string& target,
@@ -251,7 +262,7 @@ CsvLayout find_csv_layout(std::string_view text, const std::string& target,
     layout.targets = {evident_target(layout, columns, sample)};
   else if (target != "inputs")
     layout.targets = named_targets(layout, columns, target);
-  layout.text_target = layout.targets.size() == 1 && !sample.numeric[layout.targets.front()];
+  layout.text_target = layout.targets.size() == 1 && has_text_target(layout, sample, first->number);
   for (const Index column : columns)
     if (std::count(layout.targets.begin(), layout.targets.end(), column) == 0)
       layout.inputs.push_back(column);

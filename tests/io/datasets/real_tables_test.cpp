@@ -46,6 +46,15 @@ TEST_CASE("a table of mostly or only text is split and headed rightly") {
   CHECK(csv("e,flat\np,bell\ne,bell\n", headless).samples() == 3);
 }
 
+TEST_CASE("a target that starts with many gaps is still read as numbers") {
+  std::string text = "a,b,price\n";
+  for (int row = 0; row < 120; ++row) text += "1,2,\n";
+  DataOptions options = fresh(Missing::drop);
+  options.target = "price";
+  CHECK(all_of(csv(text + "1,2,0.25\n3,4,1.75\n", options).targets) == Numbers{0.25, 1.75});
+  CHECK(all_of(csv(text + "1,2,dear\n3,4,cheap\n", options).targets) == Numbers{1, 0});
+}
+
 TEST_CASE("gaps are refused, dropped, or filled in with the mean") {
   CHECK_THAT(message_of([] { csv("label,a,b\n0,1,2\n1,3,\n", fresh()); }),
              Contains("row 3, column 'b'") && Contains("--missing"));
