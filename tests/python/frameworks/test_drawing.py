@@ -55,3 +55,11 @@ def test_a_race_is_saved_as_a_gif(tmp_path):
     race = lossland.from_formula("x1^2 + 3*x2^2", at=[1, 1]).optimize(optimizer="gd", lr=0.1, steps=4, grid=9)
     with Image.open(race.save(tmp_path / "race.gif", size=2.5, dpi=60)) as film:
         assert film.n_frames == 5
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_label_may_start_with_an_underscore():
+    result = lossland.from_formula("x1^2 + 2*x2^2", at=[1, 1]).spectrum(progress=False)
+    figure = lossland.compare({"_base": result, "other": result}).plot().figure
+    figure.canvas.draw()
+    assert "_base" in [text.get_text().lstrip("\N{ZERO WIDTH SPACE}") for text in figure.legends[0].texts]

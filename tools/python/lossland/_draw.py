@@ -234,7 +234,8 @@ class Drawing:
 
 
 def _plain(text: str) -> str:
-    return text.replace("$", r"\$")
+    # Matplotlib leaves a label out of the legend if it starts with "_". A space of no width prevents that.
+    return "\N{ZERO WIDTH SPACE}" * text.startswith("_") + text.replace("$", r"\$")
 
 
 def _usual_style(series: Description) -> dict[str, Any]:
