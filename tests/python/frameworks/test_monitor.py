@@ -134,7 +134,7 @@ def test_adam_with_groups_and_parameters_that_it_does_not_train():
 def test_batch_norm_is_as_in_training_and_the_model_is_exported_once(engine, monkeypatch):
     model, x, y = problem(nn.BatchNorm1d(9))
     model, x, exports, export = model.float(), x.float(), [], torch.onnx.export
-    monkeypatch.setattr(torch.onnx, "export", lambda *a, **k: exports.append(export(*a, **k)))
+    monkeypatch.setattr(torch.onnx, "export", lambda *a, **k: exports.append(None) or export(*a, **k))
     optimizer = optim.Adam(model.parameters(), lr=0.01)
     loader = DataLoader(TensorDataset(x, y), batch_size=8)
     monitor = lossland.Monitor(model, loader, optimizer, engine=engine, tolerance=1e-3, trace=200)

@@ -62,7 +62,7 @@ def choose_loss(module: Module, sets: dict[str, Samples], given: Any) -> Loss:
     if not (given is None or callable(given) or given in _core.loss_names):
         raise InputError(f"loss is a function or one of {', '.join(_core.loss_names)}; not {given!r}")
     if callable(given):
-        name = _usual_name(given)
+        name = usual_name(given)
         return (name and _Chooser(module, sets).in_place_of_usual(name)) or Custom(given)
 
     chooser = _Chooser(module, sets)
@@ -75,7 +75,7 @@ def choose_loss(module: Module, sets: dict[str, Samples], given: Any) -> Loss:
     return chooser.by_name(given)
 
 
-def _usual_name(loss: Any) -> str | None:
+def usual_name(loss: Any) -> str | None:
     """The name of one of PyTorch's usual losses, if it has its default settings."""
     defaults = {"reduction": "mean", "ignore_index": _core.ignored_label, "label_smoothing": 0}
     for name, kind, function in _USUAL:

@@ -16,8 +16,10 @@ from ..._land import Land
 from ..._options import OPENING, values_of
 from .. import source_of
 from ..batches import is_one_batch, on_tensors
+from ..choice import usual_name
 from ..losses import size_of
 from ..module import is_batch_norm, unwrapped
+from .fingerprint import Fingerprint
 
 # Tensors are one batch for BatchNorm, up to this many samples.
 _LARGEST_BATCH = 2048
@@ -65,21 +67,6 @@ def _kept(data: Any, batch_size: int | None) -> Any:
     return batches
 
 
-def _constants(model: nn.Module) -> list[Any]:
-    """What an export has built in: plain attributes, such as an annealed temperature, and scalar buffers."""
-    found: list[Any] = []
-    for layer in model.modules():
-        scalars = {name: x for name, x in layer.named_buffers(recurse=False) if x.ndim == 0}
-        for name, value in (vars(layer) | scalars).items():
-            if name.startswith("_") or name in ("training", "num_batches_tracked"):
-                continue
-            if isinstance(value, Tensor):
-                found.append(value.item() if value.numel() == 1 else (id(value), value._version))
-            elif isinstance(value, int | float | str):
-                found.append(value)
-    return list(map(repr, found))
-
-
 @contextlib.contextmanager
 def _frozen(parameters: list[Tensor]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
@@ -110,7 +97,10 @@ class Follower:
         self._counters = self._batches_tracked()
         self._land: Land | None = None
         self._form: Any = None
-        self._constants: list[Any] = []
+        self._fingerprint: Fingerprint | None = None
+        # The sums of the weights at the last measurement, and the BatchNorm layers that were frozen then.
+        self._last_sums: list[float] = []
+        self._last_frozen: list[nn.Module] = []
 
     def _batches_tracked(self) -> dict[nn.Module, int]:
         layers = filter(is_batch_norm, self.model.modules())
@@ -120,11 +110,17 @@ class Follower:
         """The BatchNorm layers that use their stored statistics in training. A layer's present mode does not
         tell, since the loop may have called eval() to validate. Its count of batches does."""
         before, self._counters = self._counters, self._batches_tracked()
-        return [
+        frozen = [
             layer
             for layer, count in self._counters.items()
             if layer.running_mean is not None and not layer.training and count == before.get(layer, count)
         ]
+        sums = [x.detach().sum(dtype=torch.float32).item() for x in self.model.parameters()]
+        if sums == self._last_sums:
+            # Without a step of training in between, no count could have moved.
+            frozen = [layer for layer in frozen if layer in self._last_frozen]
+        self._last_sums, self._last_frozen = sums, frozen
+        return frozen
 
     def now(self, optimized: Iterable[Tensor] | None, needs_training_mode: bool) -> Land:
         """The landscape at the present weights, as a function of the parameters that are being trained."""
@@ -139,9 +135,10 @@ class Follower:
             [(name, named[name].shape, named[name].dtype) for name in trained],
             frozen_norms,
             [*self.model.modules()],
+            usual_name(self._loss),
         )
-        if self._land and self._land.engine == "native" and _constants(self.model) != self._constants:
-            self._engine, self._land = "torch", None
+        if form == self._form and self._fingerprint and self._fingerprint.has_changed():
+            self._engine, self._land, self._fingerprint = "torch", None, None
         if self._land and form == self._form:
             return self._land.at(dict(itertools.chain(named.items(), self.model.named_buffers())))
 
@@ -155,7 +152,8 @@ class Follower:
             ):
                 self._engine = "torch"
                 land = self._open(frozen_norms)
-        self._land, self._form, self._constants = land, form, _constants(self.model)
+        self._fingerprint = Fingerprint(self.model, self._data) if land.engine == "native" else None
+        self._land, self._form = land, form
         return land
 
     def _open(self, frozen_norms: list[nn.Module]) -> Land:
