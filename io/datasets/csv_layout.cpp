@@ -186,8 +186,14 @@ Indices named_targets(const CsvLayout& layout, const Indices& columns, const std
   return targets;
 }
 
-Index evident_target(const CsvLayout& layout, const Indices& columns, const Sample& sample) {
+Index evident_target(const CsvLayout& layout, Indices columns, const Sample& sample,
+                     const std::vector<std::string>& known_inputs) {
   static const std::set<std::string> kUsual = {"target", "targets", "label", "labels", "class", "y"};
+  const auto is_known = [&](Index column) { return find_name(known_inputs, layout.names[column]) >= 0; };
+  if (!known_inputs.empty() && std::ranges::count_if(columns, is_known) == std::ssize(known_inputs)) {
+    std::erase_if(columns, is_known);
+    if (columns.size() == 1) return columns.front();
+  }
   Indices usual, text;
   for (const Index column : columns) {
     const std::string name = lowercase(layout.names[column]);
@@ -241,7 +247,8 @@ bool has_text_target(CsvLayout layout, const Sample& sample, Index first_row) {
 }  // namespace
 
 CsvLayout find_csv_layout(std::string_view text, const std::string& target,
-                          const std::vector<std::string>& skipped) {
+                          const std::vector<std::string>& skipped,
+                          const std::vector<std::string>& known_inputs) {
   const Sample sample = best_sample(text);
   auto [header, first] = find_start(sample, target);
   if (first == nullptr) refuse("there is no table of numbers in its first {} rows", kSampleRows);
@@ -259,7 +266,7 @@ CsvLayout find_csv_layout(std::string_view text, const std::string& target,
     std::erase(columns, column);
   }
   if (target.empty())
-    layout.targets = {evident_target(layout, columns, sample)};
+    layout.targets = {evident_target(layout, columns, sample, known_inputs)};
   else if (target != "inputs")
     layout.targets = named_targets(layout, columns, target);
   layout.text_target = layout.targets.size() == 1 && has_text_target(layout, sample, first->number);

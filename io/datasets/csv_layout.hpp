@@ -28,9 +28,11 @@ struct CsvLayout {
 
 // `target` is a heading, a number from 1 (negative from the end), several of those with commas between,
 // `inputs` for none, or empty to take the one column that is plainly the target.
-// The columns named in `skipped` are left out, where there are such.
+// The columns named in `skipped` are left out, where there are such. A model's `known_inputs` are never taken
+// for the target.
 CsvLayout find_csv_layout(std::string_view text, const std::string& target,
-                          const std::vector<std::string>& skipped);
+                          const std::vector<std::string>& skipped,
+                          const std::vector<std::string>& known_inputs);
 
 // For each of the layout's inputs, whether its first cell that is not missing is a word.
 std::vector<bool> inputs_that_start_with_words(const CsvLayout& layout);

@@ -3,6 +3,7 @@
 #include "analysis/spectra/trace.hpp"
 #include "analysis/training/tracking.hpp"
 #include "io/figures/describe/describe.hpp"
+#include "landscapes/backends/entrywise.hpp"
 #include "tools/python/binding.hpp"
 #include "tools/run/identity.hpp"
 #include "tools/run/in_memory.hpp"
@@ -32,11 +33,23 @@ LandscapePtr in_given_order(const Problem& problem) {
 }
 
 // It returns the next Watch and leaves this one alone, since a call that Ctrl-C abandons goes on running.
-std::tuple<Row, Watch> measure(Watch watch, const Problem& problem, const Array& preconditioner, Index step) {
+std::tuple<Row, Watch> measure(Watch watch, const Problem& problem, const Array& preconditioner,
+                               const Array& decay, Index step) {
   const LandscapePtr landscape = in_given_order(problem);
   const Vector& point = problem.point();
   Vector gradient;
-  const Value value = landscape->gradient(point, gradient);
+  Value value = landscape->gradient(point, gradient);
+  // The optimiser's weight decay d adds the term w'diag(d)w / 2.
+  std::function<Vector(const Vector&)> decayed;
+  if (decay.size() > 0) {
+    decayed = [product = std::make_shared<Entrywise>(entrywise_product(landscape->space())),
+               diagonal = point.backend().upload(decay, landscape->precision())](const Vector& vector) {
+      return (*product)({diagonal, vector});
+    };
+    const Vector pull = decayed(point);
+    value.loss += dot(pull, point) / 2;
+    add_scaled(gradient, 1, pull);
+  }
   Row row = {{"loss", value.loss}, {"gradient_squared", dot(gradient, gradient)}};
   if (value.accuracy) row["accuracy"] = *value.accuracy;
   if (!all_finite(gradient)) return {row, watch};
@@ -44,7 +57,11 @@ std::tuple<Row, Watch> measure(Watch watch, const Problem& problem, const Array&
 
   Runner runner;
   const EigenOptions search{.tolerance = watch.tolerance, .memory = default_memory() / 2, .seed = watch.seed};
-  const auto hessian = landscape->curvature(point, Matrix::hessian);
+  std::shared_ptr<const SymmetricOperator> hessian = landscape->curvature(point, Matrix::hessian);
+  if (decayed) {
+    const auto multiply = [=](const Vector& vector) { return moved(*hessian * vector, 1, decayed(vector)); };
+    hessian = make_operator(hessian->space(), multiply, hessian->error());
+  }
   row["converged"] = 1;
   const auto follow = [&](const std::string& name, FollowedTop& top, const Vector& diagonal) {
     top.update(*hessian, diagonal, search, runner);
@@ -109,12 +126,12 @@ Finding monitor_finding(const nb::dict& columns, const nb::dict& about_model, co
 void bind_monitor(nb::module_& module) {
   nb::class_<Watch>(module, "Watch")
       .def(nb::init<double, Index, Index, std::uint64_t>())
-      .def("measure",
-           [](const Watch& watch, const Problem& problem, const HostArray& preconditioner, Index step) {
-             const Array diagonal = to_array(preconditioner);
-             const nb::gil_scoped_release released;
-             return measure(watch, problem, diagonal, step);
-           });
+      .def("measure", [](const Watch& watch, const Problem& problem, const HostArray& preconditioner,
+                         const HostArray& decay, Index step) {
+        const Array diagonal = to_array(preconditioner), decays = to_array(decay);
+        const nb::gil_scoped_release released;
+        return measure(watch, problem, diagonal, decays, step);
+      });
   module.def("stability_rule", [](const std::string& optimizer, double rate, Index steps) {
     const StabilityRule rule = stability_rule(parse_optimizer(optimizer), rate, steps);
     return std::tuple(rule.limit, rule.root_scale, rule.offset);

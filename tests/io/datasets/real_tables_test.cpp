@@ -90,6 +90,15 @@ TEST_CASE("columns that only look like categories are refused, with the way out"
   CHECK(csv("a,label\n" + cells, options).encoding.categories.at(0).size() == 2);
 }
 
+TEST_CASE("a model's own text input is not taken for the target") {
+  DataOptions options;
+  options.headings = {"colour", "size"};
+  options.encoding.categories = {{"blue", "red"}, {}};
+  const Dataset data = csv("colour,size,price\nred,2,7\nblue,3,8\n", options);
+  CHECK((inputs_of(data) == Numbers{0, 1, 2, 1, 0, 3}));
+  CHECK((data.targets->read(Indices{0, 1}).to_doubles() == Numbers{7, 8}));
+}
+
 TEST_CASE("a large table with gaps anywhere is encoded row by row") {
   Random random(2, "gaps");
   std::string text = "label,x,late\n";

@@ -330,3 +330,21 @@ def test_wrong_options_are_refused_before_training(options, message):
     model, x, y = problem()
     with pytest.raises((lossland.InputError, TypeError), match=message):
         lossland.Monitor(model, (x, y), **options)
+
+
+@pytest.mark.parametrize("kind", [optim.SGD, optim.Adam, optim.AdamW])
+def test_weight_decay_counts_where_it_enters_the_gradient(kind):
+    model, x, y = problem()
+    first, last = (list(layer.parameters()) for layer in (model[0], model[-1]))
+    optimizer = kind([{"params": first, "weight_decay": 0.5}, {"params": last, "weight_decay": 0}], lr=0.01)
+    train(model, optimizer, x, y, 3)
+    row = lossland.Monitor(model, (x, y), optimizer, **EXACT).measure()
+
+    decay = torch.zeros(54 + 30).double()
+    decay[:54] = 0 if kind is optim.AdamW else 0.5
+    hessian = dense_hessian(model, (x, y)) + decay.diag()
+    penalty = decay @ torch.cat([weight.flatten() for weight in model.parameters()]).square() / 2
+    assert row["loss"] == pytest.approx((functional.cross_entropy(model(x), y) + penalty).item())
+    assert row["top"] == pytest.approx(top(hessian), rel=1e-5)
+    if kind is not optim.SGD:
+        assert row["preconditioned_top"] == pytest.approx(top(hessian, adam_divisor(optimizer, 3)), rel=1e-5)

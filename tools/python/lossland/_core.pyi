@@ -99,7 +99,7 @@ class Watch:
         self, tolerance: float, trace_products: int, noise_batch_size: int, seed: int, /
     ) -> None: ...
     def measure(
-        self, problem: Problem, preconditioner: _Array, step: int, /
+        self, problem: Problem, preconditioner: _Array, decay: _Array, step: int, /
     ) -> tuple[dict[str, float], Watch]: ...
 
 class LossChoice:

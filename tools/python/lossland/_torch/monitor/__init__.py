@@ -13,7 +13,7 @@ from ..._land import Land, NotConvergedWarning
 from ..._options import options_of, values_of
 from ..._result import Result
 from .follower import Follower
-from .optimizers import Stability, method_of, stability_of, unwrapped
+from .optimizers import Stability, decay_of, method_of, stability_of, unwrapped
 from .randomness import same_random_numbers
 
 Row = dict[str, float]
@@ -151,17 +151,18 @@ class Monitor:
         if not all(parameter.isfinite().all() for parameter in model.parameters() if parameter.requires_grad):
             raise InputError("the weights are not finite, so training has diverged")
         land = self._follower.now(optimized, self._measures_noise)
-        stability = Stability()
+        stability, decay = Stability(), np.empty(0)
         if optimizer:
             row["lr"] = max(float(group.get("lr", math.nan)) for group in groups)
-            stability = stability_of(optimizer, [model.get_parameter(name) for name in land.shapes])
+            parameters = [model.get_parameter(name) for name in land.shapes]
+            stability, decay = stability_of(optimizer, parameters), decay_of(optimizer, parameters)
             if method_of(optimizer) is None:
                 self._note(f"lossland knows no stability limit for this {type(optimizer).__name__}.")
         row["stability_limit"] = stability.limit
 
         watch, step = self._watch, self.steps
         values, self._watch = land._with_problem(
-            lambda problem: watch.measure(problem, stability.preconditioner, step)
+            lambda problem: watch.measure(problem, stability.preconditioner, decay, step)
         )
         about = land._with_problem(_core.describe_problem)
         row |= values

@@ -61,6 +61,20 @@ def _second_moment(group: Mapping[str, Any], state: Mapping[str, Tensor]) -> Ten
     return (moment - state["grad_avg"].square()).clamp(min=0) if group.get("centered") else moment
 
 
+def decay_of(optimizer: optim.Optimizer, parameters: Sequence[Tensor]) -> Array:
+    """Each entry's weight decay, where the optimiser adds it to the gradient and so makes it a term of the
+    loss. It is empty if there is none. AdamW's decay bypasses the gradient."""
+    if method_of(optimizer) is None or isinstance(optimizer, optim.AdamW):
+        return np.empty(0)
+    decays = {
+        id(parameter): 0.0 if group.get("decoupled_weight_decay") else float(group.get("weight_decay", 0))
+        for group in optimizer.param_groups
+        for parameter in group["params"]
+    }
+    own = [decays[id(parameter)] for parameter in parameters]
+    return np.repeat(own, [parameter.numel() for parameter in parameters]) if any(own) else np.empty(0)
+
+
 def stability_of(optimizer: optim.Optimizer, parameters: Sequence[Tensor]) -> Stability:
     """The limit is that of the fastest group. A group with a higher limit has its part of P scaled up by
     the ratio of the two, so that one eigenvalue and one limit decide for all groups together."""
