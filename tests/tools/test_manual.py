@@ -58,7 +58,7 @@ def test_the_command_reference_is_current() -> None:
 def test_commands_use_options_that_exist(page: Path) -> None:
     text = page.read_text().replace("\\\n", " ")
     for name, rest in re.findall(
-        r"^(?: +|\$ |)(?:build/)?lossland ([a-z]+) (?=[-$\w.:]*[-.:\d$])(.*)", text, re.MULTILINE
+        r"^(?: +|\$ |)(?:build/)?lossland ([a-z]+) (?=[-$\w.:/]*[-.:\d$/]|lenet )(.*)", text, re.MULTILINE
     ):
         known = subprocess.run([PROGRAM, name, "--help"], capture_output=True, text=True, check=True).stdout
         assert set(re.findall(r"--[a-z][-\w]*", rest)) <= set(re.findall(r"--[-\w]+", known)), (
@@ -71,19 +71,35 @@ def anchors(page: Path) -> set[str]:
     return {re.sub(r"[^-\w ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page: Path) -> None:
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
 
 
-def test_the_changelog_begins_with_this_version() -> None:
+def test_the_newest_release_in_the_changelog_is_this_version() -> None:
     version = subprocess.run(
         [PROGRAM, "--version"], capture_output=True, text=True, check=True
     ).stdout.split()[-1]
-    assert re.findall(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[0] == version
+    assert re.findall(r"^## (\d\S*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[0] == version
 
 
 def test_the_readme_lists_every_page() -> None:
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def test_the_pictures_are_those_that_the_pages_show() -> None:
+    shown = set(re.findall(r"images/([-\w.]+)", "".join(page.read_text() for page in PAGES)))
+    assert shown == {picture.name for picture in (ROOT / "docs/images").iterdir()}
+
+
+def test_the_source_names_only_pages_that_exist() -> None:
+    sources = [
+        file
+        for folder in ("landscapes", "analysis", "io", "tools", "examples")
+        for file in (ROOT / folder).rglob("*")
+        if file.suffix in (".cpp", ".hpp", ".py", ".sh")
+    ]
+    named = {page for file in sources for page in re.findall(r"docs/[-\w]+\.md", file.read_text())}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
