@@ -78,21 +78,22 @@ TEST_CASE("the loss of probabilities is their negative log-likelihood, however t
     INFO(name);
     const Model model = model_of({2, 3}, head);
     const auto likelihood = [&](double step) {
-      const Doubles weights = moved(parameters_of(model), step, direction);
-      const Array p =
-          predict(with_parameters(model, weights, {}, Precision::float64), {inputs}, Precision::float64);
+      const Vector weights = moved(parameters_of(model), step, host_vector(direction));
+      const Array p = predict(with_parameters(model, weights), {inputs}, Precision::float64);
       double loss = 0;
       for (Index i = 0; i < kSamples; ++i)
         loss -= std::log(p.size() > kSamples ? p[3 * i + labels[i]] : labels[i] == 1 ? p[i] : 1 - p[i]);
       return loss / kSamples;
     };
     const auto landscape = landscape_of(model, inputs, Array({kSamples}, labels));
-    Doubles gradient(6), product(6);
+    Vector gradient;
     CHECK(landscape->gradient(parameters_of(model), gradient).loss == Approx(likelihood(0)).epsilon(1e-12));
-    landscape->curvature(parameters_of(model), Matrix::hessian)->multiply(direction, product);
+    const Vector product =
+        *landscape->curvature(parameters_of(model), Matrix::hessian) * host_vector(direction);
     const double h = 1e-4, above = likelihood(h), below = likelihood(-h);
-    CHECK(dot(gradient, direction) == Approx((above - below) / (2 * h)).epsilon(1e-6));
-    CHECK(dot(product, direction) == Approx((above - 2 * likelihood(0) + below) / (h * h)).epsilon(1e-4));
+    CHECK(dot(gradient.to_doubles(), direction) == Approx((above - below) / (2 * h)).epsilon(1e-6));
+    CHECK(dot(product.to_doubles(), direction) ==
+          Approx((above - 2 * likelihood(0) + below) / (h * h)).epsilon(1e-4));
   }
 }
 
