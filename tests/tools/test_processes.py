@@ -206,7 +206,7 @@ def test_h5py_replaces_weights() -> None:
         file["tensors/5.Bias"] = np.zeros(3)
     assert "/tensors/5.Bias is not a tensor of the model" in run(["info", "m.h5"]).stderr
     with h5py.File("m.h5", "r+") as file:
-        file.attrs["lossland_model_format"] = 2
+        file.attrs["lossland_model_format"] = 3
     assert "Update lossland" in run(["info", "m.h5"]).stderr
 
 

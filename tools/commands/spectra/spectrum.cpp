@@ -138,8 +138,6 @@ Outcome spectrum(const Context& context) {
 
 // An option of a part asks for that part.
 void prepare(Settings& settings) {
-  if (settings.has("function") && settings.choice<Matrix>("matrix") != Matrix::hessian)
-    refuse("--matrix {} needs a model and data; a formula has only its Hessian", settings.text("matrix"));
   for (const auto& [option, part] : {std::pair{"density-steps", "density"},
                                      {"density-probes", "density"},
                                      {"margin", "density"},
@@ -162,6 +160,8 @@ void prepare(Settings& settings) {
   if (settings.optional_integer("top") == 0 && no_bottom && !has_part) {
     refuse("--top 0 with --bottom 0 asks for nothing. Raise one, or add --density, --trace or --per-layer");
   }
+  if (settings.has("function") && settings.choice<Matrix>("matrix") != Matrix::hessian)
+    refuse("--matrix {} needs a model and data; a formula has only its Hessian", settings.text("matrix"));
 }
 
 }  // namespace
