@@ -85,12 +85,12 @@ class FirstOrder : public Optimizer {
   Move advance(const Iterate& here, double rate, Vector& point) override {
     const Update u = update_of(settings(), rate, steps() + 1);
     if (!is_curved(manifold())) {
-      rule_.apply(u, here.gradient, vectors_[0], vectors_[1], point);
+      rule_.apply(u, steps(), here.gradient, vectors_[0], vectors_[1], point);
       return Move::stepped;
     }
     // Decay would pull along a normal direction, so nothing is lost by updating zeros.
     Vector tangent = point.space().zeros();
-    rule_.apply(u, here.gradient, vectors_[0], vectors_[1], tangent);
+    rule_.apply(u, steps(), here.gradient, vectors_[0], vectors_[1], tangent);
     project(manifold(), point, tangent);
     follow_geodesic(manifold(), point, tangent);
     project(manifold(), point, vectors_[0]);

@@ -18,7 +18,6 @@ enum Scalar {
   kAddSecond,
   kOfFirst,
   kOfGradient,
-  kRootScale,
   kEps,
   kScalars
 };
@@ -28,12 +27,15 @@ graph::Tensors updated(const UpdateForm& form, double tiny, const graph::Tensors
                        const graph::Tensors& s) {
   // The moments of a dead unit decay for ever, and subnormal numbers are slow. Adding and subtracting a
   // tiny number rounds them to 0 before they get there.
-  const auto averaged = [&](Tensor old, Tensor keep, Tensor term) { return keep * old + term + tiny - tiny; };
+  const auto averaged = [&](Tensor old, Tensor keep, Tensor term) {
+    const Tensor mean = keep * old + term;
+    return tiny > 0 ? mean + tiny - tiny : mean;
+  };
   const Tensor w = in[1];
   Tensor g = form.decay ? in[0] + s[kDecay] * w : in[0], first, second, divisor;
   if (form.second) {
     second = averaged(in.back(), s[kKeepSecond], s[kAddSecond] * g * g);
-    divisor = sqrt(second) * s[kRootScale] + s[kEps];
+    divisor = sqrt(second) + s[kEps];
   }
   if (form.divide_first) g = g / divisor;
   Tensor step = s[kOfGradient] * g;
@@ -47,25 +49,40 @@ graph::Tensors updated(const UpdateForm& form, double tiny, const graph::Tensors
   return out;
 }
 
+Entrywise compiled(const Space& space, const UpdateForm& form, double tiny) {
+  return {space, 2 + form.first + form.second, kScalars,
+          [&](const auto& vectors, const auto& scalars) { return updated(form, tiny, vectors, scalars); }};
+}
+
 }  // namespace
 
 UpdateRule::UpdateRule(const Space& space, const UpdateForm& form)
     : form_(form),
       is_single_(space.precision == Precision::float32),
-      formula_(space, 2 + form.first + form.second, kScalars, [&](const auto& vectors, const auto& scalars) {
-        return updated(form, is_single_ ? 0x1p-90 : 0x1p-910, vectors, scalars);
-      }) {}
+      formula_(compiled(space, form, 0)),
+      flushing_formula_(compiled(space, form, is_single_ ? 0x1p-90 : 0x1p-910)) {}
 
-void UpdateRule::apply(const Update& u, const Vector& gradient, Vector& first, Vector& second,
+void UpdateRule::apply(const Update& u, Index step, const Vector& gradient, Vector& first, Vector& second,
                        Vector& w) const {
   // An entry whose squared gradient was always 0, or rounded to it, takes no long step even with eps = 0.
   const double eps = std::max(u.eps, is_single_ ? 1e-16 : std::numeric_limits<double>::min());
-  const std::array scalars = {u.decay,      u.shrink,   u.keep_first,  u.add_first,  u.keep_second,
-                              u.add_second, u.of_first, u.of_gradient, u.root_scale, eps};
+  // The root's scale is taken out of the divisor, which saves a multiplication for each entry.
+  const std::array scalars = {u.decay,
+                              u.shrink,
+                              u.keep_first,
+                              u.add_first,
+                              u.keep_second,
+                              u.add_second,
+                              u.of_first / u.root_scale,
+                              u.of_gradient / u.root_scale,
+                              eps / u.root_scale};
   std::vector<View> vectors = {gradient.view(), w.edit()};
   if (form_.first) vectors.push_back(first.edit());
   if (form_.second) vectors.push_back(second.edit());
-  formula_.run(vectors, scalars, std::span(vectors).subspan(1));
+  // A moment needs more steps than this to fall from the flushed size to a subnormal one.
+  constexpr Index kStepsBetweenFlushes = 8;
+  (step % kStepsBetweenFlushes == 0 ? flushing_formula_ : formula_)
+      .run(vectors, scalars, std::span(vectors).subspan(1));
 }
 
 }  // namespace lossland

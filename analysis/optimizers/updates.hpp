@@ -29,12 +29,13 @@ class UpdateRule {
  public:
   UpdateRule(const Space& space, const UpdateForm& form);
   // A moment that the form lacks is not touched.
-  void apply(const Update& update, const Vector& gradient, Vector& first, Vector& second, Vector& w) const;
+  void apply(const Update& update, Index step, const Vector& gradient, Vector& first, Vector& second,
+             Vector& w) const;
 
  private:
   UpdateForm form_;
   bool is_single_;
-  Entrywise formula_;
+  Entrywise formula_, flushing_formula_;
 };
 
 }  // namespace lossland
