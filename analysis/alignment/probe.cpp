@@ -100,7 +100,8 @@ UnitMoments moments_of(Tensor x, const graph::StridedMap& units, Tensor centre) 
   for (std::size_t axis = 0; axis < units.shape.size(); ++axis)
     count += (units.shape[axis] - 1) * units.strides[axis];
   x = reshape(x, units.shape);
-  const Tensor entries = batch_sum(scalar_like(x, static_cast<double>(x.size() / count)));
+  const Index per_unit = x.size() / count;
+  const Tensor entries = batch_sum(scalar_like(x, static_cast<double>(per_unit)));
   const auto mean_of = [&](Tensor y) { return batch_sum(scatter(y, units, {count})) / entries; };
   const Tensor mean = mean_of(x);
   if (!centre) centre = mean;

@@ -136,7 +136,7 @@ Connection connect(const SliceTask& task, const Vector& end, const ConnectOption
   found.along = score_curve(task, curve, points, "curved", runner);
   show_crest(found.along, *task.landscape, curve, runner);
   found.is_straight = height_of(found.line) < height_of(found.along);
-  found.curve = found.is_straight ? straight : std::move(curve);
+  found.curve = found.is_straight ? straight : curve;
   if (found.is_straight) found.along = found.line;
   found.along.name = "curved";
   if (options.for_pass) found.pass = find_mountain_pass(options.for_pass, found.curve, options.pass, runner);

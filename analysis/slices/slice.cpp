@@ -251,7 +251,8 @@ Needs slice_needs(const SliceTask& task, const SliceOptions& options) {
     needs.runs(landscape, {curvature});
   };
   if (frame.kind == DirectionKind::eigen) {
-    const auto [lowest, highest] = std::ranges::minmax(frame.eigenvectors | std::views::take(rank));
+    const auto [lowest, highest] = std::ranges::minmax(
+        std::span(frame.eigenvectors).first(std::min(rank, std::ssize(frame.eigenvectors))));
     searches(std::max<Index>(highest, 0), std::max<Index>(-lowest, 0));
     needs.runs(landscape, {gradient});
     needs.solves(eigenvector_bytes(landscape.space(), ends) + space.bytes());

@@ -53,7 +53,12 @@ def passes(*words: object, **variables: str) -> None:
 
 
 def test_the_conformance_suite_on_opencl() -> None:
-    passes(SUITE, LOSSLAND_TEST_DEVICE="opencl")
+    """PoCL compiles thousands of kernels for the whole suite. So this takes two seeds of each random case,
+    and leaves out the cases that are made for the CPU's own methods, unless LOSSLAND_TEST_ALL is set."""
+    if os.environ.get("LOSSLAND_TEST_ALL"):
+        return passes(SUITE, LOSSLAND_TEST_DEVICE="opencl")
+    left_out = ["~*Winograd*", "~random networks*", "~large products*"]
+    passes(SUITE, *left_out, LOSSLAND_TEST_DEVICE="opencl", LOSSLAND_TEST_SEEDS="2")
 
 
 def test_the_executor_on_opencl() -> None:

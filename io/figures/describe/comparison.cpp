@@ -82,7 +82,7 @@ Panel overlaid(const Group& group) {
   for (Series& series : result.series) {
     if (is_curve(series) && curves.size() == 1) series.name.clear();
   }
-  std::ranges::stable_partition(result.series, is_band);
+  std::stable_partition(result.series.begin(), result.series.end(), is_band);
   return result;
 }
 

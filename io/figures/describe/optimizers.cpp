@@ -141,8 +141,8 @@ Panel progress_panel(const Report::List& runs, std::string_view key, Axis y) {
 }
 
 void add_outcome(Story& story, const Report& run) {
-  const std::string name = run.text("optimizer"), steps = counted(run.number("steps"), "step"),
-                    verdict = shown(run, "verdict");
+  const std::string& name = run.text("optimizer");
+  const std::string steps = counted(run.number("steps"), "step"), verdict = shown(run, "verdict");
   if (run.flag("diverged")) {
     const Doubles losses = run.vector("losses");
     story.find("{} diverged after {}. {}", name, steps,

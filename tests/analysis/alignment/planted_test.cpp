@@ -248,7 +248,8 @@ TEST_CASE("Activations undo a planted permutation that the weights hide") {
   Twins net(3);
   const Stream first = net.dense({net.input({1, 6}), index_range(6)}, net.shuffled(24));
   const Stream second = net.dense({relu(first.x), first.order}, net.shuffled(5));
-  auto [original, twin] = net.finish(net.dense({tanh(second.x), second.order}, index_range(2)).x);
+  auto both = net.finish(net.dense({tanh(second.x), second.order}, index_range(2)).x);
+  Model &original = both.first, &twin = both.second;
   // The first three inputs are always 0, so their weights change no activation.
   Doubles weights = twin.tensors[0].values.to_doubles(), inputs(500 * 6);
   for (std::size_t i = 0; i < weights.size(); ++i) weights[i] += i % 6 < 3 ? 30 * net.random.normal() : 0;

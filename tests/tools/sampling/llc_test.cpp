@@ -65,7 +65,8 @@ TEST_CASE("llc follows layers and checkpoints") {
 
   REQUIRE(run(words("llc " + model + data + chains + "--per-layer -o " + file)).status == kDone);
   CHECK(figures_of(file) == std::vector<std::string>{"chains", "layer-llc"});
-  const Report whole = read_report(file).content.group("llc"), layers = whole.group("layers");
+  const Report whole = read_report(file).content.group("llc");
+  const Report& layers = whole.group("layers");
   CHECK(layers.vector("parameters") == Doubles{9, 8});
   const Report last =
       result_of(words("llc " + model + data + chains + "--only " + layers.texts("names")[1] + ".*"));

@@ -83,7 +83,7 @@ std::vector<cl_device_id> all_devices() {
     check(api.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, &devices[devices.size() - count], nullptr));
   }
   if (devices.empty()) refuse("OpenCL finds no device. Install your GPU's OpenCL driver, or pocl-opencl-icd");
-  std::ranges::stable_partition(devices, is_gpu);
+  std::stable_partition(devices.begin(), devices.end(), is_gpu);
   return devices;
 }
 
