@@ -1,5 +1,6 @@
 #include "landscapes/networks/objective/batches.hpp"
 
+#include <bit>
 #include <cmath>
 
 namespace lossland {
@@ -28,9 +29,14 @@ std::unique_ptr<Session> Batches::start(Index batch, const ObjectiveProgram& pro
                                 static_cast<Index>(static_cast<double>(memory) * share(batch)));
 }
 
+// Rounds differ in their number of points. Rounding it up lets them reuse each other's freed memory.
 Batches::Scores::Scores(const Batches& batches, Index points)
     : batches_(batches),
-      per_sample_(batches.backend().allocate(points * 3 * batches.samples(), Precision::float64)),
+      per_sample_(batches.backend()
+                      .allocate(static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(points))) * 3 *
+                                    batches.samples(),
+                                Precision::float64)
+                      .part(0, points * 3 * batches.samples())),
       shared_(batches.backend().allocate(points, Precision::float64)) {}
 
 std::vector<View> Batches::Scores::outputs(Index batch, Index point) {
