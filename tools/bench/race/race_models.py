@@ -52,7 +52,7 @@ class Attention(nn.Module):
         else:
             scores = q @ k.transpose(2, 3) * self.width**-0.5
             if self.causal:
-                scores = scores + torch.full(scores.shape[2:], -math.inf).triu(1)
+                scores = scores + torch.full(scores.shape[2:], -math.inf, device=x.device).triu(1)
             mixed = scores.softmax(-1) @ v
         return mixed.transpose(1, 2).flatten(2)
 
