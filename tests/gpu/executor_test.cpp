@@ -50,8 +50,8 @@ class WithSmallBlocks : public gpu::Runtime {
   }
   std::string compile(const std::string& source) const override { return inner_->compile(source); }
   gpu::Kernel load(const std::string& binary) override { return inner_->load(binary); }
-  void launch(gpu::Kernel kernel, Index groups, Index calls, std::span<const gpu::Word> arguments) override {
-    inner_->launch(kernel, groups, calls, arguments);
+  void launch(gpu::Kernel kernel, gpu::Grid grid, std::span<const gpu::Word> arguments) override {
+    inner_->launch(kernel, grid, arguments);
   }
   void multiply(const gpu::MatrixProduct& product) override { inner_->multiply(product); }
   void wait() override { inner_->wait(); }

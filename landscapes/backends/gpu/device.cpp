@@ -181,12 +181,12 @@ std::vector<Kernel> Device::kernels(std::span<const std::string_view> sources) {
   return found;
 }
 
-void Device::launch(Kernel kernel, Index groups, Index calls, const Arguments& arguments) {
-  if (groups * calls == 0) return;
+void Device::launch(Kernel kernel, Grid grid, const Arguments& arguments) {
+  if (grid.groups * grid.calls == 0) return;
   const std::lock_guard lock(mutex_);
-  runtime_->launch(kernel, groups, calls, arguments.words());
+  runtime_->launch(kernel, grid, arguments.words());
   ++traffic_.launches;
-  traffic_.threads += groups * calls * kGroup;
+  traffic_.threads += grid.groups * grid.calls * grid.threads;
 }
 
 void Device::multiply(const MatrixProduct& product) {
@@ -239,6 +239,11 @@ void Device::run_or_replay(Repeats& repeats, const Arguments& arguments, const s
     work();
   }
   ++repeated.runs;
+}
+
+void Device::begin_step(std::span<const Index> earlier) {
+  const std::lock_guard lock(mutex_);
+  runtime_->begin_step(earlier);
 }
 
 void Device::wait() {

@@ -16,10 +16,12 @@ namespace lossland::gpu {
 struct Tuning {
   // A step with this much work gets a kernel of its own. Smaller ones share one that interprets them.
   Index own_kernel_work = 0;
-  // A product goes to the library if it has this many multiplications, and no side shorter than this.
+  // A product may go to the library if it has this many multiplications, and no side shorter than this.
   Index library_work = 0, library_side = 0;
   // What a tile's tensors, or those of the calls in one launch, should take at most.
   Index working_bytes = 0;
+  // Unless this is 0, it picks one of each product's plans at random, in place of the fastest.
+  std::uint64_t plan_seed = 0;
 };
 
 struct DeviceOptions {
@@ -109,11 +111,13 @@ class Device {
   // Compiles those that neither this process nor the cache on disk has yet.
   std::vector<Kernel> kernels(std::span<const std::string_view> sources);
   Kernel kernel(std::string_view source) { return kernels({&source, 1}).front(); }
-  void launch(Kernel kernel, Index groups, Index calls, const Arguments& arguments);
+  void launch(Kernel kernel, Grid grid, const Arguments& arguments);
   void multiply(const MatrixProduct& product);
   // Runs `work`, whose launches and products follow from `arguments` alone. Once it has come a few times with
   // the same ones, it is recorded, and the runtime starts all of it with one call, as a CUDA graph.
   void run_or_replay(Repeats& repeats, const Arguments& arguments, const std::function<void()>& work);
+  // As Runtime::begin_step.
+  void begin_step(std::span<const Index> earlier);
   void wait();
 
   // Sessions take turns, so that threads do not multiply the memory that a run takes.

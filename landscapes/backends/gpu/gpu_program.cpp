@@ -9,8 +9,6 @@ using namespace scheduling;
 
 // In numbers. The matrix library is fastest on operands that start at such a multiple.
 constexpr Index kAlignment = 64;
-// Tiles are multiples of this, so that a warp reads whole cache lines.
-constexpr Index kWarp = 32;
 
 }  // namespace
 

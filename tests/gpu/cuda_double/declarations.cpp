@@ -3,9 +3,12 @@
 #include <clblast_c.h>
 #include <cublas_v2.h>
 #include <cuda.h>
+#include <cudaTypedefs.h>
 #include <nvrtc.h>
 
 #include <type_traits>
+
+#undef cuStreamUpdateCaptureDependencies
 
 #include "landscapes/backends/gpu/runtimes/cuda_api.hpp"
 #include "landscapes/backends/gpu/runtimes/opencl_api.hpp"
@@ -23,6 +26,8 @@ struct Passed<T> : std::enable_if<sizeof(T) == sizeof(int), int> {
 };
 template <class T>
 struct Passed<T*> : std::type_identity<typename Passed<T>::type*> {};
+template <class T>
+struct Passed<T* const> : Passed<T*> {};
 template <class Result, class... Parameters>
 struct Passed<Result(Parameters...)>
     : std::type_identity<typename Passed<Result>::type(typename Passed<Parameters>::type...)> {};
@@ -53,6 +58,12 @@ SAME(cuda::Driver, cuModuleLoadData);
 SAME(cuda::Driver, cuModuleGetFunction);
 SAME(cuda::Driver, cuLaunchKernel);
 SAME(cuda::Driver, cuStreamBeginCapture_v2);
+// CUDA 13 has later versions of these two, which the first drivers of CUDA 12 lack.
+static_assert(std::is_same_v<Passed<decltype(cuda::Driver::cuStreamGetCaptureInfo_v2)>::type,
+                             Passed<PFN_cuStreamGetCaptureInfo_v11030>::type>);
+static_assert(std::is_same_v<Passed<decltype(cuda::Driver::cuStreamUpdateCaptureDependencies)>::type,
+                             Passed<PFN_cuStreamUpdateCaptureDependencies_v11030>::type>);
+static_assert(cuda::kSetDependencies == CU_STREAM_SET_CAPTURE_DEPENDENCIES);
 SAME(cuda::Driver, cuStreamEndCapture);
 SAME(cuda::Driver, cuGraphInstantiateWithFlags);
 SAME(cuda::Driver, cuGraphDestroy);

@@ -20,7 +20,14 @@
 
 struct CUgraph_st {
   const void* context;
-  std::vector<std::function<void()>> nodes;
+  struct Node {
+    std::function<void()> work;
+    // A node's handle is its number.
+    std::vector<CUgraphNode> awaited;
+  };
+  std::vector<Node> nodes;
+  // What the next node will wait for.
+  std::vector<CUgraphNode> last;
 };
 struct CUgraphExec_st : CUgraph_st {};
 
@@ -128,8 +135,14 @@ bool is_stream(const void* stream) { return context().streams.contains(stream); 
 bool is_capturing() { return context().capture != nullptr; }
 
 bool enqueue(std::function<void()> work) {
-  is_capturing() ? context().capture->nodes.push_back(std::move(work)) : work();
-  return !(is_capturing() && spoils_captures());
+  if (!is_capturing()) {
+    work();
+    return true;
+  }
+  CUgraph_st& graph = *context().capture;
+  const auto handle = reinterpret_cast<CUgraphNode>(graph.nodes.size());
+  graph.nodes.push_back({std::move(work), std::exchange(graph.last, {handle})});
+  return !spoils_captures();
 }
 
 bool is_allocated(const void* start, std::size_t bytes) {
@@ -339,6 +352,23 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   return CUDA_SUCCESS;
 }
 
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,
+                                   const CUgraphNode** last, std::size_t* count) {
+  EXPECT(is_stream(stream) && is_capturing() && id == nullptr && graph == nullptr);
+  *status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  *last = context().capture->last.data();
+  *count = context().capture->last.size();
+  return CUDA_SUCCESS;
+}
+
+#undef cuStreamUpdateCaptureDependencies
+extern "C" CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode* nodes, std::size_t count, unsigned flags) {
+  EXPECT(is_stream(stream) && is_capturing() && flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+  EXPECT(std::set(nodes, nodes + count).size() == count);
+  context().capture->last.assign(nodes, nodes + count);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   EXPECT(is_stream(stream) && is_capturing());
   *graph = std::exchange(context().capture, nullptr);
@@ -357,7 +387,15 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   EXPECT(executable->context == current_context() && is_stream(stream) && !is_capturing());
   if (setting("CUDA_DOUBLE_LOG", 0) == 1) std::fprintf(stderr, "launched a graph\n");
   if (setting("CUDA_DOUBLE_FAULT", 0) == 2) return CUDA_SUCCESS;
-  for (const auto& node : executable->nodes) node();
+  // Each node runs as late as it may, so that a missing dependency shows.
+  std::vector<bool> has_run(executable->nodes.size());
+  const std::function<void(std::size_t)> run = [&](std::size_t number) {
+    if (has_run[number]) return;
+    has_run[number] = true;
+    for (const CUgraphNode earlier : executable->nodes[number].awaited) run(reinterpret_cast<std::size_t>(earlier));
+    executable->nodes[number].work();
+  };
+  for (std::size_t number = has_run.size(); number-- > 0;) run(number);
   return CUDA_SUCCESS;
 }
 

@@ -10,6 +10,7 @@ constexpr const char* kFunctions = R"(
                          owners = table[7], thread = (Long)GROUP_ID * GROUP + LOCAL_ID
 #define AT(pointer, tensor, element) pointer[table[8 + tensor] ? (element) * samples + sample : (element)]
 #define EXISTS(row) (row >= 0 && row < (T)table_rows)
+#define IS_OWNED(row) (EXISTS(row) && ((Long)row & (owners - 1)) == owner)
 )";
 
 constexpr const char* kTake = R"(
@@ -22,16 +23,38 @@ constexpr const char* kTake = R"(
 
 // Each entry of the table has one thread that adds to it, in order. Atomic additions would have no fixed
 // order.
-constexpr const char* kPut = R"(
+constexpr const char* kPutOwn = R"(
   SIZES;
-  const Long copies = table[8] ? samples : 1, own = thread % copies;
-  const Long column = thread / copies % width, owner = thread / copies / width;
+  const Long sample = thread % samples, column = thread / samples % width, owner = thread / samples / width;
   if (owner >= owners) return;
   for (Long i = 0; i < count; ++i) {
-    for (Long sample = own; sample < samples; sample += copies) {
+    const T row = AT($ROWS, 1, i);
+    if (IS_OWNED(row)) AT($TABLE, 0, (Long)row * width + column) += AT($PICKED, 2, i * width + column);
+  }
+)";
+
+// Where all samples add to one table, an owner is a group. Its threads first search a part of the rows each,
+// so that all of them can skip the parts which have nothing for them.
+constexpr const char* kPutShared = R"(
+  SIZES;
+  SHARED int has_any[GROUP];
+  const Long owner = GROUP_ID % owners, column = GROUP_ID / owners * GROUP + LOCAL_ID;
+  const Long length = (count * samples + GROUP - 1) / GROUP;
+#define FOR_EACH_IN(part)                                                                          \
+  for (Long i = part * length / samples, sample = part * length % samples, left = length;          \
+       left > 0 && i < count; --left, i += ++sample == samples, sample = sample == samples ? 0 : sample)
+  int found = 0;
+  FOR_EACH_IN(LOCAL_ID) {
+    const T row = AT($ROWS, 1, i);
+    found |= IS_OWNED(row);
+  }
+  has_any[LOCAL_ID] = found;
+  BARRIER;
+  for (int part = 0; part < GROUP && column < width; ++part) {
+    if (!has_any[part]) continue;
+    FOR_EACH_IN(part) {
       const T row = AT($ROWS, 1, i);
-      if (EXISTS(row) && ((Long)row & (owners - 1)) == owner)
-        AT($TABLE, 0, (Long)row * width + column) += AT($PICKED, 2, i * width + column);
+      if (IS_OWNED(row)) $TABLE[(Long)row * width + column] += AT($PICKED, 2, i * width + column);
     }
   }
 )";
@@ -46,9 +69,10 @@ KernelCall generate(const Lookup& lookup, Precision precision) {
   Indices& table = writer.table();
   table.insert(table.end(), {lookup.table_rows, lookup.count, lookup.width, lookup.samples, lookup.owners});
   table.insert(table.end(), lookup.per_sample.begin(), lookup.per_sample.end());
-  const Index per_column = lookup.put ? lookup.owners * (lookup.per_sample[0] ? lookup.samples : 1)
-                                      : lookup.count * lookup.samples;
-  return writer.finish(kFunctions, lookup.put ? kPut : kTake, ceil_div(per_column * lookup.width, kGroup));
+  if (lookup.put && !lookup.per_sample[0])
+    return writer.finish(kFunctions, kPutShared, lookup.owners * ceil_div(lookup.width, kGroup));
+  const Index threads = (lookup.put ? lookup.owners : lookup.count) * lookup.samples * lookup.width;
+  return writer.finish(kFunctions, lookup.put ? kPutOwn : kTake, ceil_div(threads, kGroup));
 }
 
 }  // namespace lossland::gpu

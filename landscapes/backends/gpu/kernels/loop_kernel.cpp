@@ -13,30 +13,39 @@ constexpr const char* kLoop = R"(
   const U thread = LOCAL_ID, lanes = $LANES, splits = $SPLITS, per_group = GROUP / lanes;
   const U lane = $ADJACENT ? thread % lanes : thread / per_group;
   const U split = (U)GROUP_ID % splits;
-  const U result = (U)GROUP_ID / splits * per_group + ($ADJACENT ? thread / lanes : thread % per_group);
-  T total = $MAXIMUM ? -INFINITY : 0;
+  const U result =
+      ((U)GROUP_ID / splits * per_group + ($ADJACENT ? thread / lanes : thread % per_group)) * $RESULT_RUN;
+  T totals[$RESULT_RUN], values[$RESULT_RUN * $TERM_RUN];
+  for (int j = 0; j < $RESULT_RUN; ++j) totals[j] = $MAXIMUM ? -INFINITY : 0;
 #if $HAS_TERMS
   if (result < $RESULTS) {
-    for (U term = split * lanes + lane; term < $TERMS; term += splits * lanes) {
-      const U flat = $FLAT;
+#pragma unroll $UNROLL
+    for (U done = 0; done < $TERMS; done += splits * lanes * $TERM_RUN) {
+      const U term = done + (split * lanes + lane) * $TERM_RUN, flat = $FLAT;
+      if ($IS_RAGGED && term >= $TERMS) break;
       $TERM
-      total = combined($MAXIMUM, total, value);
+      for (int j = 0; j < $RESULT_RUN * $TERM_RUN; ++j)
+        totals[j % $RESULT_RUN] = combined($MAXIMUM, totals[j % $RESULT_RUN], values[j]);
     }
   }
 #endif
 #if $HAS_LANES
-  SHARED T totals[GROUP];
-  totals[thread] = total;
-  BARRIER;
-  if (lane == 0) {
-    for (U other = 1; other < lanes; ++other)
-      total = combined($MAXIMUM, total, totals[thread + other * ($ADJACENT ? 1 : per_group)]);
+  SHARED T exchange[$RESULT_RUN][GROUP];
+  for (U apart = lanes / 2; apart > 0; apart /= 2) {
+    if (lane >= apart && lane < 2 * apart) {
+      for (int j = 0; j < $RESULT_RUN; ++j) exchange[j][thread] = totals[j];
+    }
+    BARRIER;
+    if (lane < apart) {
+      for (int j = 0; j < $RESULT_RUN; ++j)
+        totals[j] = combined($MAXIMUM, totals[j], exchange[j][thread + apart * ($ADJACENT ? 1 : per_group)]);
+    }
   }
 #endif
   if (lane == 0 && result < $RESULTS) {
     const U term = 0, flat = $FLAT;
     $FINISH
-    $OUT = value;
+    $STORE
   }
 )";
 
@@ -75,7 +84,7 @@ FUNCTION GLOBAL T* address_of(Table tensor, BANKS, COUNTERS) {
   return bank + (tensor[1] + sum_of(tensor + 2, HERE));
 }
 
-FUNCTION T load(Table tensor, BANKS, COUNTERS) {
+FUNCTION T entry_of(Table tensor, BANKS, COUNTERS) {
   Table loop = tensor + 3 + 4 * tensor[2];
   Long further = 0;
   for (Long left = *loop++; left > 0; --left, loop += 5 + 4 * loop[4]) {
@@ -90,7 +99,7 @@ FUNCTION T interpret(Table table, Table code, T total, BANKS, COUNTERS) {
   T values[MOST_OPERATIONS], value = 0;
   for (Long i = 0; i < code[0]; ++i) {
     Table operation = code + 1 + 4 * i;
-    value = operation[0] == LOAD    ? load(table + operation[1], ALL_BANKS, HERE)
+    value = operation[0] == LOAD    ? entry_of(table + operation[1], ALL_BANKS, HERE)
           : operation[0] == TOTAL ? total
           : apply((int)operation[0], values[operation[1]], values[operation[2]], values[operation[3]]);
     values[i] = value;
@@ -170,8 +179,11 @@ bool can_be_interpreted(const Loop& loop) {
 
 KernelCall generate(const Loop& loop, Precision precision, Index own_kernel_work) {
   const Index work = loop.results * std::max<Index>(loop.terms, 1) * loop.passes;
-  const Index groups = ceil_div(loop.results, kGroup / loop.lanes) * loop.splits;
   const bool is_interpreted = work < own_kernel_work && can_be_interpreted(loop);
+  const Index run = is_interpreted ? 1 : loop.run;
+  const Run results{loop.terms_adjacent ? 1 : run, {kResult, kFlat}},
+      terms{loop.terms_adjacent ? run : 1, {kTerm, kFlat}};
+  const Index groups = ceil_div(loop.results / results.length, kGroup / loop.lanes) * loop.splits;
   KernelWriter writer(precision);
   const auto set = [&](const std::string& name, Index number) {
     if (!is_interpreted) return writer.set(name, number);
@@ -186,13 +198,18 @@ KernelCall generate(const Loop& loop, Precision precision, Index own_kernel_work
   set("MAXIMUM", loop.maximum);
   writer.set("HAS_TERMS", is_interpreted || loop.terms > 0);
   writer.set("HAS_LANES", is_interpreted || loop.lanes > 1);
+  writer.set("RESULT_RUN", results.length);
+  writer.set("TERM_RUN", terms.length);
+  writer.set("IS_RAGGED", is_interpreted || loop.terms % (loop.splits * loop.lanes * terms.length) != 0);
+  // The loads of several terms are then under way at once.
+  writer.set("UNROLL", is_interpreted ? 1 : 4);
   writer.reach(std::max(loop.results, loop.terms));
   if (!is_interpreted) {
     writer.set("FLAT", writer.sum(loop.flat));
-    writer.set("TERM", writer.statements(loop.term));
-    writer.set("FINISH", writer.statements(loop.finish));
-    writer.set("OUT", writer.element(loop.out));
-    return writer.finish(combining_function(), kLoop, groups, loop.passes);
+    writer.set("TERM", writer.evaluate(loop.term, loop.terms_adjacent ? terms : results, "values[j]"));
+    writer.set("FINISH", writer.evaluate(loop.finish, results, "values[j]", "totals[j]"));
+    writer.set("STORE", writer.store(loop.out, results, "values[j]"));
+    return writer.finish(combining_function(), kLoop, groups);
   }
 
   // The places of the four parts follow the six numbers above.
@@ -202,11 +219,11 @@ KernelCall generate(const Loop& loop, Precision precision, Index own_kernel_work
   const std::array places = {encode(loop.flat), encode(loop.term), encode(loop.finish), encode(loop.out)};
   std::ranges::copy(places, table.begin() + 6);
   writer.set("FLAT", "(U)sum_of(table + table[6], result, term, 0, (U)pass, split)");
-  writer.set("TERM", "const T value = interpret(table, table + table[7], total, ALL_BANKS, HERE);");
-  writer.set("FINISH", "const T value = interpret(table, table + table[8], total, ALL_BANKS, HERE);");
-  writer.set("OUT", "*address_of(table + table[9], ALL_BANKS, HERE)");
-  writer.pad_slots(kSlots);
-  return writer.finish(interpreter_functions(), kLoop, groups, loop.passes);
+  writer.set("TERM", "values[0] = interpret(table, table + table[7], 0, ALL_BANKS, HERE);");
+  writer.set("FINISH", "values[0] = interpret(table, table + table[8], totals[0], ALL_BANKS, HERE);");
+  writer.set("STORE", "*address_of(table + table[9], ALL_BANKS, HERE) = values[0];");
+  writer.generalise(kSlots);
+  return writer.finish(interpreter_functions(), kLoop, groups);
 }
 
 }  // namespace lossland::gpu

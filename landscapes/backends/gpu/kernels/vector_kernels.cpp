@@ -177,7 +177,7 @@ struct Temporary {
 };
 
 void launch_threads(Device& device, const std::string& source, Index threads, const Arguments& arguments) {
-  device.launch(device.kernel(source), ceil_div(threads, kGroup), 1, arguments);
+  device.launch(device.kernel(source), {ceil_div(threads, kGroup)}, arguments);
 }
 
 struct Operand {
@@ -215,7 +215,7 @@ Doubles sums_of_rows(Device& device, Place rows, Index count, Index length, Inde
                      Index weight_stride, double total_weight) {
   Doubles sums(count * results);
   const Temporary out(device, std::ssize(sums));
-  device.launch(device.kernel(kRowSums), count, 1,
+  device.launch(device.kernel(kRowSums), {count},
                 Arguments(out.place, rows, length, weights, weight_stride, total_weight, results));
   device.read(out.place, std::as_writable_bytes(Span(sums)));
   return sums;
@@ -228,7 +228,7 @@ void copy(Device& device, const Strided& to, const Strided& from, const std::arr
   Arguments arguments;
   for (const auto& [start, strides] : {to, from}) arguments.add(start, strides[0], strides[1], strides[2]);
   arguments.add(extents[1], extents[2], rows.value_or(from.start), Index{rows.has_value()});
-  device.launch(device.kernel(kCopy), ceil_div(extents[1] * extents[2], kGroup), extents[0], arguments);
+  device.launch(device.kernel(kCopy), {ceil_div(extents[1] * extents[2], kGroup), extents[0]}, arguments);
 }
 
 void combine(Device& device, std::span<const Place> outs, ConstSpan factors, std::span<const Place> terms,
@@ -261,7 +261,7 @@ Doubles dots(Device& device, Place x, std::span<const Place> others, Index size)
       operands.push_back({other});
     Arguments arguments(partial.place + first * pieces, x, size, piece, pieces);
     add_operands(arguments, operands, x);
-    device.launch(device.kernel(kDots), pieces * std::ssize(operands), 1, arguments);
+    device.launch(device.kernel(kDots), {pieces * std::ssize(operands)}, arguments);
   }
   return sums_of_rows(device, partial.place, count, pieces, 1, x, 0, 1);
 }

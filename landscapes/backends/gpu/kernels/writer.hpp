@@ -25,21 +25,30 @@ class KernelWriter {
   // Notes that a counter or a position may get this large.
   void reach(Index size) { reach_ = std::max(reach_, size); }
   std::string pointer(Location location);
-  std::string sum(const Digits& digits);
-  std::string element(const Tensor& tensor);
-  // Statements that leave the code's value in `value`.
-  std::string statements(const Code& code);
+  std::string pointer(const Tensor& tensor);
+  // With a run, the sum is that of its step j.
+  std::string sum(const Digits& digits, const Run& run = {});
+  // Statements that assign the code's value to `target`, for each step j of the run. Op::input reads `total`.
+  std::string evaluate(const Code& code, const Run& run, std::string_view target, std::string_view total = "");
+  // Statements that store `value`, for each step j of the run.
+  std::string store(const Tensor& tensor, const Run& run, std::string_view value);
 
   // Replaces $NAME in the body.
   void set(const std::string& name, std::string text) { texts_["$" + name] = std::move(text); }
   void set(const std::string& name, Index number) { set(name, std::to_string(number)); }
 
   // The body sees `table`, `pass`, and bank0, bank1, ... for its call.
-  KernelCall finish(std::string_view functions, std::string body, Index groups, Index passes = 1);
-  // Adds banks that are never read, for a text that takes a fixed number.
-  void pad_slots(Index count) { call_.banks.resize(count, call_.banks.front()); }
+  KernelCall finish(std::string_view functions, std::string body, Index groups, Index threads = kGroup);
+  // For a text that serves any table, and takes a fixed number of banks. The added ones are never read.
+  void generalise(Index slots) {
+    call_.banks.resize(slots, call_.banks.front());
+    call_.table_is_in_memory = true;
+  }
 
  private:
+  // The address of an entry, and the condition that it exists, which is empty if it always does.
+  std::pair<std::string, std::string> locate(const Tensor& tensor, const Run& run);
+
   Precision precision_;
   KernelCall call_;
   Index reach_ = 0;

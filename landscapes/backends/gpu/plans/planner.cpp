@@ -50,6 +50,17 @@ void assign_counters(Axes& axes) {
   }
 }
 
+// Whether a thread can take several neighbours, and then loads or stores some of them together.
+bool takes_runs(const Loop& loop) {
+  const Run run{kRun, {loop.terms_adjacent ? kTerm : kResult, kFlat}};
+  const auto is_contiguous = [&](const Tensor& tensor) { return spread_of(tensor, run) == Spread::contiguous; };
+  if ((loop.terms_adjacent ? loop.terms : loop.results) % kRun != 0 ||
+      (!loop.flat.empty() && !is_contiguous({.digits = loop.flat})))
+    return false;
+  if (loop.terms == 0) return is_contiguous(loop.out);
+  return std::ranges::any_of(loop.term, is_contiguous, &Operation::source);
+}
+
 }  // namespace
 
 Index range_of(const Axes& axes, Counter counter) {
@@ -60,7 +71,7 @@ Index range_of(const Axes& axes, Counter counter) {
 
 Digits digits_of(const Axes& axes, std::size_t tensor) {
   Digits digits;
-  for (int number = 0; number < kCounters; ++number) {
+  for (int number = 0; number < counter_of_axis(axes.size()); ++number) {
     const auto counter = static_cast<Counter>(number);
     graph::StridedMap map;
     for (const Axis& axis : axes) {
@@ -79,31 +90,44 @@ Digits digits_of(const Axes& axes, std::size_t tensor) {
 
 Location Planner::locate(scheduling::Address address) const {
   const Location start = region_starts_[address.region];
-  return {start.bank, start.offset + address.offset};
+  return {start.bank, start.offset + address.offset, start.bank < kFirstFixedInput};
 }
 
-Location Planner::reserve(Index size, Index taken) {
+Location Planner::reserve(Index size) {
   constexpr Index kAlignment = 64;
-  const Index offset = round_up(taken, kAlignment);
-  workspace_ = std::max(workspace_, round_up(offset + size, kAlignment));
+  const Index offset = reserved_.end;
+  reserved_.end += round_up(size, kAlignment);
+  workspace_ = std::max(workspace_, reserved_.end);
   return {kWorkspace, offset};
 }
 
+// Steps take the workspace in turn, so that neighbours need not wait for each other.
+std::pair<std::vector<Launch>, Stretch> Planner::take() {
+  const Index round = device_.tuning().working_bytes / 256 / bytes_per_number(precision_);
+  const Index next = reserved_.end < round ? reserved_.end : 0;
+  return {std::exchange(launches_, {}), std::exchange(reserved_, {kWorkspace, next, next})};
+}
+
 void Planner::append(Loop loop, bool may_split) {
-  constexpr Index kLeastTermsEach = 4, kWarp = 32, kTermsWorthALaunch = 64;
-  const Index wanted = std::max(kEnoughThreads / loop.results, loop.terms_adjacent ? kWarp : 1);
+  constexpr Index kLeastTermsEach = 4, kTermsWorthALaunch = 32;
+  loop.run = takes_runs(loop) ? kRun : 1;
+  const Index results = loop.results / (loop.terms_adjacent ? 1 : loop.run),
+              terms = loop.terms / (loop.terms_adjacent ? loop.run : 1);
+  const Index wanted = std::max(kEnoughThreads / results, loop.terms_adjacent ? kWarp : 1);
   const Index ways = power_of_two_below(std::min(wanted, loop.terms / kLeastTermsEach));
-  // Neighbouring threads must stay on neighbouring results, if those are what lies together.
+  // Neighbouring threads must stay on neighbouring results, if those are what lies together. A line of the
+  // cache is enough.
   const Index side_by_side =
-      loop.terms_adjacent ? 1 : std::min(kWarp, power_of_two_below(2 * loop.results - 1));
+      loop.terms_adjacent ? 1 : std::min(kWarp / loop.run, power_of_two_below(2 * results - 1));
   loop.lanes = std::min(ways, kGroup / side_by_side);
-  if (!may_split || loop.passes > 1 || ways == loop.lanes || loop.terms <= loop.lanes * kTermsWorthALaunch) {
+  if (!may_split || loop.passes > 1 || ways == loop.lanes || terms <= loop.lanes * kTermsWorthALaunch) {
     launches_.emplace_back(std::move(loop));
     return;
   }
   loop.splits = ways / loop.lanes;
+  const Location totals = reserve(loop.splits * loop.results);
   const auto partial = [&](Counter split) {
-    return Tensor{reserve(loop.splits * loop.results),
+    return Tensor{totals,
                   {{kResult, 1, loop.results, 1, true}, {split, 1, loop.splits, loop.results, true}}};
   };
   Loop second{.results = loop.results,
@@ -162,7 +186,7 @@ void Planner::add(const LookupStep& step) {
     lookup.per_sample[i++] = layout_.sample_stride(id) != 0;
   }
   // The sums do not depend on this number, so it may suit the device.
-  const Index per_owner = step.width * (lookup.per_sample[0] ? lookup.samples : 1);
+  const Index per_owner = lookup.per_sample[0] ? step.width * lookup.samples : round_up(step.width, kGroup);
   const Index entries = step.count * (lookup.per_sample[0] ? 1 : lookup.samples);
   lookup.owners =
       power_of_two_below(std::min({device_.properties().threads / per_owner, step.table_rows, entries}));

@@ -33,6 +33,14 @@ Index range_of(const Axes& axes, Counter counter);
 // The position in one of the tensors, with the fewest digits.
 Digits digits_of(const Axes& axes, std::size_t tensor);
 
+class Contraction;
+
+// Some numbers of a bank.
+struct Stretch {
+  int bank;
+  Index first, end;
+};
+
 class Planner {
  public:
   // `region_starts` says where each region of the schedule lies.
@@ -42,28 +50,37 @@ class Planner {
 
   // If `start` is given, the step's whole result was to be filled with that constant first.
   void add(const MapStep& step, const MapStep* start = nullptr);
-  void add(const ContractStep& step);
+  // If `first` is given, the step adds to its result, and has the same loops.
+  void add(const ContractStep& step, const ContractStep* first = nullptr);
   void add(const LookupStep& step);
 
-  std::vector<Launch> take() { return std::exchange(launches_, {}); }
-  // The most numbers that a step takes for itself.
+  // The launches since the last call, and the part of the workspace that they use.
+  std::pair<std::vector<Launch>, Stretch> take();
   Index workspace() const { return workspace_; }
 
- private:
-  friend class ContractionPlanner;
-
+  // The rest serves the plans of contractions.
+  const Device& device() const { return device_; }
+  Precision precision() const { return precision_; }
+  const scheduling::TileLayout& layout() const { return layout_; }
   Location locate(scheduling::Address address) const;
-  // Room in the workspace that does not overlap the first `taken` numbers.
-  Location reserve(Index size, Index taken = 0);
+  Location reserve(Index size);
   // Shares out the terms among threads, and appends the launches.
   void append(Loop loop, bool may_split = true);
+  void append_launch(Launch launch) { launches_.push_back(std::move(launch)); }
+
+ private:
+  struct Choice;
+  const Choice& choose(const Contraction& product);
 
   const Device& device_;
   Precision precision_;
   const scheduling::TileLayout& layout_;
   const std::vector<Location>& region_starts_;
   std::vector<Launch> launches_;
+  Stretch reserved_{kWorkspace, 0, 0};
   Index workspace_ = 0;
+  // Layers of the same shape search their plans once.
+  std::map<Indices, std::shared_ptr<Choice>> choices_;
 };
 
 }  // namespace lossland::gpu

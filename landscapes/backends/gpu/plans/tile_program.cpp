@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "landscapes/backends/gpu/plans/step_order.hpp"
+#include "landscapes/core/parallel.hpp"
+
 namespace lossland::gpu {
 namespace {
 
@@ -19,6 +22,27 @@ bool starts(const Schedule& schedule, const MapStep& step, const Step& next) {
          element_count(step.out.map.shape) == schedule.buffers[step.out.buffer].size;
 }
 
+// Whether `next` adds another product of the same form to that of `step`, as in a tangent.
+bool goes_on(const Schedule& schedule, const ContractStep& step, const Step& next) {
+  const auto* second = std::get_if<ContractStep>(&next);
+  const auto strides = [](const scheduling::Operand& operand) { return operand.map.strides; };
+  return second != nullptr && second->accumulate && step.epilogues.empty() && step.per_sample == second->per_sample &&
+         step.extents == second->extents && step.windows == second->windows &&
+         step.tensors[2].buffer == second->tensors[2].buffer && step.tensors[2].map.offset == second->tensors[2].map.offset &&
+         std::ranges::equal(step.tensors, second->tensors, {}, strides, strides) &&
+         std::ranges::equal(step.tensors, second->tensors, [&](const auto& a, const auto& b) {
+           return schedule.buffers[a.buffer].per_sample == schedule.buffers[b.buffer].per_sample;
+         });
+}
+
+KernelCall generate(const Launch& launch, Precision precision, const Tuning& tuning) {
+  if (const auto* loop = std::get_if<Loop>(&launch)) return generate(*loop, precision, tuning.own_kernel_work);
+  if (const auto* product = std::get_if<TiledProduct>(&launch)) return generate(*product, precision);
+  if (const auto* product = std::get_if<BlockedProduct>(&launch)) return generate(*product, precision);
+  if (const auto* lookup = std::get_if<Lookup>(&launch)) return generate(*lookup, precision);
+  return {};
+}
+
 }  // namespace
 
 TileProgram::TileProgram(Device& device, Precision precision, const Schedule& schedule,
@@ -29,20 +53,37 @@ TileProgram::TileProgram(Device& device, Precision precision, const Schedule& sc
       region_starts_(region_starts),
       layout_(schedule, samples) {
   Planner planner(device, precision, layout_, region_starts);
+  const auto stretch_of = [&](BufferId id) {
+    const Location start = planner.locate(layout_.address(id));
+    return Stretch{start.bank, start.offset, start.offset + schedule.buffers[id].size * layout_.element_stride(id)};
+  };
   for (const scheduling::StageSteps& stage : schedule.stages) {
     StageLaunches& planned = stages_.emplace_back();
     if (stage.stage.over_samples() != (samples > 0)) continue;
+    StepOrder order;
     for (auto step = stage.steps.begin(); step != stage.steps.end(); ++step) {
+      const auto first = step;
+      const bool has_next = step + 1 != stage.steps.end();
       if (const auto* map = std::get_if<MapStep>(&*step)) {
-        const bool only_starts = step + 1 != stage.steps.end() && starts(schedule, *map, step[1]);
-        only_starts ? planner.add(std::get<MapStep>(*++step), map) : planner.add(*map);
+        has_next && starts(schedule, *map, step[1]) ? planner.add(std::get<MapStep>(*++step), map) : planner.add(*map);
       } else if (const auto* lookup = std::get_if<LookupStep>(&*step)) {
         planner.add(*lookup);
       } else {
-        planner.add(std::get<ContractStep>(*step));
+        const auto& product = std::get<ContractStep>(*step);
+        has_next && goes_on(schedule, product, step[1]) ? planner.add(std::get<ContractStep>(*++step), &product) : planner.add(product);
       }
+      auto [launches, workspace] = planner.take();
+      if (launches.empty()) continue;
+      std::vector<Stretch> read, written = {stretch_of(buffer_written(*step)), workspace};
+      for (const auto part : {first, step}) {
+        for (const BufferId id : buffers_read(*part)) read.push_back(stretch_of(id));
+      }
+      // The library has one workspace of its own.
+      if (std::ranges::any_of(launches, [](const Launch& each) { return std::holds_alternative<LibraryProduct>(each); }))
+        written.push_back({-1, 0, 1});
+      std::optional<Indices> awaited = order.add(std::move(read), std::move(written));
       const bool adds_to_sums = schedule.buffers[buffer_written(*step)].region == stage.sums;
-      for (Launch& launch : planner.take()) planned.entries.push_back({std::move(launch), adds_to_sums});
+      for (Launch& launch : launches) planned.entries.push_back({std::move(launch), adds_to_sums, std::exchange(awaited, {})});
     }
   }
   workspace_ = planner.workspace();
@@ -59,15 +100,14 @@ void TileProgram::compile(StageLaunches& stage) const {
   std::vector<std::string_view> sources;
   std::vector<Entry*> generated;
   Indices tables;
+  parallel_for(std::ssize(stage.entries), [&](Index i) {
+    stage.entries[i].call = generate(stage.entries[i].launch, precision_, device_.tuning());
+  });
   for (Entry& entry : stage.entries) {
     KernelCall& call = entry.call;
     if (std::holds_alternative<LibraryProduct>(entry.launch)) continue;
-    if (const auto* loop = std::get_if<Loop>(&entry.launch))
-      call = generate(*loop, precision_, device_.tuning().own_kernel_work);
-    if (const auto* product = std::get_if<TiledProduct>(&entry.launch)) call = generate(*product, precision_);
-    if (const auto* lookup = std::get_if<Lookup>(&entry.launch)) call = generate(*lookup, precision_);
     entry.first = std::ssize(tables);
-    std::ranges::copy(std::exchange(call.table, {}), std::back_inserter(tables));
+    if (call.table_is_in_memory) std::ranges::copy(std::exchange(call.table, {}), std::back_inserter(tables));
     sources.push_back(*texts.insert(std::exchange(call.source, {})).first);
     generated.push_back(&entry);
   }
@@ -90,6 +130,7 @@ void TileProgram::run(Stage stage, const Banks& banks, Index calls, bool adds_to
 void TileProgram::launch(const StageLaunches& planned, const Banks& banks, Index calls,
                          bool adds_to_sums) const {
   for (const Entry& entry : planned.entries) {
+    if (entry.awaited) device_.begin_step(*entry.awaited);
     if (entry.adds_to_sums && !adds_to_sums) continue;
     if (const auto* library = std::get_if<LibraryProduct>(&entry.launch)) {
       // One product fills the device, and in a larger batch the library might sum it in another order.
@@ -104,11 +145,13 @@ void TileProgram::launch(const StageLaunches& planned, const Banks& banks, Index
       }
       continue;
     }
-    for (Index pass = 0; pass < entry.call.passes; ++pass) {
+    const auto* loop = std::get_if<Loop>(&entry.launch);
+    for (Index pass = 0; pass < (loop != nullptr ? loop->passes : 1); ++pass) {
       Arguments arguments(*planned.tables, entry.first, pass);
       for (const int bank : entry.call.banks)
         arguments.add(banks[bank].start.memory, banks[bank].start.offset, banks[bank].call_stride);
-      device_.launch(entry.kernel, entry.call.groups, calls, arguments);
+      for (const Index number : entry.call.table) arguments.add(number);
+      device_.launch(entry.kernel, {entry.call.groups, calls, entry.call.threads}, arguments);
     }
   }
 }

@@ -35,6 +35,8 @@ class TileProgram {
   struct Entry {
     Launch launch;
     bool adds_to_sums;
+    // The first launch of each step has the earlier steps that it must wait for.
+    std::optional<Indices> awaited;
     // The table starts at `first` in the stage's tables, and the source has become `kernel`.
     KernelCall call;
     Index first = 0;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <optional>
 
 #include "landscapes/backends/gpu/runtimes/cuda_api.hpp"
 #include "landscapes/backends/gpu/runtimes/runtime.hpp"
@@ -186,11 +187,11 @@ class Cuda final : public Runtime {
     return std::bit_cast<Kernel>(query(api_.cuModuleGetFunction, module, "run"));
   }
 
-  void launch(Kernel kernel, Index groups, Index calls, std::span<const Word> arguments) override {
+  void launch(Kernel kernel, Grid grid, std::span<const Word> arguments) override {
     const Current current(context_);
     pointers_.clear();
     for (const Word& argument : arguments) pointers_.push_back(const_cast<Word*>(&argument));
-    check(api_.cuLaunchKernel(std::bit_cast<void*>(kernel), groups, calls, 1, kGroup, 1, 1, 0, stream_,
+    check(api_.cuLaunchKernel(std::bit_cast<void*>(kernel), grid.groups, grid.calls, 1, grid.threads, 1, 1, 0, stream_,
                               pointers_.data(), nullptr));
   }
 
@@ -211,11 +212,13 @@ class Cuda final : public Runtime {
     const Current current(context_);
     if (api_.cuStreamBeginCapture_v2(stream_, kThreadLocalCapture) != 0) return {};
     bool is_whole = true;
+    last_nodes_.emplace();
     try {
       work();
     } catch (const std::exception&) {
       is_whole = false;
     }
+    last_nodes_.reset();
     void *graph = nullptr, *executable = nullptr;
     is_whole = api_.cuStreamEndCapture(stream_, &graph) == 0 && is_whole &&
                api_.cuGraphInstantiateWithFlags(&executable, graph, 0) == 0;
@@ -225,6 +228,23 @@ class Cuda final : public Runtime {
       const Current launching(context_);
       check(api_.cuGraphLaunch(owned.get(), stream_));
     };
+  }
+
+  void begin_step(std::span<const Index> earlier) override {
+    if (!last_nodes_) return;
+    const Current current(context_);
+    int status = 0;
+    void* const* nodes = nullptr;
+    std::size_t count = 0;
+    check(api_.cuStreamGetCaptureInfo_v2(stream_, &status, nullptr, nullptr, &nodes, &count));
+    last_nodes_->emplace_back(nodes, nodes + count);
+    std::vector<void*> awaited;
+    for (const Index step : earlier) {
+      for (void* const node : last_nodes_->at(step + 1)) {
+        if (std::ranges::count(awaited, node) == 0) awaited.push_back(node);
+      }
+    }
+    check(api_.cuStreamUpdateCaptureDependencies(stream_, awaited.data(), awaited.size(), kSetDependencies));
   }
 
  private:
@@ -284,6 +304,8 @@ class Cuda final : public Runtime {
   bool makes_ptx_ = false;
   Properties properties_;
   std::vector<void*> pointers_;
+  // During a recording, the nodes of the graph that had no successor when each step began.
+  std::optional<std::vector<std::vector<void*>>> last_nodes_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 
 #include "landscapes/backends/gpu/runtimes/shared_library.hpp"
 
@@ -14,7 +15,7 @@ using Uuid = std::array<char, 16>;
 
 inline constexpr int kOutOfMemory = 2, kDeviceUnavailable = 46, kCublasOutOfMemory = 3;
 inline constexpr int kMultiprocessors = 16, kThreadsPerMultiprocessor = 39, kMajor = 75, kMinor = 76;
-inline constexpr unsigned kNonBlockingStream = 1;
+inline constexpr unsigned kNonBlockingStream = 1, kSetDependencies = 1;
 inline constexpr int kThreadLocalCapture = 1;
 inline constexpr int kDefaultMath = 0, kPlain = 0, kTransposed = 1;
 
@@ -46,6 +47,8 @@ struct Driver {
   LOSSLAND_IMPORT(cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                   void*, void**, void**);
   LOSSLAND_IMPORT(cuStreamBeginCapture_v2, void*, int);
+  LOSSLAND_IMPORT(cuStreamGetCaptureInfo_v2, void*, int*, std::uint64_t*, void**, void* const**, std::size_t*);
+  LOSSLAND_IMPORT(cuStreamUpdateCaptureDependencies, void*, void**, std::size_t, unsigned);
   LOSSLAND_IMPORT(cuStreamEndCapture, void*, void**);
   LOSSLAND_IMPORT(cuGraphInstantiateWithFlags, void**, void*, unsigned long long);
   LOSSLAND_IMPORT(cuGraphDestroy, void*);

@@ -156,12 +156,12 @@ class OpenCl final : public Runtime {
     return std::bit_cast<Kernel>(create(api_.clCreateKernel, program.get(), "run"));
   }
 
-  void launch(Kernel handle, Index groups, Index calls, std::span<const Word> arguments) override {
+  void launch(Kernel handle, Grid grid, std::span<const Word> arguments) override {
     const auto kernel = std::bit_cast<cl_kernel>(handle);
     for (cl_uint i = 0; i < arguments.size(); ++i)
       check(api_.clSetKernelArg(kernel, i, sizeof(Word), &arguments[i]));
-    const std::array<size_t, 2> all = {static_cast<size_t>(groups * kGroup), static_cast<size_t>(calls)},
-                                group = {kGroup, 1};
+    const std::array<size_t, 2> all = {static_cast<size_t>(grid.groups * grid.threads), static_cast<size_t>(grid.calls)},
+                                group = {static_cast<size_t>(grid.threads), 1};
     check(api_.clEnqueueNDRangeKernel(queue_, kernel, 2, nullptr, all.data(), group.data(), 0, nullptr,
                                       nullptr));
   }

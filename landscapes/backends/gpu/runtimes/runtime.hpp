@@ -15,7 +15,7 @@
 // What the executor needs of CUDA or OpenCL.
 namespace lossland::gpu {
 
-// Every kernel is named `run`, and has groups of this many threads.
+// Every kernel is named `run`, and has groups of this many threads unless it says otherwise.
 inline constexpr Index kGroup = 256;
 
 // An allocation: a CUdeviceptr or a cl_mem. The latter allows no arithmetic, so offsets travel beside it.
@@ -24,6 +24,11 @@ enum class Kernel : std::uint64_t { none = 0 };
 
 // A kernel's argument. Each is a Memory, an Index or a double, so all have eight bytes.
 using Word = std::uint64_t;
+
+// A launch runs `groups` groups of `threads` threads for each of `calls` calls.
+struct Grid {
+  Index groups, calls = 1, threads = kGroup;
+};
 
 // A batch of column-major matrices. Offsets and strides count numbers.
 struct Matrices {
@@ -74,13 +79,15 @@ class Runtime {
   // Returns a binary for load().
   virtual std::string compile(const std::string& source) const = 0;
   virtual Kernel load(const std::string& binary) = 0;
-  // Runs `groups` groups for each of `calls` calls.
-  virtual void launch(Kernel kernel, Index groups, Index calls, std::span<const Word> arguments) = 0;
+  virtual void launch(Kernel kernel, Grid grid, std::span<const Word> arguments) = 0;
   virtual void multiply(const MatrixProduct& product) = 0;
   virtual void wait() = 0;
   // Records the launches and products of `work`, which does nothing else, in place of running them. The
   // result is empty if the runtime cannot do so. Either way, none of them has run.
   virtual Replay record(const std::function<void()>& /*work*/) { return {}; }
+  // In a recording, the launches from here to the next step need only wait for these `earlier` steps, which
+  // are numbered from 0. At other times, it does nothing.
+  virtual void begin_step(std::span<const Index> /*earlier*/) {}
 };
 
 // A list refuses, with the way out, if there is no driver or no device. So does opening, without a library.
