@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "landscapes/backends/gpu/plans/product_pairs.hpp"
+
 namespace lossland::gpu {
 namespace {
 
@@ -15,6 +17,7 @@ constexpr Index kAlignment = 64;
 GpuProgram::GpuProgram(Device& device, const graph::Graph& graph, const Signature& signature,
                        Precision precision)
     : device_(device), precision_(precision), schedule_(make_schedule(graph, signature)) {
+  pair_products(schedule_);
   place_regions();
   preferred_tile_ = preferred_tile();
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "landscapes/backends/gpu/plans/product_pairs.hpp"
 #include "landscapes/backends/gpu/plans/step_order.hpp"
 #include "landscapes/core/parallel.hpp"
 
@@ -20,19 +21,6 @@ bool starts(const Schedule& schedule, const MapStep& step, const Step& next) {
          step.code[0].source.map.strides == Indices{0} &&
          !schedule.buffers[step.code[0].source.buffer].per_sample &&
          element_count(step.out.map.shape) == schedule.buffers[step.out.buffer].size;
-}
-
-// Whether `next` adds another product of the same form to that of `step`, as in a tangent.
-bool goes_on(const Schedule& schedule, const ContractStep& step, const Step& next) {
-  const auto* second = std::get_if<ContractStep>(&next);
-  const auto strides = [](const scheduling::Operand& operand) { return operand.map.strides; };
-  return second != nullptr && second->accumulate && step.epilogues.empty() && step.per_sample == second->per_sample &&
-         step.extents == second->extents && step.windows == second->windows &&
-         step.tensors[2].buffer == second->tensors[2].buffer && step.tensors[2].map.offset == second->tensors[2].map.offset &&
-         std::ranges::equal(step.tensors, second->tensors, {}, strides, strides) &&
-         std::ranges::equal(step.tensors, second->tensors, [&](const auto& a, const auto& b) {
-           return schedule.buffers[a.buffer].per_sample == schedule.buffers[b.buffer].per_sample;
-         });
 }
 
 KernelCall generate(const Launch& launch, Precision precision, const Tuning& tuning) {
@@ -70,7 +58,8 @@ TileProgram::TileProgram(Device& device, Precision precision, const Schedule& sc
         planner.add(*lookup);
       } else {
         const auto& product = std::get<ContractStep>(*step);
-        has_next && goes_on(schedule, product, step[1]) ? planner.add(std::get<ContractStep>(*++step), &product) : planner.add(product);
+        const auto* next = has_next ? std::get_if<ContractStep>(&step[1]) : nullptr;
+        next != nullptr && goes_on(schedule, product, *next) ? planner.add(std::get<ContractStep>(*++step), &product) : planner.add(product);
       }
       auto [launches, workspace] = planner.take();
       if (launches.empty()) continue;
