@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "landscapes/backends/gpu/plans/product_pairs.hpp"
+#include "landscapes/backends/gpu/plans/fused_steps.hpp"
 
 namespace lossland::gpu {
 namespace {
@@ -17,7 +17,7 @@ constexpr Index kAlignment = 64;
 GpuProgram::GpuProgram(Device& device, const graph::Graph& graph, const Signature& signature,
                        Precision precision)
     : device_(device), precision_(precision), schedule_(make_schedule(graph, signature)) {
-  pair_products(schedule_);
+  fuse_steps(schedule_);
   place_regions();
   preferred_tile_ = preferred_tile();
 }

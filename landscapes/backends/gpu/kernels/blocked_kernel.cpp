@@ -10,8 +10,7 @@
 namespace lossland::gpu {
 namespace {
 
-// The last block of an axis is moved back until it fits, and stores only the results that are its own. All
-// results are finished before the first is stored, since a load cannot overtake a store.
+// The last block of an axis is moved back until it fits, and stores only the results that are its own.
 constexpr const char* kBlocked = R"(
   const U thread = LOCAL_ID, per_group = GROUP / $LANES;
   const U lane = $LANES == 1 ? 0 : $ADJACENT ? thread % $LANES : thread / per_group;
@@ -33,9 +32,15 @@ constexpr const char* kBlocked = R"(
 #if $LANES == 1
   if (result >= $RESULTS) return;
 #pragma unroll
-  for (int i = 0; i < $BLOCK; i += $RUN) { $PLACE $FINISH }
-#pragma unroll
-  for (int i = 0; i < $BLOCK; i += $RUN) { $PLACE if (is_own) { $STORE } }
+  for (int done = 0; done < $BLOCK; done += $TOGETHER) {
+    T side[$SIDES][$TOGETHER];
+#define FOR_EACH_RUN_OF_RESULTS                                    \
+  _Pragma("unroll") for (int slot = 0; slot < $TOGETHER; slot += $RUN) { \
+    const int i = done + slot;                                     \
+    if (i >= $BLOCK) continue;
+    FOR_EACH_RUN_OF_RESULTS $PLACE $FINISH }
+    FOR_EACH_RUN_OF_RESULTS $PLACE if (is_own) { $STORE } }
+  }
 #else
   SHARED T exchange[$CHUNK][GROUP + 1];
   const U apart = $ADJACENT ? 1 : per_group;
@@ -51,7 +56,8 @@ constexpr const char* kBlocked = R"(
     for (int i = done + lane * $RUN; i < done + $CHUNK && i < $BLOCK; i += $LANES * $RUN) {
       $PLACE
       if (result >= $RESULTS || !is_own) continue;
-      T totals[$RUN] = {0};
+      const int slot = 0;
+      T totals[$RUN] = {0}, side[$SIDES][$RUN];
 #pragma unroll 16
       for (U other = 0; other < $LANES; ++other) {
         for (int j = 0; j < $RUN; ++j) totals[j] += exchange[i - done + j][thread + (other - lane) * apart];
@@ -271,8 +277,8 @@ KernelCall generate(const BlockedProduct& product, Precision precision) {
   writer.set("FIRST_RESULTS", first_results);
   writer.set("PRODUCTS", first_terms + products_of_block(writer, product));
   writer.set("PLACE", fmt::format("{}const bool is_own = {};\n", place, is_own));
-  writer.set("FINISH", writer.evaluate(product.finish, run, total, total));
-  writer.set("STORE", writer.store(product.out, run, total));
+  writer.set("TOGETHER", finished_together(product.finish, block));
+  writer.set_finish(product.finish, product.out, run, total);
   writer.reach(std::max(blocks[0], blocks[1]));
   return writer.finish("", kBlocked, groups_each * product.splits, product.threads);
 }

@@ -72,7 +72,8 @@ struct Run {
 enum class Spread { constant, contiguous, scattered };
 Spread spread_of(const Tensor& tensor, const Run& run);
 
-// Op::view loads `source`, Op::input is the total of the terms, and any other op combines earlier operations.
+// Op::view loads `source`, Op::put stores its operand there and passes it on, Op::input is the total of the
+// terms, and any other op combines earlier operations.
 struct Operation {
   Op op = Op::view;
   std::array<int, 3> operands{-1, -1, -1};

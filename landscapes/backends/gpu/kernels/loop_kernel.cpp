@@ -43,7 +43,8 @@ constexpr const char* kLoop = R"(
   }
 #endif
   if (lane == 0 && result < $RESULTS) {
-    const U term = 0, flat = $FLAT;
+    const U term = 0, flat = $FLAT, slot = 0;
+    T side[$SIDES][$RESULT_RUN];
     $FINISH
     $STORE
   }
@@ -57,7 +58,7 @@ std::string combining_function() {
 // The same loop with all of its description in the table. Lists start with their length.
 //   digits:  counter, place, extent and stride of each
 //   tensor:  slot, offset, digits, then derived loops as offset, divisor, extent, stride, digits
-//   code:    op and three operands of each; a load has the place of its tensor as its operand
+//   code:    op and three operands of each; a load or store has the place of its tensor as the third
 constexpr Index kSlots = 8, kMostOperations = 96;
 constexpr const char* kInterpreter = R"(
 typedef GLOBAL const Long* Table;
@@ -99,7 +100,8 @@ FUNCTION T interpret(Table table, Table code, T total, BANKS, COUNTERS) {
   T values[MOST_OPERATIONS], value = 0;
   for (Long i = 0; i < code[0]; ++i) {
     Table operation = code + 1 + 4 * i;
-    value = operation[0] == LOAD    ? entry_of(table + operation[1], ALL_BANKS, HERE)
+    value = operation[0] == LOAD    ? entry_of(table + operation[3], ALL_BANKS, HERE)
+          : operation[0] == STORE ? (*address_of(table + operation[3], ALL_BANKS, HERE) = values[operation[1]])
           : operation[0] == TOTAL ? total
           : apply((int)operation[0], values[operation[1]], values[operation[2]], values[operation[3]]);
     values[i] = value;
@@ -115,9 +117,9 @@ const std::string& interpreter_functions() {
     for (int op = static_cast<int>(Op::neg); op <= static_cast<int>(Op::select); ++op)
       cases += fmt::format("    case {}: return {};\n", op, formula_of(static_cast<Op>(op)));
     return fmt::format(
-        "#define MOST_OPERATIONS {}\n#define LOAD {}\n#define TOTAL {}\n{}"
+        "#define MOST_OPERATIONS {}\n#define LOAD {}\n#define STORE {}\n#define TOTAL {}\n{}"
         "FUNCTION T apply(int op, T x, T y, T z) {{\n  switch (op) {{\n{}  }}\n  return 0;\n}}\n{}",
-        kMostOperations, static_cast<int>(Op::view), static_cast<int>(Op::input), combining_function(), cases,
+        kMostOperations, static_cast<int>(Op::view), static_cast<int>(Op::put), static_cast<int>(Op::input), combining_function(), cases,
         kInterpreter);
   }();
   return text;
@@ -148,8 +150,8 @@ class Encoder {
   Index operator()(const Code& code) {
     Indices words = {std::ssize(code)};
     for (const auto& [op, operands, source] : code) {
-      words.insert(words.end(), {static_cast<Index>(op), op == Op::view ? (*this)(source) : operands[0],
-                                 std::max(operands[1], 0), std::max(operands[2], 0)});
+      words.insert(words.end(), {static_cast<Index>(op), operands[0], std::max(operands[1], 0),
+                                 op == Op::view || op == Op::put ? (*this)(source) : std::max(operands[2], 0)});
     }
     return append(words);
   }
@@ -169,7 +171,7 @@ bool can_be_interpreted(const Loop& loop) {
   for (const Code* code : {&loop.term, &loop.finish}) {
     if (std::ssize(*code) > kMostOperations) return false;
     for (const Operation& operation : *code) {
-      if (operation.op == Op::view) banks.insert(operation.source.start.bank);
+      if (operation.op == Op::view || operation.op == Op::put) banks.insert(operation.source.start.bank);
     }
   }
   return std::ssize(banks) <= kSlots;
@@ -207,8 +209,7 @@ KernelCall generate(const Loop& loop, Precision precision, Index own_kernel_work
   if (!is_interpreted) {
     writer.set("FLAT", writer.sum(loop.flat));
     writer.set("TERM", writer.evaluate(loop.term, loop.terms_adjacent ? terms : results, "values[j]"));
-    writer.set("FINISH", writer.evaluate(loop.finish, results, "values[j]", "totals[j]"));
-    writer.set("STORE", writer.store(loop.out, results, "values[j]"));
+    writer.set_finish(loop.finish, loop.out, results, "totals[j]");
     return writer.finish(combining_function(), kLoop, groups);
   }
 
@@ -222,6 +223,7 @@ KernelCall generate(const Loop& loop, Precision precision, Index own_kernel_work
   writer.set("TERM", "values[0] = interpret(table, table + table[7], 0, ALL_BANKS, HERE);");
   writer.set("FINISH", "values[0] = interpret(table, table + table[8], totals[0], ALL_BANKS, HERE);");
   writer.set("STORE", "*address_of(table + table[9], ALL_BANKS, HERE) = values[0];");
+  writer.set("SIDES", 1);
   writer.generalise(kSlots);
   return writer.finish(interpreter_functions(), kLoop, groups);
 }

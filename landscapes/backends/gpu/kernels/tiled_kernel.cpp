@@ -17,8 +17,7 @@ FUNCTION U place_in_tile(U thread, int i, int per_thread, int per_group) {
 }
 )";
 
-// The next terms are on their way to registers while those in shared memory are multiplied. All results are
-// finished before the first is stored, since a load cannot overtake a store.
+// The next terms are on their way to registers while those in shared memory are multiplied.
 constexpr const char* kTiled = R"(
   SHARED T left[2][$DEPTH][$GROUP_ROWS + $PADDING];
   SHARED T right[2][$DEPTH][$GROUP_COLUMNS + $PADDING];
@@ -59,12 +58,17 @@ constexpr const char* kTiled = R"(
   }
 
 #define FOR_EACH_RUN_OF_RESULTS                                                                             \
-  _Pragma("unroll") for (int i = 0; i < $THREAD_ROWS * $THREAD_COLUMNS; i += $RUN) {                         \
+  _Pragma("unroll") for (int slot = 0; slot < $TOGETHER; slot += $RUN) {                                     \
+    const int i = done + slot;                                                                               \
     const U row = first_row + place_in_tile(down, i / $THREAD_COLUMNS, $THREAD_ROWS, $GROUP_ROWS);           \
     const U column = first_column + place_in_tile(across, i % $THREAD_COLUMNS, $THREAD_COLUMNS, $GROUP_COLUMNS); \
     if (($ROWS % $GROUP_ROWS != 0 && row >= $ROWS) || ($COLUMNS % $GROUP_COLUMNS != 0 && column >= $COLUMNS)) continue;
-  FOR_EACH_RUN_OF_RESULTS $FINISH }
-  FOR_EACH_RUN_OF_RESULTS $STORE }
+#pragma unroll
+  for (int done = 0; done < $THREAD_ROWS * $THREAD_COLUMNS; done += $TOGETHER) {
+    T side[$SIDES][$TOGETHER];
+    FOR_EACH_RUN_OF_RESULTS $FINISH }
+    FOR_EACH_RUN_OF_RESULTS $STORE }
+  }
 )";
 
 // The statements that take an operand's part of a tile to registers, and from there to shared memory.
@@ -126,8 +130,8 @@ KernelCall generate(const TiledProduct& product, Precision precision) {
   writer.set("TERMS", product.terms);
   writer.set("SPLIT_TERMS", product.split_terms);
   writer.set("SPLITS", product.splits());
-  writer.set("FINISH", writer.evaluate(product.finish, run, "sums[i + j]", "sums[i + j]"));
-  writer.set("STORE", writer.store(product.out, run, "sums[i + j]"));
+  writer.set("TOGETHER", finished_together(product.finish, product.shape.thread[0] * product.shape.thread[1]));
+  writer.set_finish(product.finish, product.out, run, "sums[i + j]");
   writer.reach(std::max({product.sides[0], product.sides[1], product.terms}));
   return writer.finish(kFunctions, kTiled, product.tiles(0) * product.tiles(1) * product.splits() * product.batch,
                        product.shape.threads());

@@ -99,6 +99,10 @@ Spread spread_of(const Tensor& tensor, const Run& run) {
   return is_contiguous ? Spread::contiguous : Spread::scattered;
 }
 
+Index finished_together(const Code& finish, Index results) {
+  return std::ranges::count(finish, Op::put, &Operation::op) > 0 ? std::min(4 * kRun, results) : results;
+}
+
 Index KernelWriter::slot_of(int bank) {
   const Index slot = std::ranges::find(call_.banks, bank) - call_.banks.begin();
   if (slot == slots()) call_.banks.push_back(bank);
@@ -151,10 +155,13 @@ std::pair<std::string, std::string> KernelWriter::locate(const Tensor& tensor, c
 std::string KernelWriter::evaluate(const Code& code, const Run& run, std::string_view target,
                                    std::string_view total) {
   std::string before, each;
+  Index sides = 0;
   for (std::size_t i = 0; i < code.size(); ++i) {
     const auto& [op, operands, source] = code[i];
     if (op == Op::input) {
       each += fmt::format("const T v{} = {};\n", i, total);
+    } else if (op == Op::put) {
+      each += fmt::format("const T v{} = side[{}][slot + j] = v{};\n", i, sides++, operands[0]);
     } else if (op != Op::view) {
       each += fmt::format("T v{}; {{ ", i);
       for (int k = 0; k < 3 && operands[k] >= 0; ++k) each += fmt::format("const T {} = v{}; ", "xyz"[k], operands[k]);
@@ -181,6 +188,17 @@ std::string KernelWriter::store(const Tensor& tensor, const Run& run, std::strin
     return for_each_step(run, fmt::format("*({}) = {};\n", locate(tensor, run).first, value));
   return fmt::format("{{ Run stored;{}store{}({}, stored); }}", for_each_step(run, fmt::format("stored.at[j] = {};\n", value)),
                      tensor.is_aligned() ? "" : "_any", locate(tensor, {}).first);
+}
+
+void KernelWriter::set_finish(const Code& code, const Tensor& out, const Run& run, std::string_view total) {
+  set("FINISH", evaluate(code, run, total, total));
+  std::string stores = store(out, run, total);
+  Index sides = 0;
+  for (const Operation& operation : code) {
+    if (operation.op == Op::put) stores += store(operation.source, run, fmt::format("side[{}][slot + j]", sides++));
+  }
+  set("STORE", stores);
+  set("SIDES", std::max<Index>(sides, 1));
 }
 
 KernelCall KernelWriter::finish(std::string_view functions, std::string body, Index groups, Index threads) {

@@ -9,6 +9,10 @@ namespace lossland::gpu {
 // An elementwise op as an expression in x, y and z.
 std::string_view formula_of(Op op);
 
+// How many of a thread's results are finished before the first of them is stored. A load cannot overtake a
+// store, so that is all of them, unless each has several values that would then wait in registers.
+Index finished_together(const Code& finish, Index results);
+
 // Writes the text of one kernel, in the language that CUDA C and OpenCL C share, and collects its arguments.
 //
 // T is the kernel's number type. Counters have the unsigned type U, and positions the signed type I. Both
@@ -30,8 +34,9 @@ class KernelWriter {
   std::string sum(const Digits& digits, const Run& run = {});
   // Statements that assign the code's value to `target`, for each step j of the run. Op::input reads `total`.
   std::string evaluate(const Code& code, const Run& run, std::string_view target, std::string_view total = "");
-  // Statements that store `value`, for each step j of the run.
-  std::string store(const Tensor& tensor, const Run& run, std::string_view value);
+  // Sets FINISH to statements that turn the value `total` into the code's value, and STORE to those that store
+  // it. What the code puts elsewhere waits in between, in side[0 to SIDES - 1][slot + j].
+  void set_finish(const Code& code, const Tensor& out, const Run& run, std::string_view total);
 
   // Replaces $NAME in the body.
   void set(const std::string& name, std::string text) { texts_["$" + name] = std::move(text); }
@@ -46,6 +51,8 @@ class KernelWriter {
   }
 
  private:
+  // Statements that store `value`, for each step j of the run.
+  std::string store(const Tensor& tensor, const Run& run, std::string_view value);
   // The address of an entry, and the condition that it exists, which is empty if it always does.
   std::pair<std::string, std::string> locate(const Tensor& tensor, const Run& run);
 

@@ -5,8 +5,8 @@
 
 namespace lossland::gpu {
 
-Contraction::Contraction(const Planner& planner, const ContractStep& step, const ContractStep* first)
-    : step(step), is_sum(first != nullptr), accumulate(first != nullptr ? first->accumulate : step.accumulate) {
+Contraction::Contraction(const Planner& planner, const ContractStep& step, const ContractStep* first, const MapStep* tail)
+    : step(step), tail(tail), is_sum(first != nullptr), accumulate(first != nullptr ? first->accumulate : step.accumulate) {
   read_axes(planner, first);
   derive_loops();
   std::erase_if(axes, [](const Axis& axis) { return axis.extent == 1; });
@@ -23,6 +23,12 @@ void Contraction::read_axes(const Planner& planner, const ContractStep* first) {
   std::vector<scheduling::Operand> operands(step.tensors.begin(), step.tensors.end());
   operands.resize(kFirstEpilogue, step.tensors[kOut]);
   for (const scheduling::Epilogue& epilogue : step.epilogues) operands.push_back(epilogue.operand);
+  if (tail != nullptr) {
+    for (const scheduling::Instruction& instruction : tail->code) {
+      if (instruction.op == Op::view || instruction.op == Op::put) operands.push_back(instruction.source);
+    }
+    operands.push_back(tail->out);
+  }
   Shape extents = step.extents;
   if (step.per_sample) extents.push_back(planner.layout().samples());
   for (const Index extent : extents) axes.push_back({extent, kResult, {}});
@@ -120,6 +126,8 @@ Code Contraction::finish(const Axes& over) const {
   };
   if (accumulate) apply(Op::add, kOut);
   for (std::size_t i = 0; i < step.epilogues.size(); ++i) apply(step.epilogues[i].op, kFirstEpilogue + i);
+  std::size_t next = kFirstEpilogue + step.epilogues.size();
+  if (tail != nullptr) extend(code, *tail, [&](const scheduling::Operand& /*in turn*/) { return tensor(over, next++); });
   return code;
 }
 
@@ -152,7 +160,7 @@ Loop Contraction::unpacking(Location copies, Index count) const {
           .terms = count,
           .term = {{.source = source}},
           .finish = finish(over),
-          .out = tensor(over, kOut)};
+          .out = destination(over)};
 }
 
 }  // namespace lossland::gpu

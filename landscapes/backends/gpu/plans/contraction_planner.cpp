@@ -18,7 +18,7 @@ Loop as_loop(const Contraction& product) {
                    {.source = product.tensor(axes, kRight)},
                    {Op::mul, {0, 1, -1}}},
           .finish = product.finish(axes),
-          .out = product.tensor(axes, kOut)};
+          .out = product.destination(axes)};
 }
 
 // All that the estimates depend on.
@@ -63,13 +63,13 @@ const Planner::Choice& Planner::choose(const Contraction& product) {
   return *choice;
 }
 
-void Planner::add(const ContractStep& step, const ContractStep* first) {
-  Contraction product(*this, step, first);
+void Planner::add(const ContractStep& step, const ContractStep* first, const MapStep* tail) {
+  Contraction product(*this, step, first, tail);
   const Choice& choice = choose(product);
   if (first != nullptr &&
-      (!choice.plan || choice.cycles > choose({*this, *first, nullptr}).cycles + choose({*this, step, nullptr}).cycles)) {
-    add(*first);
-    return add(step);
+      (!choice.plan || choice.cycles > choose({*this, *first, nullptr, nullptr}).cycles + choose({*this, step, nullptr, tail}).cycles)) {
+    add(*first, nullptr, nullptr);
+    return add(step, nullptr, tail);
   }
   if (!choice.plan) return append(as_loop(product));
   std::visit([&](const auto& plan) { append_launches(plan, product, *this); }, *choice.plan);

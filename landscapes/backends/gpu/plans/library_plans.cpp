@@ -102,13 +102,12 @@ void append_launches(const LibraryPlan& /*plan*/, Contraction& product, Planner&
   call.product.accumulate = product.accumulate && !packed_result;
   planner.append_launch(call);
   if (packed_result) return planner.append(product.unpacking(*packed_result, 1), false);
-  if (product.step.epilogues.empty()) return;
+  if (product.step.epilogues.empty() && product.tail == nullptr) return;
   const Axes over = product.as_results({kBatch, kRow, kColumn}, kOut);
-  const Tensor out = product.tensor(over, kOut);
   product.accumulate = false;
   Code finish = product.finish(over);
-  finish.front() = {.source = out};
-  planner.append({.results = product.results(), .finish = std::move(finish), .out = out});
+  finish.front() = {.source = product.tensor(over, kOut)};
+  planner.append({.results = product.results(), .finish = std::move(finish), .out = product.destination(over)});
 }
 
 }  // namespace lossland::gpu

@@ -88,6 +88,16 @@ Digits digits_of(const Axes& axes, std::size_t tensor) {
   return digits;
 }
 
+void extend(Code& code, const MapStep& map, const std::function<Tensor(const scheduling::Operand&)>& locate) {
+  const int known = static_cast<int>(code.size());
+  for (const auto& [op, operands, source, repeated] : map.code) {
+    Operation& operation = code.emplace_back(Operation{op, operands});
+    for (int& operand : operation.operands) operand += operand < 0 ? 0 : known;
+    if (op == Op::view || op == Op::put) operation.source = locate(source);
+    if (op == Op::input) operation = {Op::stop_gradient, {known - 1, -1, -1}};
+  }
+}
+
 Location Planner::locate(scheduling::Address address) const {
   const Location start = region_starts_[address.region];
   return {start.bank, start.offset + address.offset, start.bank < kFirstFixedInput};
@@ -133,14 +143,24 @@ void Planner::append(Loop loop, bool may_split) {
   Loop second{.results = loop.results,
               .terms = loop.splits,
               .maximum = loop.maximum,
+              .flat = loop.flat,
               .term = {{.source = partial(kTerm)}},
               .finish = std::exchange(loop.finish, {{Op::input}}),
               .out = std::exchange(loop.out, partial(kSplit))};
+  std::erase_if(second.flat, [](const Digit& digit) { return digit.counter == kTerm; });
   launches_.emplace_back(std::move(loop));
   append(std::move(second), false);
 }
 
-void Planner::add(const MapStep& step, const MapStep* start) {
+void Planner::add(const FusedStep& step) {
+  const scheduling::Step* const start = step.start ? &*step.start : nullptr;
+  const MapStep* const tail = step.tail ? &*step.tail : nullptr;
+  if (const auto* map = std::get_if<MapStep>(&step.main)) return add(*map, std::get_if<MapStep>(start), tail);
+  if (const auto* lookup = std::get_if<LookupStep>(&step.main)) return add(*lookup);
+  add(std::get<ContractStep>(step.main), std::get_if<ContractStep>(start), tail);
+}
+
+void Planner::add(const MapStep& step, const MapStep* start, const MapStep* tail) {
   const Access out = layout_.access(step.out, step.per_sample);
   if (element_count(out.shape) == 0) return;
   // The second strides give the flat index, from which each operand's position follows.
@@ -152,17 +172,12 @@ void Planner::add(const MapStep& step, const MapStep* start) {
             .maximum = step.combine == Combine::max,
             .flat = digits_of(axes, 1),
             .out = {locate(out.start), digits_of(axes, 0)}};
-  Code code;
-  for (const scheduling::Instruction& instruction : step.code) {
-    Operation& operation = code.emplace_back(Operation{instruction.op, instruction.operands});
-    if (instruction.op != Op::view) continue;
-    const Access source = layout_.access(instruction.source, step.per_sample);
-    operation.source = {locate(source.start), digits_of(axes_of(source, kFlat), 0)};
-  }
-  if (step.combine == Combine::store) {
-    loop.finish = std::move(code);
-    return append(std::move(loop));
-  }
+  const auto by_flat_index = [&](const scheduling::Operand& operand) {
+    const Access access = layout_.access(operand, step.per_sample);
+    return Tensor{locate(access.start), digits_of(axes_of(access, kFlat), 0)};
+  };
+  extend(step.combine == Combine::store ? loop.finish : loop.term, step, by_flat_index);
+  if (step.combine == Combine::store) return append(std::move(loop));
 
   Tensor so_far = loop.out;
   if (start != nullptr) {
@@ -170,12 +185,15 @@ void Planner::add(const MapStep& step, const MapStep* start) {
     if (loop.results == whole && loop.passes == 1) {
       so_far = {locate(layout_.access(start->code.front().source, false).start)};
     } else {
-      add(*start);
+      add(*start, nullptr, nullptr);
     }
   }
   loop.terms = range_of(axes, kTerm);
-  loop.term = std::move(code);
   loop.finish = {{.source = so_far}, {Op::input}, {loop.maximum ? Op::max : Op::add, {0, 1, -1}}};
+  if (tail != nullptr) {
+    extend(loop.finish, *tail, by_flat_index);
+    loop.out = by_flat_index(tail->out);
+  }
   append(std::move(loop));
 }
 

@@ -4,6 +4,7 @@
 
 #include "landscapes/backends/gpu/device.hpp"
 #include "landscapes/backends/gpu/kernels/launches.hpp"
+#include "landscapes/backends/gpu/plans/fused_steps.hpp"
 #include "landscapes/backends/schedule/tile_layout.hpp"
 
 // Turns the steps of a schedule into launches. Plans follow from the step, the tile and the tuning alone, so
@@ -33,6 +34,10 @@ Index range_of(const Axes& axes, Counter counter);
 // The position in one of the tensors, with the fewest digits.
 Digits digits_of(const Axes& axes, std::size_t tensor);
 
+// Appends a map's code, in which Op::input is the value of the code so far. `locate` is called for each of its
+// tensors in turn.
+void extend(Code& code, const MapStep& map, const std::function<Tensor(const scheduling::Operand&)>& locate);
+
 class Contraction;
 
 // Some numbers of a bank.
@@ -48,11 +53,7 @@ class Planner {
           const std::vector<Location>& region_starts)
       : device_(device), precision_(precision), layout_(layout), region_starts_(region_starts) {}
 
-  // If `start` is given, the step's whole result was to be filled with that constant first.
-  void add(const MapStep& step, const MapStep* start = nullptr);
-  // If `first` is given, the step adds to its result, and has the same loops.
-  void add(const ContractStep& step, const ContractStep* first = nullptr);
-  void add(const LookupStep& step);
+  void add(const FusedStep& step);
 
   // The launches since the last call, and the part of the workspace that they use.
   std::pair<std::vector<Launch>, Stretch> take();
@@ -69,6 +70,11 @@ class Planner {
   void append_launch(Launch launch) { launches_.push_back(std::move(launch)); }
 
  private:
+  // These take the parts of a FusedStep, and null for those that it lacks.
+  void add(const MapStep& step, const MapStep* start, const MapStep* tail);
+  void add(const ContractStep& step, const ContractStep* first, const MapStep* tail);
+  void add(const LookupStep& step);
+
   struct Choice;
   const Choice& choose(const Contraction& product);
 

@@ -36,7 +36,7 @@ template <class Kernel, class Over>
 void append_with_splits(Kernel kernel, Index splits, Contraction& product, Planner& planner, Over over) {
   if (splits == 1) {
     kernel.finish = product.finish(over(product));
-    kernel.out = product.tensor(over(product), kOut);
+    kernel.out = product.destination(over(product));
     return planner.append_launch(std::move(kernel));
   }
   const Index results = product.pack({kResult});

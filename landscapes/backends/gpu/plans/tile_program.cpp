@@ -3,25 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "landscapes/backends/gpu/plans/product_pairs.hpp"
 #include "landscapes/backends/gpu/plans/step_order.hpp"
 #include "landscapes/core/parallel.hpp"
 
 namespace lossland::gpu {
 namespace {
-
-using scheduling::Combine;
-using scheduling::Step;
-
-// Whether `step` only fills the buffer that the reduction `next` goes on with.
-bool starts(const Schedule& schedule, const MapStep& step, const Step& next) {
-  const auto* reduction = std::get_if<MapStep>(&next);
-  return reduction != nullptr && reduction->combine != Combine::store && step.combine == Combine::store &&
-         reduction->out.buffer == step.out.buffer && step.code.size() == 1 &&
-         step.code[0].source.map.strides == Indices{0} &&
-         !schedule.buffers[step.code[0].source.buffer].per_sample &&
-         element_count(step.out.map.shape) == schedule.buffers[step.out.buffer].size;
-}
 
 KernelCall generate(const Launch& launch, Precision precision, const Tuning& tuning) {
   if (const auto* loop = std::get_if<Loop>(&launch)) return generate(*loop, precision, tuning.own_kernel_work);
@@ -49,29 +35,20 @@ TileProgram::TileProgram(Device& device, Precision precision, const Schedule& sc
     StageLaunches& planned = stages_.emplace_back();
     if (stage.stage.over_samples() != (samples > 0)) continue;
     StepOrder order;
-    for (auto step = stage.steps.begin(); step != stage.steps.end(); ++step) {
-      const auto first = step;
-      const bool has_next = step + 1 != stage.steps.end();
-      if (const auto* map = std::get_if<MapStep>(&*step)) {
-        has_next && starts(schedule, *map, step[1]) ? planner.add(std::get<MapStep>(*++step), map) : planner.add(*map);
-      } else if (const auto* lookup = std::get_if<LookupStep>(&*step)) {
-        planner.add(*lookup);
-      } else {
-        const auto& product = std::get<ContractStep>(*step);
-        const auto* next = has_next ? std::get_if<ContractStep>(&step[1]) : nullptr;
-        next != nullptr && goes_on(schedule, product, *next) ? planner.add(std::get<ContractStep>(*++step), &product) : planner.add(product);
-      }
+    for (const scheduling::Step& each : stage.steps) {
+      const auto* step = std::any_cast<FusedStep>(&std::get<scheduling::CustomStep>(each).detail);
+      if (step == nullptr) continue;
+      planner.add(*step);
       auto [launches, workspace] = planner.take();
       if (launches.empty()) continue;
-      std::vector<Stretch> read, written = {stretch_of(buffer_written(*step)), workspace};
-      for (const auto part : {first, step}) {
-        for (const BufferId id : buffers_read(*part)) read.push_back(stretch_of(id));
-      }
+      std::vector<Stretch> read, written = {workspace};
+      std::ranges::transform(step->read, std::back_inserter(read), stretch_of);
+      std::ranges::transform(step->written, std::back_inserter(written), stretch_of);
       // The library has one workspace of its own.
       if (std::ranges::any_of(launches, [](const Launch& each) { return std::holds_alternative<LibraryProduct>(each); }))
         written.push_back({-1, 0, 1});
       std::optional<Indices> awaited = order.add(std::move(read), std::move(written));
-      const bool adds_to_sums = schedule.buffers[buffer_written(*step)].region == stage.sums;
+      const bool adds_to_sums = schedule.buffers[step->written.front()].region == stage.sums;
       for (Launch& launch : launches) planned.entries.push_back({std::move(launch), adds_to_sums, std::exchange(awaited, {})});
     }
   }
