@@ -1,14 +1,12 @@
-// What only a device with memory of its own shows. LOSSLAND_TEST_DEVICE names it.
+// What only a device with memory of its own shows.
 #include <catch2/catch.hpp>
-#include <cstdlib>
 
-#include "landscapes/backends/gpu/gpu_backend.hpp"
 #include "landscapes/graph/derivatives.hpp"
 #include "landscapes/networks/layers/layers.hpp"
 #include "landscapes/networks/model/architectures.hpp"
 #include "landscapes/networks/network_landscape.hpp"
 #include "landscapes/wrappers/subspace.hpp"
-#include "tests/support/matrices.hpp"
+#include "tests/gpu/devices.hpp"
 #include "tests/support/messages.hpp"
 
 using namespace lossland;
@@ -17,20 +15,8 @@ using graph::Tensor;
 
 namespace {
 
-constexpr auto kDouble = Precision::float64;
-constexpr Index kNever = Index{1} << 60;
 // Every step is interpreted, and a tile holds few samples.
 constexpr gpu::Tuning kSmallTiles{kNever, kNever, 1, 1 << 17};
-
-std::unique_ptr<gpu::Runtime> open_runtime() {
-  const char* const name = std::getenv("LOSSLAND_TEST_DEVICE");
-  const bool is_cuda = name != nullptr && std::string(name) == "cuda";
-  return is_cuda ? gpu::open_cuda(0) : gpu::open_opencl(0);
-}
-
-const Backend& device_with(const gpu::DeviceOptions& options) {
-  return gpu::make_backend(open_runtime(), options);
-}
 
 // A driver that has a limit for one allocation, as OpenCL's do.
 class WithSmallBlocks : public gpu::Runtime {
@@ -65,12 +51,6 @@ const Backend& device() {
   return backend;
 }
 
-Array normal_array(const Shape& shape, std::uint64_t seed) {
-  Doubles values(element_count(shape));
-  Random(seed, "test").fill_normal(values);
-  return {shape, std::move(values)};
-}
-
 Dataset table(Index samples, Index width) {
   Indices labels = index_range(samples);
   for (Index& label : labels) label %= 3;
@@ -95,11 +75,6 @@ struct Network {
 
 Model mlp(const Dataset& data, const std::string& normalization = "none") {
   return make_architecture("mlp:6-20-3", &data, {.normalization = normalization, .activation = "tanh"});
-}
-
-void check_close(const Doubles& found, const Doubles& expected, double tolerance = 1e-12) {
-  REQUIRE(norm(expected) > 0);
-  CHECK(largest_difference(found, expected) <= tolerance * norm(expected));
 }
 
 Traffic traffic_of(const Backend& backend, const std::function<void()>& work) {

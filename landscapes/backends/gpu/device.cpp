@@ -14,7 +14,7 @@ namespace {
 // A compiler for a CPU takes half a second for each kernel, which only a large step repays.
 Tuning usual_tuning(const DeviceDescription& device) {
   if (!device.is_gpu) return {Index{1} << 16, Index{1} << 26, 32, Index{64} << 20};
-  return {kGroup, Index{1} << 24, 32, std::min(device.memory / 16, Index{2} << 30)};
+  return {kGroup, Index{1} << 24, 32, std::min(device.memory / 8, Index{8} << 30)};
 }
 
 // The driver and the matrix library take some memory for themselves.

@@ -12,14 +12,32 @@ using namespace scheduling;
 // In numbers. The matrix library is fastest on operands that start at such a multiple.
 constexpr Index kAlignment = 64;
 
+// How often one sample uses a weight, on average: once for each of its tokens or pixels.
+double uses_of_a_weight(const Schedule& schedule) {
+  double weights = 1;
+  for (const StageSteps& stage : schedule.stages) {
+    for (const Step& step : stage.steps) {
+      const auto* product = std::get_if<ContractStep>(&step);
+      if (product == nullptr || !product->per_sample) continue;
+      for (const Operand& operand : product->tensors) {
+        const Buffer& buffer = schedule.buffers[operand.buffer];
+        if (!buffer.per_sample) weights += static_cast<double>(buffer.size);
+      }
+    }
+  }
+  return schedule.multiplications / weights;
+}
+
 }  // namespace
 
 GpuProgram::GpuProgram(Device& device, const graph::Graph& graph, const Signature& signature,
                        Precision precision)
     : device_(device), precision_(precision), schedule_(make_schedule(graph, signature)) {
+  constexpr double kUsesThatFillTheDevice = 512;
+  const bool may_go_alone = uses_of_a_weight(schedule_) >= kUsesThatFillTheDevice;
   fuse_steps(schedule_);
   place_regions();
-  preferred_tile_ = preferred_tile();
+  preferred_tile_ = preferred_tile(may_go_alone);
 }
 
 // A call's bank holds its outputs, its other sums, its inputs and its temporaries. The tensors of a parameter
@@ -71,7 +89,7 @@ void GpuProgram::place_regions() {
 
 // As many samples as the working memory holds. Where one sample fills the device, it goes alone, since its
 // tensors are then plain matrices that the library takes as they lie.
-Index GpuProgram::preferred_tile() const {
+Index GpuProgram::preferred_tile(bool may_go_alone) const {
   constexpr Index kFillsDevice = Index{1} << 19, kLargestTile = Index{1} << 16;
   const TileLayout layout(schedule_, 1);
   const Index bytes =
@@ -82,7 +100,7 @@ Index GpuProgram::preferred_tile() const {
   const bool has_large_tensor = std::ranges::any_of(schedule_.buffers, [](const Buffer& buffer) {
     return buffer.per_sample && buffer.size >= kFillsDevice;
   });
-  return has_large_tensor ? 1 : static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(tile)));
+  return may_go_alone && has_large_tensor ? 1 : static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(tile)));
 }
 
 const TileProgram& GpuProgram::tile(Index samples) const {

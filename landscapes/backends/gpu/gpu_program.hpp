@@ -36,7 +36,7 @@ class GpuProgram final : public Program {
 
  private:
   void place_regions();
-  Index preferred_tile() const;
+  Index preferred_tile(bool may_go_alone) const;
 
   Device& device_;
   Precision precision_;

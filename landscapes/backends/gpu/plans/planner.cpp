@@ -123,7 +123,7 @@ void Planner::append(Loop loop, bool may_split) {
   loop.run = takes_runs(loop) ? kRun : 1;
   const Index results = loop.results / (loop.terms_adjacent ? 1 : loop.run),
               terms = loop.terms / (loop.terms_adjacent ? loop.run : 1);
-  const Index wanted = std::max(kEnoughThreads / results, loop.terms_adjacent ? kWarp : 1);
+  const Index wanted = std::max(kEnoughThreads / (results * calls_), loop.terms_adjacent ? kWarp : 1);
   const Index ways = power_of_two_below(std::min(wanted, loop.terms / kLeastTermsEach));
   // Neighbouring threads must stay on neighbouring results, if those are what lies together. A line of the
   // cache is enough.

@@ -48,10 +48,10 @@ struct Stretch {
 
 class Planner {
  public:
-  // `region_starts` says where each region of the schedule lies.
+  // `region_starts` says where each region of the schedule lies. The plans suit launches of so many `calls`.
   Planner(const Device& device, Precision precision, const scheduling::TileLayout& layout,
-          const std::vector<Location>& region_starts)
-      : device_(device), precision_(precision), layout_(layout), region_starts_(region_starts) {}
+          const std::vector<Location>& region_starts, Index calls)
+      : device_(device), precision_(precision), layout_(layout), region_starts_(region_starts), calls_(calls) {}
 
   void add(const FusedStep& step);
 
@@ -63,6 +63,7 @@ class Planner {
   const Device& device() const { return device_; }
   Precision precision() const { return precision_; }
   const scheduling::TileLayout& layout() const { return layout_; }
+  Index calls() const { return calls_; }
   Location locate(scheduling::Address address) const;
   Location reserve(Index size);
   // Shares out the terms among threads, and appends the launches.
@@ -82,6 +83,7 @@ class Planner {
   Precision precision_;
   const scheduling::TileLayout& layout_;
   const std::vector<Location>& region_starts_;
+  Index calls_;
   std::vector<Launch> launches_;
   Stretch reserved_{kWorkspace, 0, 0};
   Index workspace_ = 0;

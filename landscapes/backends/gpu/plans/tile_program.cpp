@@ -9,6 +9,15 @@
 namespace lossland::gpu {
 namespace {
 
+// Losses are asked for at many points at once, and gradients and their like one by one. A plan must not follow
+// the true number, or the last digit of a result would depend on the others in its launch.
+Index usual_calls(const Schedule& schedule, const scheduling::TileLayout& layout, Index room) {
+  constexpr Index kMany = 16;
+  const bool gives_losses = std::ranges::all_of(schedule.outputs, [&](BufferId id) { return schedule.buffers[id].size == 1; });
+  const Index each = 1 + layout.region_size(scheduling::kScratch) + layout.region_size(scheduling::kCall);
+  return gives_losses ? std::clamp<Index>(room / each, 1, kMany) : 1;
+}
+
 KernelCall generate(const Launch& launch, Precision precision, const Tuning& tuning) {
   if (const auto* loop = std::get_if<Loop>(&launch)) return generate(*loop, precision, tuning.own_kernel_work);
   if (const auto* product = std::get_if<TiledProduct>(&launch)) return generate(*product, precision);
@@ -26,7 +35,7 @@ TileProgram::TileProgram(Device& device, Precision precision, const Schedule& sc
       schedule_(schedule),
       region_starts_(region_starts),
       layout_(schedule, samples) {
-  Planner planner(device, precision, layout_, region_starts);
+  Planner planner(device, precision, layout_, region_starts, usual_calls(schedule, layout_, device.tuning().working_bytes / bytes_per_number(precision)));
   const auto stretch_of = [&](BufferId id) {
     const Location start = planner.locate(layout_.address(id));
     return Stretch{start.bank, start.offset, start.offset + schedule.buffers[id].size * layout_.element_stride(id)};

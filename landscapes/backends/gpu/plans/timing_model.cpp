@@ -21,7 +21,7 @@ Index groups_at_once(const KernelLoad& load) {
 }  // namespace
 
 double cycles_of(const KernelLoad& load, const Planner& planner) {
-  const auto groups = static_cast<double>(ceil_div(load.groups, multiprocessors(planner)));
+  const auto groups = static_cast<double>(ceil_div(load.groups * planner.calls(), multiprocessors(planner)));
   const double together = std::min(groups, static_cast<double>(groups_at_once(load)));
   const double warps = together * static_cast<double>(load.threads) / kWarp;
   const auto cube = [](double x) { return x * x * x; };
@@ -32,7 +32,7 @@ double cycles_of(const KernelLoad& load, const Planner& planner) {
 }
 
 double cycles_to_move(double numbers, const Planner& planner) {
-  return kLaunchCycles + numbers * static_cast<double>(bytes_per_number(planner.precision())) /
+  return kLaunchCycles + numbers * static_cast<double>(planner.calls() * bytes_per_number(planner.precision())) /
                              (kBytesPerCycle / 2 * static_cast<double>(multiprocessors(planner)));
 }
 
@@ -43,7 +43,7 @@ double cycles_to_join(const Contraction& product, Index splits, const Planner& p
 Indices splits_to_try(const KernelLoad& unsplit, Index most, const Planner& planner) {
   Indices splits = {1};
   for (const Index each : {Index{1}, Index{2}, Index{3}, Index{4}, Index{6}, Index{8}, Index{16}}) {
-    const Index count = std::min(each * multiprocessors(planner) / unsplit.groups, most);
+    const Index count = std::min(each * multiprocessors(planner) / (unsplit.groups * planner.calls()), most);
     if (count > splits.back() && each <= 2 * groups_at_once(unsplit)) splits.push_back(count);
   }
   return splits;
