@@ -1,17 +1,17 @@
 """Checks both of lossland's routes to a GPU against PyTorch, and races them against it.
 
 It needs PyTorch. Without a GPU, the native route runs on OpenCL and the rest on the CPU, with few samples.
-Each contender has a process of its own, and all together get --minutes.
+Each contender has a process for each model. Those compile side by side, and are then timed in turn.
 """
 
 import argparse
 import copy
-import json
-import subprocess
+import multiprocessing
 import sys
 import time
 import warnings
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from typing import Any
 
 import lossland
@@ -30,6 +30,11 @@ ENTRIES = {"lenet": MODELS["lenet"], "resnet20": MODELS["resnet20"], "gpt2-small
 # In the order in which they start, so that a slow compiler takes no time from the others.
 CONTENDERS = ["native engine", "torch engine", "eager PyTorch", "compiled PyTorch"]
 TOLERANCES = {"loss": 1e-4, "product": 2e-3}
+
+# It returns how many results it made.
+Work = Callable[[], int]
+# The errors against PyTorch, and for each job the ways to do it, of which the fastest counts.
+Prepared = tuple[dict[str, float], dict[str, list[Work]]]
 
 
 def mean_loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -67,24 +72,27 @@ def flat(tensors: dict[str, Tensor]) -> Tensor:
     return torch.cat([tensor.flatten() for tensor in tensors.values()]).cpu().double()
 
 
-def seconds_each(work: Callable[[], int]) -> float:
-    """`work` returns how many results it made. The first call may compile."""
-    best, started = float("inf"), 0.0
+def seconds_each(work: Work) -> float:
+    best, end = float("inf"), time.perf_counter() + 0.5
     for call in range(20):
         start = time.perf_counter()
+        if call > 1 and start > end:
+            break
         count = work()
         if torch.cuda.is_available():
             torch.cuda.synchronize()
-        if call == 0:
-            started = time.perf_counter()
-            continue
         best = min(best, (time.perf_counter() - start) / count)
-        if time.perf_counter() - started > 1:
-            break
     return best
 
 
-def run_pytorch(course: Course, compiled: bool, repeats: int) -> dict[str, float]:
+def as_cuda_graph(function: Callable[[], object]) -> Callable[[], object]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        function()
+    return graph.replay
+
+
+def prepare_pytorch(course: Course, compiled: bool, repeats: int) -> Prepared:
     point, product = course.slice_point, course.product
     if compiled:
         point, product = torch.compile(point, dynamic=False), torch.compile(product, dynamic=False)
@@ -97,12 +105,18 @@ def run_pytorch(course: Course, compiled: bool, repeats: int) -> dict[str, float
         def product() -> dict[str, Tensor]:
             return dict(zip(leaves, torch.autograd.grad(gradient, inputs, vector, True), strict=True))
 
-    with torch.no_grad():
-        each_point = seconds_each(lambda: len([point() for _ in range(repeats)]))
-    return {"point": each_point, "hessian": seconds_each(lambda: len([product() for _ in range(repeats)]))}
+    def repeated(function: Callable[[], object]) -> Work:
+        return lambda: len([function() is None for _ in range(repeats)])
+
+    def ways(function: Callable[[], object]) -> list[Work]:
+        repeated(function)()
+        is_recorded = compiled and torch.cuda.is_available()
+        return [repeated(function), *([repeated(as_cuda_graph(function))] if is_recorded else [])]
+
+    return {}, {"point": ways(point), "hessian": ways(product)}
 
 
-def run_lossland(course: Course, device: str | None, repeats: int) -> dict[str, float]:
+def prepare_lossland(course: Course, device: str | None, repeats: int) -> Prepared:
     """The times are those of whole commands, with their set-up and the eigensolver's own work."""
     model, data = course.model, (course.x, course.y)
     if device:
@@ -127,33 +141,62 @@ def run_lossland(course: Course, device: str | None, repeats: int) -> dict[str, 
     def products() -> int:
         return int(land.spectrum(top=2, tolerance=1e-7, max_products=4 * repeats, progress=False).products)
 
-    return {
+    errors = {
         "loss": abs(land.loss() / float(course.loss(course.weights)) - 1),
         "product": float((found - product).norm() / product.norm()),
-        "point": seconds_each(points),
-        "hessian": seconds_each(products),
     }
+    for work in (points, products):
+        work()
+    return errors, {"point": [points], "hessian": [products]}
 
 
-def run_one(model: str, contender: str, options: argparse.Namespace) -> dict[str, float]:
+def contend(model: str, contender: str, options: argparse.Namespace, judge: Connection) -> None:
+    """Sends its errors, waits for its turn, and sends its times. A text says why there are none."""
+    warnings.simplefilter("ignore", FutureWarning)
     has_gpu = torch.cuda.is_available()
     samples, repeats = (ENTRIES[model].samples, 21) if has_gpu else (2, 3)
-    course = Course(ENTRIES[model], options.samples or samples, "cuda" if has_gpu else "cpu")
-    if contender.endswith("PyTorch"):
-        return run_pytorch(course, contender.startswith("compiled"), repeats)
-    return run_lossland(course, options.device if contender == "native engine" else None, repeats)
-
-
-def in_own_process(model: str, contender: str, seconds: float) -> Any:
-    """Its figures, or a text that says why there are none."""
-    command = [sys.executable, __file__, *sys.argv[1:], "--one", model, contender]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
-    except subprocess.TimeoutExpired:
-        return f"not finished in {seconds:.0f} s"
-    if done.returncode != 0:
-        return f"failed: {(done.stderr.strip().splitlines() or [f'status {done.returncode}'])[-1]}"
-    return json.loads(done.stdout.splitlines()[-1])
+        course = Course(ENTRIES[model], options.samples or samples, "cuda" if has_gpu else "cpu")
+        if contender.endswith("PyTorch"):
+            errors, jobs = prepare_pytorch(course, contender.startswith("compiled"), repeats)
+        else:
+            errors, jobs = prepare_lossland(
+                course, options.device if contender == "native engine" else None, repeats
+            )
+        judge.send(errors)
+        judge.recv()
+        judge.send({job: min(map(seconds_each, ways)) for job, ways in jobs.items()})
+    except Exception as error:
+        judge.send(f"failed: {' '.join(str(error).split())[:300]}")
+
+
+def race(contender: str, options: argparse.Namespace, end: float) -> dict[str, Any]:
+    """For each model, its figures or a text that says why there are none."""
+    context = multiprocessing.get_context("spawn")
+    lines, processes = {}, {}
+    for model in options.models:
+        lines[model], far_end = context.Pipe()
+        processes[model] = context.Process(target=contend, args=(model, contender, options, far_end))
+        processes[model].start()
+        far_end.close()
+
+    def answer(model: str, patience: float) -> Any:
+        try:
+            if lines[model].poll(max(patience, 0)):
+                return lines[model].recv()
+        except EOFError:
+            return "failed: its process ended"
+        processes[model].kill()
+        return "not finished in time"
+
+    figures = {model: answer(model, end - time.monotonic()) for model in options.models}
+    for model, errors in figures.items():
+        if not isinstance(errors, str):
+            lines[model].send("go")
+            times = answer(model, max(end - time.monotonic(), 10))
+            figures[model] = times if isinstance(times, str) else errors | times
+        processes[model].join()
+    return figures
 
 
 def main() -> int:
@@ -162,23 +205,16 @@ def main() -> int:
     parser.add_argument("--models", nargs="+", choices=ENTRIES, default=list(ENTRIES))
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--samples", type=int, help="by default a number that suits the model")
-    parser.add_argument("--minutes", type=float, default=9.5)
-    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--minutes", type=float, default=9, help="for all contenders together")
     options = parser.parse_args()
-    if options.one:
-        print(json.dumps(run_one(options.one[0], options.one[1], options)))
-        return 0
 
     end, failures = time.monotonic() + 60 * options.minutes, 0
     place = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU"
     print(f"PyTorch {torch.__version__} on {place}, the native engine on {options.device}")
     print(f"Devices: {lossland.devices()}")
     print(f"{'contender':17} {'model':11} {'ms/point':>9} {'ms/product':>11}  errors against PyTorch")
-    runs = [(contender, model) for contender in options.contenders for model in options.models]
-    for done, (contender, model) in enumerate(runs):
-        # A run may take three times its share of what is left.
-        left = max(end - time.monotonic(), 0)
-        figures = in_own_process(model, contender, min(left, 3 * left / (len(runs) - done)))
+    runs = ((each, *run) for each in options.contenders for run in race(each, options, end).items())
+    for contender, model, figures in runs:
         if isinstance(figures, str):
             text, is_right = figures, contender.endswith("PyTorch")
         else:
