@@ -171,7 +171,7 @@ class BlockSearch {
     const double storing = static_cast<double>(results) * (1 + 4 * lines_in(product_, kOut, blocks, spans) / (loads_runs(kOut) ? kRun : 1));
 
     for (const Index threads : {kGroup / 2, kGroup}) {
-      for (Index lanes = is_adjacent_ ? 1 : 1; lanes <= (is_adjacent_ ? threads : threads / kWarp) && lanes < 2 * counts[1]; lanes *= 2) {
+      for (Index lanes = 1; lanes <= (is_adjacent_ ? threads : threads / kWarp) && lanes < 2 * counts[1]; lanes *= 2) {
         if (is_adjacent_ && lanes < kWarp && 2 * lanes < counts[1]) continue;
         spans = blocks;
         cover(orders[0], threads / lanes, spans);

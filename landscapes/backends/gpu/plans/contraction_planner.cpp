@@ -48,18 +48,18 @@ const Planner::Choice& Planner::choose(const Contraction& product) {
   choice = std::make_shared<Choice>();
   const Tuning& tuning = device_.tuning();
   Random random(tuning.plan_seed, "plans", choices_.size());
-  double chance = 0;
-  const Offer offer = [&](const ProductPlan& plan, double cycles) {
-    if (tuning.plan_seed != 0) cycles = chance + random.uniform();
-    if (cycles < choice->cycles) *choice = {plan, cycles};
+  const auto consider = [&](auto offer_plans) {
+    // At random, each method is as likely as another, however many plans it has.
+    const double handicap = random.uniform();
+    offer_plans(product, *this, [&](const ProductPlan& plan, double cycles) {
+      if (tuning.plan_seed != 0) cycles = handicap + 1e-6 * random.uniform();
+      if (cycles < choice->cycles) *choice = {plan, cycles};
+    });
   };
-  if (!product.is_sum) offer_library(product, *this, offer);
+  if (!product.is_sum) consider(offer_library);
   if (product.work() < static_cast<double>(tuning.own_kernel_work)) return *choice;
-  for (const auto offer_plans : {offer_tiles, offer_blocks}) {
-    // At random, each method is as likely as the other, however many plans it has.
-    if (tuning.plan_seed != 0) chance = random.uniform() - 1;
-    offer_plans(product, *this, offer);
-  }
+  consider(offer_tiles);
+  consider(offer_blocks);
   return *choice;
 }
 

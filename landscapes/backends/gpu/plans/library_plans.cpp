@@ -62,7 +62,17 @@ void offer_library(const Contraction& product, const Planner& planner, const Off
       std::max({rows, columns, terms, product.range(kBatch)}) > std::numeric_limits<int>::max() ||
       product.results() < 16 * tuning.library_side * tuning.library_side)
     return;
-  offer(LibraryPlan{}, 0);
+  Contraction laid = product;
+  batch_outer_columns(laid, tuning);
+  double cycles = cycles_in_library(product.work(), planner);
+  const bool has_finish = !product.step.epilogues.empty() || product.tail != nullptr;
+  for (int i = 0; i < 3; ++i) {
+    if (in_place(laid, i) && (i < 2 || !has_finish)) continue;
+    const auto [one, other] = kCountersOfMatrices[i];
+    const double numbers = static_cast<double>(product.range(kBatch) * product.range(one)) * static_cast<double>(product.range(other));
+    cycles += cycles_to_move(2 * numbers, planner);
+  }
+  offer(LibraryPlan{}, cycles);
 }
 
 // An operand that does not lie like a batch of matrices is copied into one, and so is the result.

@@ -36,6 +36,12 @@ double cycles_to_move(double numbers, const Planner& planner) {
                              (kBytesPerCycle / 2 * static_cast<double>(multiprocessors(planner)));
 }
 
+double cycles_in_library(double work, const Planner& planner) {
+  constexpr double kShareOfPeak = 0.8;
+  const auto each_cycle = static_cast<double>(multiprocessors(planner) * kSchedulers * kWarp);
+  return static_cast<double>(planner.calls()) * (2 * kLaunchCycles + work / (kShareOfPeak * each_cycle));
+}
+
 double cycles_to_join(const Contraction& product, Index splits, const Planner& planner) {
   return splits == 1 ? 0 : cycles_to_move(static_cast<double>(product.results()) * static_cast<double>(2 * splits), planner);
 }

@@ -19,6 +19,8 @@ struct KernelLoad {
 double cycles_of(const KernelLoad& load, const Planner& planner);
 // Of a launch that only moves so many numbers.
 double cycles_to_move(double numbers, const Planner& planner);
+// Of so many multiply-adds in the library, which takes one call at a time.
+double cycles_in_library(double work, const Planner& planner);
 // Of adding up the totals of several splits.
 double cycles_to_join(const Contraction& product, Index splits, const Planner& planner);
 
