@@ -64,7 +64,8 @@ def test_the_conformance_suite_on_opencl() -> None:
 
 
 def test_the_executor_on_opencl() -> None:
-    passes(EXECUTOR, LOSSLAND_TEST_DEVICE="opencl")
+    """PoCL takes ten seconds to compile each random plan."""
+    passes(EXECUTOR, LOSSLAND_TEST_DEVICE="opencl", LOSSLAND_TEST_SEEDS="2")
 
 
 @needs_cuda_headers

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
 
 #include "landscapes/backends/gpu/plans/product_plans.hpp"
 #include "landscapes/backends/gpu/plans/timing_model.hpp"
@@ -167,6 +168,8 @@ class BlockSearch {
       load.cache_cycles += std::max(loads * lines_in(product_, operand, blocks, spans), numbers / 2);
       held += numbers;
     }
+    const double turns_of_all = static_cast<double>(counts[0]) * static_cast<double>(counts[1]);
+    if (planner_.device().tuning().plan_seed == 0 && least_cycles(load, turns_of_all, planner_) >= fewest_cycles_) return;
     load.registers = std::min<Index>(words_ * (results + std::min<Index>(static_cast<Index>(held), 80)) + 28, 255);
     const double storing = static_cast<double>(results) * (1 + 4 * lines_in(product_, kOut, blocks, spans) / (loads_runs(kOut) ? kRun : 1));
 
@@ -188,7 +191,9 @@ class BlockSearch {
           KernelLoad split = load;
           split.groups *= plan().splits;
           split.turns = static_cast<double>(turns);
-          offer_(plan_, cycles_of(split, planner_) + cycles_to_join(product_, plan().splits, planner_));
+          const double cycles = cycles_of(split, planner_) + cycles_to_join(product_, plan().splits, planner_);
+          fewest_cycles_ = std::min(fewest_cycles_, cycles);
+          offer_(plan_, cycles);
         }
       }
     }
@@ -201,6 +206,7 @@ class BlockSearch {
   // The registers that a number takes.
   Index words_;
   ProductPlan plan_;
+  double fewest_cycles_ = std::numeric_limits<double>::infinity();
 };
 
 }  // namespace

@@ -10,6 +10,8 @@ namespace {
 constexpr Index kRegisters = 1 << 16, kMostThreads = 2048, kSchedulers = 4;
 constexpr double kBytesPerCycle = 24, kLaunchCycles = 4000;
 
+double cube(double x) { return x * x * x; }
+
 Index multiprocessors(const Planner& planner) {
   return ceil_div(planner.device().properties().threads, kMostThreads);
 }
@@ -24,11 +26,15 @@ double cycles_of(const KernelLoad& load, const Planner& planner) {
   const auto groups = static_cast<double>(ceil_div(load.groups * planner.calls(), multiprocessors(planner)));
   const double together = std::min(groups, static_cast<double>(groups_at_once(load)));
   const double warps = together * static_cast<double>(load.threads) / kWarp;
-  const auto cube = [](double x) { return x * x * x; };
   const double turn = std::cbrt(cube(warps / kSchedulers * load.instructions) + cube(warps * load.cache_cycles) +
                                 cube(load.instructions + load.latency) + cube(together * load.bytes / kBytesPerCycle));
   return kLaunchCycles + std::ceil(groups / together) * 1500 +
          groups / together * (load.turns * turn + std::max(warps / kSchedulers, 2.0) * load.further_instructions);
+}
+
+double least_cycles(const KernelLoad& load, double turns_of_all, const Planner& planner) {
+  const double turns = turns_of_all * static_cast<double>(planner.calls()) / static_cast<double>(kWarp * multiprocessors(planner));
+  return kLaunchCycles + turns * std::cbrt(cube(load.instructions / kSchedulers) + cube(load.cache_cycles));
 }
 
 double cycles_to_move(double numbers, const Planner& planner) {

@@ -17,6 +17,8 @@ struct KernelLoad {
 };
 
 double cycles_of(const KernelLoad& load, const Planner& planner);
+// No way to share out so many turns among threads takes fewer.
+double least_cycles(const KernelLoad& load, double turns_of_all, const Planner& planner);
 // Of a launch that only moves so many numbers.
 double cycles_to_move(double numbers, const Planner& planner);
 // Of so many multiply-adds in the library, which takes one call at a time.
