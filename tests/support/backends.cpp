@@ -17,8 +17,11 @@ std::vector<const Backend*> chosen_backends() {
   const std::string device = setting("LOSSLAND_TEST_DEVICE");
   if (device.empty()) return {&host_backend(), &sealed_backend()};
   if (setting("LOSSLAND_TEST_PATHS") != "large") return {&open_device(device)};
-  const gpu::Tuning tuning{
-      .own_kernel_work = 0, .library_work = 4096, .library_side = 3, .working_bytes = 1 << 20, .plan_seed = 1};
+  const gpu::Tuning tuning{.own_kernel_work = 0,
+                           .library_work = 4096,
+                           .library_side = 3,
+                           .working_bytes = 1 << 20,
+                           .plan_seed = 1};
   return {&gpu::make_backend(device == "cuda" ? gpu::open_cuda(0) : gpu::open_opencl(0), {.tuning = tuning})};
 }
 

@@ -100,7 +100,9 @@ Index GpuProgram::preferred_tile(bool may_go_alone) const {
   const bool has_large_tensor = std::ranges::any_of(schedule_.buffers, [](const Buffer& buffer) {
     return buffer.per_sample && buffer.size >= kFillsDevice;
   });
-  return may_go_alone && has_large_tensor ? 1 : static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(tile)));
+  return may_go_alone && has_large_tensor
+             ? 1
+             : static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(tile)));
 }
 
 const TileProgram& GpuProgram::tile(Index samples) const {

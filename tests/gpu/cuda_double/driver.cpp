@@ -352,8 +352,8 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   return CUDA_SUCCESS;
 }
 
-extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id, CUgraph* graph,
-                                   const CUgraphNode** last, std::size_t* count) {
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                              CUgraph* graph, const CUgraphNode** last, std::size_t* count) {
   EXPECT(is_stream(stream) && is_capturing() && id == nullptr && graph == nullptr);
   *status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
   *last = context().capture->last.data();
@@ -362,7 +362,8 @@ extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureSt
 }
 
 #undef cuStreamUpdateCaptureDependencies
-extern "C" CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode* nodes, std::size_t count, unsigned flags) {
+extern "C" CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode* nodes, std::size_t count,
+                                                      unsigned flags) {
   EXPECT(is_stream(stream) && is_capturing() && flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES);
   EXPECT(std::set(nodes, nodes + count).size() == count);
   context().capture->last.assign(nodes, nodes + count);
@@ -392,7 +393,8 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   const std::function<void(std::size_t)> run = [&](std::size_t number) {
     if (has_run[number]) return;
     has_run[number] = true;
-    for (const CUgraphNode earlier : executable->nodes[number].awaited) run(reinterpret_cast<std::size_t>(earlier));
+    for (const CUgraphNode earlier : executable->nodes[number].awaited)
+      run(reinterpret_cast<std::size_t>(earlier));
     executable->nodes[number].work();
   };
   for (std::size_t number = has_run.size(); number-- > 0;) run(number);

@@ -127,7 +127,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
       << kEntryPoints;
   const int status = std::system(("cd '" + folder +
                                   "' && " HOST_COMPILER " -std=c++17 -w -ffp-contract=off -pipe "
- "-fsanitize=alignment,bounds -fsanitize-undefined-trap-on-error "
+                                  "-fsanitize=alignment,bounds -fsanitize-undefined-trap-on-error "
                                   "-fPIC -shared -nostdlib -Wl,-Bsymbolic -s kernel.cpp -o kernel.so 2> log")
                                      .c_str());
   program->binary = contents(folder + "/kernel.so");

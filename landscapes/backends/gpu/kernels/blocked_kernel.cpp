@@ -38,7 +38,7 @@ constexpr const char* kBlocked = R"(
   _Pragma("unroll") for (int slot = 0; slot < $TOGETHER; slot += $RUN) { \
     const int i = done + slot;                                     \
     if (i >= $BLOCK) continue;
-    FOR_EACH_RUN_OF_RESULTS $PLACE $FINISH }
+    FOR_EACH_RUN_OF_RESULTS $PLACE if (is_own) { $FINISH } }
     FOR_EACH_RUN_OF_RESULTS $PLACE if (is_own) { $STORE } }
   }
 #else
@@ -80,7 +80,8 @@ class BlockLoader {
     is_aligned_ = tensor_.is_aligned() && starts_are_multiples(tensor_.digits, kRun);
     for (const DerivedLoop& loop : tensor_.derived) {
       Window& window = windows_.emplace_back(Window{starts_are_multiples(loop.digits, loop.divisor)});
-      for (const Digit& digit : loop.digits) (digit.stride < 0 ? window.least : window.most) += last_start(digit);
+      for (const Digit& digit : loop.digits)
+        (digit.stride < 0 ? window.least : window.most) += last_start(digit);
       is_aligned_ = is_aligned_ && (window.least == window.most || loop.stride % kRun == 0);
     }
   }
@@ -93,7 +94,8 @@ class BlockLoader {
       const DerivedLoop& loop = tensor_.derived[i];
       const auto [is_whole, least, most, is_checked] = windows_[i];
       const Index shift = entry.emplace_back(loop.offset + sum(loop.digits, steps));
-      if (shift + most < 0 || shift + least >= loop.extent * loop.divisor || (is_whole && shift % loop.divisor != 0))
+      if (shift + most < 0 || shift + least >= loop.extent * loop.divisor ||
+          (is_whole && shift % loop.divisor != 0))
         return std::nullopt;
       if (is_whole) position += shift / loop.divisor * loop.stride;
     }
@@ -115,9 +117,11 @@ class BlockLoader {
       windows_[i].is_checked = !needed_.empty() && std::ranges::all_of(needed_, [&](const Entry& entry) {
         return entry[i] == (*needed_.begin())[i];
       });
-      if (windows_[i].is_checked) text += fmt::format("if (!({})) continue;\n", exists(i, (*needed_.begin())[i]));
+      if (windows_[i].is_checked)
+        text += fmt::format("if (!({})) continue;\n", exists(i, (*needed_.begin())[i]));
     }
-    return text + fmt::format("GLOBAL const T* const {} = {} + ({});\n", name_, writer.pointer(tensor_), position);
+    return text +
+           fmt::format("GLOBAL const T* const {} = {} + ({});\n", name_, writer.pointer(tensor_), position);
   }
 
   // The entry's name. Its load is appended to `text` when it is first asked for.
@@ -133,7 +137,8 @@ class BlockLoader {
       const DerivedLoop& loop = tensor_.derived[i];
       if (!windows_[i].is_checked) test += " && " + exists(i, entry[i]);
       if (!windows_[i].is_whole)
-        position += fmt::format(" + ({}_window{} + {}) / {} * {}", name_, i, entry[i], loop.divisor, loop.stride);
+        position +=
+            fmt::format(" + ({}_window{} + {}) / {} * {}", name_, i, entry[i], loop.divisor, loop.stride);
     }
     const std::string name = fmt::format("{}{}", name_, names_.size());
     if (run.size() == 1) {
@@ -155,11 +160,14 @@ class BlockLoader {
   };
 
   const BlockedAxis& axis_of(const Digit& digit) const { return axes_[digit.counter - kCounters]; }
-  Index last_start(const Digit& digit) const { return (axis_of(digit).extent - axis_of(digit).block) * digit.stride; }
+  Index last_start(const Digit& digit) const {
+    return (axis_of(digit).extent - axis_of(digit).block) * digit.stride;
+  }
 
   bool starts_are_multiples(const Digits& digits, Index of) const {
     return std::ranges::all_of(digits, [&](const Digit& digit) {
-      return last_start(digit) == 0 || (last_start(digit) % of == 0 && axis_of(digit).block * digit.stride % of == 0);
+      return last_start(digit) == 0 ||
+             (last_start(digit) % of == 0 && axis_of(digit).block * digit.stride % of == 0);
     });
   }
 
@@ -250,8 +258,8 @@ KernelCall generate(const BlockedProduct& product, Precision precision) {
     first_terms += fmt::format("const I a{} = {};\n", i, axis.is_term ? start : fmt::format("first{}", i));
     if (axis.is_term) continue;
     const bool is_ragged = axis.extent % axis.block != 0;
-    first_results += fmt::format("const I own{0} = {1}, first{0} = {2} && own{0} > {3} ? {3} : own{0};\n", i, start,
-                                 is_ragged, axis.extent - axis.block);
+    first_results += fmt::format("const I own{0} = {1}, first{0} = {2} && own{0} > {3} ? {3} : own{0};\n", i,
+                                 start, is_ragged, axis.extent - axis.block);
     place += fmt::format("const I a{0} = first{0} + i / {1} % {2};\n", i, block, axis.block);
     if (is_ragged) is_own += fmt::format(" && a{0} >= own{0}", i);
     if (block == 1 && axis.block % kRun == 0 && axis.extent % kRun == 0) run = {kRun, {counter_of_axis(i)}};
@@ -273,7 +281,8 @@ KernelCall generate(const BlockedProduct& product, Precision precision) {
   writer.set("BLOCK", block);
   writer.set("RUN", run.length);
   writer.set("CHUNK", std::min({block, kWarp, fitting}));
-  writer.set("UNROLL", std::clamp<Index>(kProductsWorthATurn / (block * sizes_of(product, true).first), 1, 4));
+  writer.set("UNROLL",
+             std::clamp<Index>(kProductsWorthATurn / (block * sizes_of(product, true).first), 1, 4));
   writer.set("FIRST_RESULTS", first_results);
   writer.set("PRODUCTS", first_terms + products_of_block(writer, product));
   writer.set("PLACE", fmt::format("{}const bool is_own = {};\n", place, is_own));

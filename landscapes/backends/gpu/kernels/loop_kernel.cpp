@@ -1,4 +1,5 @@
-// The kernel of every elementwise step, copy and reduction, and of products that are too thin for tiles.
+// The kernel of every elementwise step, copy and reduction, and of products too small for a kernel of their
+// own.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -119,8 +120,8 @@ const std::string& interpreter_functions() {
     return fmt::format(
         "#define MOST_OPERATIONS {}\n#define LOAD {}\n#define STORE {}\n#define TOTAL {}\n{}"
         "FUNCTION T apply(int op, T x, T y, T z) {{\n  switch (op) {{\n{}  }}\n  return 0;\n}}\n{}",
-        kMostOperations, static_cast<int>(Op::view), static_cast<int>(Op::put), static_cast<int>(Op::input), combining_function(), cases,
-        kInterpreter);
+        kMostOperations, static_cast<int>(Op::view), static_cast<int>(Op::put), static_cast<int>(Op::input),
+        combining_function(), cases, kInterpreter);
   }();
   return text;
 }
@@ -150,8 +151,9 @@ class Encoder {
   Index operator()(const Code& code) {
     Indices words = {std::ssize(code)};
     for (const auto& [op, operands, source] : code) {
-      words.insert(words.end(), {static_cast<Index>(op), operands[0], std::max(operands[1], 0),
-                                 op == Op::view || op == Op::put ? (*this)(source) : std::max(operands[2], 0)});
+      words.insert(words.end(),
+                   {static_cast<Index>(op), operands[0], std::max(operands[1], 0),
+                    op == Op::view || op == Op::put ? (*this)(source) : std::max(operands[2], 0)});
     }
     return append(words);
   }

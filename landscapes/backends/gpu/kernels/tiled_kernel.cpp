@@ -130,10 +130,12 @@ KernelCall generate(const TiledProduct& product, Precision precision) {
   writer.set("TERMS", product.terms);
   writer.set("SPLIT_TERMS", product.split_terms);
   writer.set("SPLITS", product.splits());
-  writer.set("TOGETHER", finished_together(product.finish, product.shape.thread[0] * product.shape.thread[1]));
+  writer.set("TOGETHER",
+             finished_together(product.finish, product.shape.thread[0] * product.shape.thread[1]));
   writer.set_finish(product.finish, product.out, run, "sums[i + j]");
   writer.reach(std::max({product.sides[0], product.sides[1], product.terms}));
-  return writer.finish(kFunctions, kTiled, product.tiles(0) * product.tiles(1) * product.splits() * product.batch,
+  return writer.finish(kFunctions, kTiled,
+                       product.tiles(0) * product.tiles(1) * product.splits() * product.batch,
                        product.shape.threads());
 }
 

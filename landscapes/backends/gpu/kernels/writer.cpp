@@ -93,14 +93,17 @@ Spread spread_of(const Tensor& tensor, const Run& run) {
   if (std::ranges::any_of(tensor.is_second, moves)) return Spread::scattered;
   if (std::ranges::none_of(tensor.digits, moves)) return Spread::constant;
   for (const Digit& digit : tensor.digits) {
-    is_contiguous = is_contiguous && (moves(digit) ? digit.place == 1 && digit.stride == 1 && digit.extent % kRun == 0
-                                                   : digit.stride % kRun == 0);
+    is_contiguous =
+        is_contiguous && (moves(digit) ? digit.place == 1 && digit.stride == 1 && digit.extent % kRun == 0
+                                       : digit.stride % kRun == 0);
   }
   return is_contiguous ? Spread::contiguous : Spread::scattered;
 }
 
 Index finished_together(const Code& finish, Index results) {
-  return std::ranges::count(finish, Op::put, &Operation::op) > 0 ? std::min(4 * kRun, results) : results;
+  constexpr Index kFew = 16, kMany = 64;
+  const bool is_crowded = results > kMany || std::ranges::count(finish, Op::put, &Operation::op) > 0;
+  return is_crowded ? std::min(kFew, results) : results;
 }
 
 Index KernelWriter::slot_of(int bank) {
@@ -164,7 +167,8 @@ std::string KernelWriter::evaluate(const Code& code, const Run& run, std::string
       each += fmt::format("const T v{} = side[{}][slot + j] = v{};\n", i, sides++, operands[0]);
     } else if (op != Op::view) {
       each += fmt::format("T v{}; {{ ", i);
-      for (int k = 0; k < 3 && operands[k] >= 0; ++k) each += fmt::format("const T {} = v{}; ", "xyz"[k], operands[k]);
+      for (int k = 0; k < 3 && operands[k] >= 0; ++k)
+        each += fmt::format("const T {} = v{}; ", "xyz"[k], operands[k]);
       each += fmt::format("v{} = {}; }}\n", i, formula_of(op));
     } else {
       const Spread spread = spread_of(source, run);
@@ -175,18 +179,21 @@ std::string KernelWriter::evaluate(const Code& code, const Run& run, std::string
                               source.is_aligned() ? "" : "_any", address);
         each += fmt::format("const T v{0} = r{0}.at[j];\n", i);
       } else {
-        (spread == Spread::constant ? before : each) += fmt::format("const T v{} = {} ? *({}) : (T)0;\n", i, test, address);
+        (spread == Spread::constant ? before : each) +=
+            fmt::format("const T v{} = {} ? *({}) : (T)0;\n", i, test, address);
       }
     }
   }
-  each += code.empty() ? fmt::format("{} = 0;\n", target) : fmt::format("{} = v{};\n", target, code.size() - 1);
+  each +=
+      code.empty() ? fmt::format("{} = 0;\n", target) : fmt::format("{} = v{};\n", target, code.size() - 1);
   return "{\n" + before + for_each_step(run, each) + "}";
 }
 
 std::string KernelWriter::store(const Tensor& tensor, const Run& run, std::string_view value) {
   if (spread_of(tensor, run) != Spread::contiguous)
     return for_each_step(run, fmt::format("*({}) = {};\n", locate(tensor, run).first, value));
-  return fmt::format("{{ Run stored;{}store{}({}, stored); }}", for_each_step(run, fmt::format("stored.at[j] = {};\n", value)),
+  return fmt::format("{{ Run stored;{}store{}({}, stored); }}",
+                     for_each_step(run, fmt::format("stored.at[j] = {};\n", value)),
                      tensor.is_aligned() ? "" : "_any", locate(tensor, {}).first);
 }
 
@@ -195,7 +202,8 @@ void KernelWriter::set_finish(const Code& code, const Tensor& out, const Run& ru
   std::string stores = store(out, run, total);
   Index sides = 0;
   for (const Operation& operation : code) {
-    if (operation.op == Op::put) stores += store(operation.source, run, fmt::format("side[{}][slot + j]", sides++));
+    if (operation.op == Op::put)
+      stores += store(operation.source, run, fmt::format("side[{}][slot + j]", sides++));
   }
   set("STORE", stores);
   set("SIDES", std::max<Index>(sides, 1));

@@ -10,7 +10,7 @@ namespace lossland::gpu {
 std::string_view formula_of(Op op);
 
 // How many of a thread's results are finished before the first of them is stored. A load cannot overtake a
-// store, so that is all of them, unless each has several values that would then wait in registers.
+// store, so that is all of them, unless the registers would overflow.
 Index finished_together(const Code& finish, Index results);
 
 // Writes the text of one kernel, in the language that CUDA C and OpenCL C share, and collects its arguments.
@@ -33,9 +33,10 @@ class KernelWriter {
   // With a run, the sum is that of its step j.
   std::string sum(const Digits& digits, const Run& run = {});
   // Statements that assign the code's value to `target`, for each step j of the run. Op::input reads `total`.
-  std::string evaluate(const Code& code, const Run& run, std::string_view target, std::string_view total = "");
-  // Sets FINISH to statements that turn the value `total` into the code's value, and STORE to those that store
-  // it. What the code puts elsewhere waits in between, in side[0 to SIDES - 1][slot + j].
+  std::string evaluate(const Code& code, const Run& run, std::string_view target,
+                       std::string_view total = "");
+  // Sets FINISH to statements that turn the value `total` into the code's value, and STORE to those that
+  // store it. What the code puts elsewhere waits in between, in side[0 to SIDES - 1][slot + j].
   void set_finish(const Code& code, const Tensor& out, const Run& run, std::string_view total);
 
   // Replaces $NAME in the body.

@@ -5,8 +5,12 @@
 
 namespace lossland::gpu {
 
-Contraction::Contraction(const Planner& planner, const ContractStep& step, const ContractStep* first, const MapStep* tail)
-    : step(step), tail(tail), is_sum(first != nullptr), accumulate(first != nullptr ? first->accumulate : step.accumulate) {
+Contraction::Contraction(const Planner& planner, const ContractStep& step, const ContractStep* first,
+                         const MapStep* tail)
+    : step(step),
+      tail(tail),
+      is_sum(first != nullptr),
+      accumulate(first != nullptr ? first->accumulate : step.accumulate) {
   read_axes(planner, first);
   derive_loops();
   std::erase_if(axes, [](const Axis& axis) { return axis.extent == 1; });
@@ -127,7 +131,8 @@ Code Contraction::finish(const Axes& over) const {
   if (accumulate) apply(Op::add, kOut);
   for (std::size_t i = 0; i < step.epilogues.size(); ++i) apply(step.epilogues[i].op, kFirstEpilogue + i);
   std::size_t next = kFirstEpilogue + step.epilogues.size();
-  if (tail != nullptr) extend(code, *tail, [&](const scheduling::Operand& /*in turn*/) { return tensor(over, next++); });
+  if (tail != nullptr)
+    extend(code, *tail, [&](const scheduling::Operand& /*in turn*/) { return tensor(over, next++); });
   return code;
 }
 

@@ -5,7 +5,8 @@
 namespace lossland::gpu {
 
 // The tensors that a contraction's axes have strides in. Each epilogue's operand follows them, then the
-// tensors of the tail, and then each derived loop. kPacked is a dense copy, and kSecond tells the two products of a sum apart.
+// tensors of the tail, and then each derived loop. kPacked is a dense copy, and kSecond tells the two
+// products of a sum apart.
 inline constexpr std::size_t kLeft = 0, kRight = 1, kOut = 2, kPacked = 3, kSecond = 4, kFirstEpilogue = 5;
 
 // A contraction over a tile, with each loop sorted into rows, columns, batch or terms.
@@ -18,7 +19,8 @@ class Contraction {
   };
 
   // The product of `first`, if given, becomes further terms. It must have the same loops.
-  Contraction(const Planner& planner, const ContractStep& step, const ContractStep* first, const MapStep* tail);
+  Contraction(const Planner& planner, const ContractStep& step, const ContractStep* first,
+              const MapStep* tail);
 
   Index range(Counter counter) const { return range_of(axes, counter); }
   Index results() const { return range(kBatch) * range(kRow) * range(kColumn); }
@@ -32,7 +34,9 @@ class Contraction {
   Tensor tensor(const Axes& over, std::size_t which) const;
   // What is done to a total, and where it is then stored.
   Code finish(const Axes& over) const;
-  Tensor destination(const Axes& over) const { return tensor(over, tail != nullptr ? starts.size() - 1 : kOut); }
+  Tensor destination(const Axes& over) const {
+    return tensor(over, tail != nullptr ? starts.size() - 1 : kOut);
+  }
 
   // Gives the axes of these counters, outermost first, the strides of a dense tensor, and returns its size.
   // kResult stands for rows, columns and batch together.

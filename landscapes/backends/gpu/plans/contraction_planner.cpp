@@ -66,8 +66,8 @@ const Planner::Choice& Planner::choose(const Contraction& product) {
 void Planner::add(const ContractStep& step, const ContractStep* first, const MapStep* tail) {
   Contraction product(*this, step, first, tail);
   const Choice& choice = choose(product);
-  if (first != nullptr &&
-      (!choice.plan || choice.cycles > choose({*this, *first, nullptr, nullptr}).cycles + choose({*this, step, nullptr, tail}).cycles)) {
+  if (first != nullptr && (!choice.plan || choice.cycles > choose({*this, *first, nullptr, nullptr}).cycles +
+                                                               choose({*this, step, nullptr, tail}).cycles)) {
     add(*first, nullptr, nullptr);
     return add(step, nullptr, tail);
   }

@@ -14,9 +14,13 @@ using namespace scheduling;
 // Longer code spills registers. A product has few to spare, and repeats its tail for each of them.
 constexpr Index kMostInstructions = 80, kMostAfterProduct = 32, kMostStoresAfterProduct = 2;
 
-bool reach_alike(const StridedMap& a, const StridedMap& b) { return graph::simplified(a) == graph::simplified(b); }
+bool reach_alike(const StridedMap& a, const StridedMap& b) {
+  return graph::simplified(a) == graph::simplified(b);
+}
 
-bool has_tensor(const Instruction& instruction) { return instruction.op == Op::view || instruction.op == Op::put; }
+bool has_tensor(const Instruction& instruction) {
+  return instruction.op == Op::view || instruction.op == Op::put;
+}
 
 const MapStep* as_store(const Step& step) {
   const auto* map = std::get_if<MapStep>(&step);
@@ -109,7 +113,8 @@ class Fuser {
       const MapStep* map = as_store(steps[count]);
       if (map == nullptr || map->per_sample != all.per_sample ||
           element_count(map->out.map.shape) != element_count(all.out.map.shape) ||
-          (count > 0 && count + 1 < steps.size() && starts(steps[count], steps[count + 1])) || !append(all.code, *map))
+          (count > 0 && count + 1 < steps.size() && starts(steps[count], steps[count + 1])) ||
+          !append(all.code, *map))
         break;
     }
     for (Instruction& instruction : all.code) {
@@ -149,11 +154,13 @@ class Fuser {
     if (!reads_result || !run_over_loops(map.out)) return std::nullopt;
     if (stores_result) {
       const int last = static_cast<int>(map.code.size()) - 1;
-      map.code.insert(map.code.end(),
-                      {{Op::input}, {Op::put, {last + 1, -1, -1}, result}, {Op::stop_gradient, {last, -1, -1}}});
+      map.code.insert(
+          map.code.end(),
+          {{Op::input}, {Op::put, {last + 1, -1, -1}, result}, {Op::stop_gradient, {last, -1, -1}}});
     }
-    if (product != nullptr && (std::ssize(map.code) > kMostAfterProduct ||
-                               std::ranges::count(map.code, Op::put, &Instruction::op) >= kMostStoresAfterProduct))
+    if (product != nullptr &&
+        (std::ssize(map.code) > kMostAfterProduct ||
+         std::ranges::count(map.code, Op::put, &Instruction::op) >= kMostStoresAfterProduct))
       return std::nullopt;
     return map;
   }
@@ -189,7 +196,8 @@ void fuse_steps(Schedule& schedule) {
     const std::vector<Step> all = std::exchange(stage.steps, {});
     for (std::span<const Step> rest = all; !rest.empty();) {
       const FusedStep fused = fuser.take(rest);
-      for (std::size_t i = 1; i < fused.written.size(); ++i) stage.steps.emplace_back(CustomStep{{}, fused.written[i]});
+      for (std::size_t i = 1; i < fused.written.size(); ++i)
+        stage.steps.emplace_back(CustomStep{{}, fused.written[i]});
       stage.steps.emplace_back(CustomStep{fused.read, fused.written.front(), fused});
     }
   }

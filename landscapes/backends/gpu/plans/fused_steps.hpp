@@ -19,8 +19,8 @@ struct FusedStep {
   std::vector<scheduling::BufferId> read, written;
 };
 
-// Leaves only CustomSteps. Some have a FusedStep as their detail. The others name its further results, so that
-// none of those gets the memory of a tensor that it reads.
+// Leaves only CustomSteps. Some have a FusedStep as their detail. The others name its further results, so
+// that none of those gets the memory of a tensor that it reads.
 void fuse_steps(scheduling::Schedule& schedule);
 
 }  // namespace lossland::gpu

@@ -30,12 +30,15 @@ std::optional<Matrices> as_matrices(const Axes& axes, std::size_t tensor, Counte
   return std::nullopt;
 }
 
-std::size_t tensor_of_matrix(const Contraction& product, int i) { return i == 2 ? kOut : product.sides[1 - i]; }
+std::size_t tensor_of_matrix(const Contraction& product, int i) {
+  return i == 2 ? kOut : product.sides[1 - i];
+}
 
 // Nothing if the library cannot take the tensor as it lies.
 std::optional<Matrices> in_place(const Contraction& product, int i) {
   const auto [rows, columns] = kCountersOfMatrices[i];
-  const std::optional<Matrices> matrices = as_matrices(product.axes, tensor_of_matrix(product, i), rows, columns);
+  const std::optional<Matrices> matrices =
+      as_matrices(product.axes, tensor_of_matrix(product, i), rows, columns);
   return matrices && i == 2 && matrices->transposed ? std::nullopt : matrices;
 }
 
@@ -69,7 +72,8 @@ void offer_library(const Contraction& product, const Planner& planner, const Off
   for (int i = 0; i < 3; ++i) {
     if (in_place(laid, i) && (i < 2 || !has_finish)) continue;
     const auto [one, other] = kCountersOfMatrices[i];
-    const double numbers = static_cast<double>(product.range(kBatch) * product.range(one)) * static_cast<double>(product.range(other));
+    const double numbers = static_cast<double>(product.range(kBatch) * product.range(one)) *
+                           static_cast<double>(product.range(other));
     cycles += cycles_to_move(2 * numbers, planner);
   }
   offer(LibraryPlan{}, cycles);
@@ -90,7 +94,8 @@ void append_launches(const LibraryPlan& /*plan*/, Contraction& product, Planner&
       const Counter side = rows == kTerm ? columns : rows;
       std::vector<Counter> order = {columns, rows};
       if (tensor != kOut)
-        order = product.terms_adjacent(product.axes, tensor, side) ? std::vector{side, kTerm} : std::vector{kTerm, side};
+        order = product.terms_adjacent(product.axes, tensor, side) ? std::vector{side, kTerm}
+                                                                   : std::vector{kTerm, side};
       if (std::ranges::count(digits_of(product.axes, tensor), kBatch, &Digit::counter) > 0)
         order.insert(order.begin(), kBatch);
       const Index size = product.pack(order);
@@ -117,7 +122,8 @@ void append_launches(const LibraryPlan& /*plan*/, Contraction& product, Planner&
   product.accumulate = false;
   Code finish = product.finish(over);
   finish.front() = {.source = product.tensor(over, kOut)};
-  planner.append({.results = product.results(), .finish = std::move(finish), .out = product.destination(over)});
+  planner.append(
+      {.results = product.results(), .finish = std::move(finish), .out = product.destination(over)});
 }
 
 }  // namespace lossland::gpu

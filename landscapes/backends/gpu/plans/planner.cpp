@@ -53,7 +53,9 @@ void assign_counters(Axes& axes) {
 // Whether a thread can take several neighbours, and then loads or stores some of them together.
 bool takes_runs(const Loop& loop) {
   const Run run{kRun, {loop.terms_adjacent ? kTerm : kResult, kFlat}};
-  const auto is_contiguous = [&](const Tensor& tensor) { return spread_of(tensor, run) == Spread::contiguous; };
+  const auto is_contiguous = [&](const Tensor& tensor) {
+    return spread_of(tensor, run) == Spread::contiguous;
+  };
   if ((loop.terms_adjacent ? loop.terms : loop.results) % kRun != 0 ||
       (!loop.flat.empty() && !is_contiguous({.digits = loop.flat})))
     return false;
@@ -137,8 +139,7 @@ void Planner::append(Loop loop, bool may_split) {
   loop.splits = ways / loop.lanes;
   const Location totals = reserve(loop.splits * loop.results);
   const auto partial = [&](Counter split) {
-    return Tensor{totals,
-                  {{kResult, 1, loop.results, 1, true}, {split, 1, loop.splits, loop.results, true}}};
+    return Tensor{totals, {{kResult, 1, loop.results, 1, true}, {split, 1, loop.splits, loop.results, true}}};
   };
   Loop second{.results = loop.results,
               .terms = loop.splits,

@@ -34,8 +34,8 @@ Index range_of(const Axes& axes, Counter counter);
 // The position in one of the tensors, with the fewest digits.
 Digits digits_of(const Axes& axes, std::size_t tensor);
 
-// Appends a map's code, in which Op::input is the value of the code so far. `locate` is called for each of its
-// tensors in turn.
+// Appends a map's code, in which Op::input is the value of the code so far. `locate` is called for each of
+// its tensors in turn.
 void extend(Code& code, const MapStep& map, const std::function<Tensor(const scheduling::Operand&)>& locate);
 
 class Contraction;
@@ -51,7 +51,11 @@ class Planner {
   // `region_starts` says where each region of the schedule lies. The plans suit launches of so many `calls`.
   Planner(const Device& device, Precision precision, const scheduling::TileLayout& layout,
           const std::vector<Location>& region_starts, Index calls)
-      : device_(device), precision_(precision), layout_(layout), region_starts_(region_starts), calls_(calls) {}
+      : device_(device),
+        precision_(precision),
+        layout_(layout),
+        region_starts_(region_starts),
+        calls_(calls) {}
 
   void add(const FusedStep& step);
 

@@ -31,8 +31,8 @@ void join(ContractStep& first, ContractStep& second, std::size_t number) {
 }  // namespace
 
 bool goes_on(const Schedule& schedule, const ContractStep& first, const ContractStep& second) {
-  return second.accumulate && first.epilogues.empty() && first.tensors[2].buffer == second.tensors[2].buffer &&
-         have_one_form(schedule, first, second);
+  return second.accumulate && first.epilogues.empty() &&
+         first.tensors[2].buffer == second.tensors[2].buffer && have_one_form(schedule, first, second);
 }
 
 void pair_products(Schedule& schedule) {
@@ -53,7 +53,8 @@ void pair_products(Schedule& schedule) {
       for (std::size_t i = 0; product != nullptr && i < product->epilogues.size(); ++i) {
         const Epilogue& epilogue = product->epilogues[i];
         const auto found = movable.find(epilogue.operand.buffer);
-        if (!only_adds(epilogue) || found == movable.end() || epilogue.operand.map != product->tensors[2].map ||
+        if (!only_adds(epilogue) || found == movable.end() ||
+            epilogue.operand.map != product->tensors[2].map ||
             !have_one_form(schedule, std::get<ContractStep>(steps[found->second].value()), *product))
           continue;
         auto first = std::get<ContractStep>(std::exchange(steps[found->second], {}).value());
@@ -62,8 +63,8 @@ void pair_products(Schedule& schedule) {
         break;
       }
       const BufferId result = buffer_written(step);
-      if (product != nullptr && !product->accumulate && uses[result] == 2 && !schedule.buffers[result].lasts &&
-          std::ranges::all_of(product->epilogues, only_adds))
+      if (product != nullptr && !product->accumulate && uses[result] == 2 &&
+          !schedule.buffers[result].lasts && std::ranges::all_of(product->epilogues, only_adds))
         movable[result] = steps.size();
       steps.emplace_back(std::move(step));
     }

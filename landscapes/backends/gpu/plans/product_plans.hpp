@@ -2,8 +2,8 @@
 
 #include "landscapes/backends/gpu/plans/contraction.hpp"
 
-// The three ways to compute a contraction. Each offers its plans with an estimate of their time, and turns the
-// chosen one into launches. Timing the plans instead would let the order of a sum differ from run to run.
+// The three ways to compute a contraction. Each offers its plans with an estimate of their time, and turns
+// the chosen one into launches. Timing the plans instead would let the order of a sum differ from run to run.
 namespace lossland::gpu {
 
 struct LibraryPlan {};

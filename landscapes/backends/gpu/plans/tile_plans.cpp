@@ -10,7 +10,8 @@ std::vector<TileShape> tile_shapes(Precision precision) {
   std::vector<TileShape> shapes;
   for (const Index rows : {16, 32, 64, 128, 256}) {
     for (const Index columns : {16, 32, 64, 128, 256}) {
-      for (const std::array<Index, 2> thread : {std::array<Index, 2>{8, 8}, {8, 4}, {4, 8}, {4, 4}, {2, 4}, {2, 2}}) {
+      for (const std::array<Index, 2> thread :
+           {std::array<Index, 2>{8, 8}, {8, 4}, {4, 8}, {4, 4}, {2, 4}, {2, 2}}) {
         for (const Index depth : {8, 16, 32}) {
           const TileShape shape{{rows, columns}, thread, depth};
           if (shape.threads() >= 2 * kWarp && shape.threads() <= kGroup &&
@@ -35,7 +36,8 @@ TiledProduct unfinished(const Contraction& product) {
 
 KernelLoad load_of(const TiledProduct& kernel, Precision precision) {
   const auto& [group, thread, depth] = kernel.shape;
-  const Index threads = kernel.shape.threads(), sums = thread[0] * thread[1], words = bytes_per_number(precision) / 4;
+  const Index threads = kernel.shape.threads(), sums = thread[0] * thread[1],
+              words = bytes_per_number(precision) / 4;
   const Index fetched = depth * (group[0] + group[1]);
   double fetching = 0;
   for (const int side : {0, 1}) {
@@ -63,7 +65,9 @@ void offer_tiles(const Contraction& product, const Planner& planner, const Offer
   const bool interleaved = std::ranges::any_of(product.axes, [](const Axis& axis) {
     return axis.counter == kBatch && axis.strides[kOut] == 1 && axis.extent >= kLongBatch;
   });
-  if (interleaved || std::min({product.range(kRow), product.range(kColumn), product.range(kTerm)}) < kLeastSide) return;
+  if (interleaved ||
+      std::min({product.range(kRow), product.range(kColumn), product.range(kTerm)}) < kLeastSide)
+    return;
   TiledProduct kernel = unfinished(product);
   for (const TileShape& shape : tile_shapes(planner.precision())) {
     kernel.shape = shape;
@@ -73,7 +77,8 @@ void offer_tiles(const Contraction& product, const Planner& planner, const Offer
       KernelLoad load = unsplit;
       load.groups *= kernel.splits();
       load.turns = static_cast<double>(ceil_div(kernel.split_terms, shape.depth));
-      offer(TilePlan{shape, kernel.split_terms}, cycles_of(load, planner) + cycles_to_join(product, kernel.splits(), planner));
+      offer(TilePlan{shape, kernel.split_terms},
+            cycles_of(load, planner) + cycles_to_join(product, kernel.splits(), planner));
     }
   }
 }
@@ -82,7 +87,8 @@ void append_launches(const TilePlan& plan, Contraction& product, Planner& planne
   TiledProduct kernel = unfinished(product);
   kernel.shape = plan.shape;
   kernel.split_terms = plan.split_terms;
-  append_with_splits(kernel, kernel.splits(), product, planner, [](const Contraction& each) { return each.axes; });
+  append_with_splits(kernel, kernel.splits(), product, planner,
+                     [](const Contraction& each) { return each.axes; });
 }
 
 }  // namespace lossland::gpu

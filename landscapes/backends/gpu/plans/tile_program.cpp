@@ -9,17 +9,19 @@
 namespace lossland::gpu {
 namespace {
 
-// Losses are asked for at many points at once, and gradients and their like one by one. A plan must not follow
-// the true number, or the last digit of a result would depend on the others in its launch.
+// Losses are asked for at many points at once, and gradients and their like one by one. A plan must not
+// follow the true number, or the last digit of a result would depend on the others in its launch.
 Index usual_calls(const Schedule& schedule, const scheduling::TileLayout& layout, Index room) {
   constexpr Index kMany = 16;
-  const bool gives_losses = std::ranges::all_of(schedule.outputs, [&](BufferId id) { return schedule.buffers[id].size == 1; });
+  const bool gives_losses =
+      std::ranges::all_of(schedule.outputs, [&](BufferId id) { return schedule.buffers[id].size == 1; });
   const Index each = 1 + layout.region_size(scheduling::kScratch) + layout.region_size(scheduling::kCall);
   return gives_losses ? std::clamp<Index>(room / each, 1, kMany) : 1;
 }
 
 KernelCall generate(const Launch& launch, Precision precision, const Tuning& tuning) {
-  if (const auto* loop = std::get_if<Loop>(&launch)) return generate(*loop, precision, tuning.own_kernel_work);
+  if (const auto* loop = std::get_if<Loop>(&launch))
+    return generate(*loop, precision, tuning.own_kernel_work);
   if (const auto* product = std::get_if<TiledProduct>(&launch)) return generate(*product, precision);
   if (const auto* product = std::get_if<BlockedProduct>(&launch)) return generate(*product, precision);
   if (const auto* lookup = std::get_if<Lookup>(&launch)) return generate(*lookup, precision);
@@ -35,10 +37,13 @@ TileProgram::TileProgram(Device& device, Precision precision, const Schedule& sc
       schedule_(schedule),
       region_starts_(region_starts),
       layout_(schedule, samples) {
-  Planner planner(device, precision, layout_, region_starts, usual_calls(schedule, layout_, device.tuning().working_bytes / bytes_per_number(precision)));
+  Planner planner(
+      device, precision, layout_, region_starts,
+      usual_calls(schedule, layout_, device.tuning().working_bytes / bytes_per_number(precision)));
   const auto stretch_of = [&](BufferId id) {
     const Location start = planner.locate(layout_.address(id));
-    return Stretch{start.bank, start.offset, start.offset + schedule.buffers[id].size * layout_.element_stride(id)};
+    return Stretch{start.bank, start.offset,
+                   start.offset + schedule.buffers[id].size * layout_.element_stride(id)};
   };
   for (const scheduling::StageSteps& stage : schedule.stages) {
     StageLaunches& planned = stages_.emplace_back();
@@ -54,11 +59,13 @@ TileProgram::TileProgram(Device& device, Precision precision, const Schedule& sc
       std::ranges::transform(step->read, std::back_inserter(read), stretch_of);
       std::ranges::transform(step->written, std::back_inserter(written), stretch_of);
       // The library has one workspace of its own.
-      if (std::ranges::any_of(launches, [](const Launch& each) { return std::holds_alternative<LibraryProduct>(each); }))
+      if (std::ranges::any_of(
+              launches, [](const Launch& each) { return std::holds_alternative<LibraryProduct>(each); }))
         written.push_back({-1, 0, 1});
       std::optional<Indices> awaited = order.add(std::move(read), std::move(written));
       const bool adds_to_sums = schedule.buffers[step->written.front()].region == stage.sums;
-      for (Launch& launch : launches) planned.entries.push_back({std::move(launch), adds_to_sums, std::exchange(awaited, {})});
+      for (Launch& launch : launches)
+        planned.entries.push_back({std::move(launch), adds_to_sums, std::exchange(awaited, {})});
     }
   }
   workspace_ = planner.workspace();

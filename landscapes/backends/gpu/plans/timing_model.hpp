@@ -2,7 +2,8 @@
 
 #include "landscapes/backends/gpu/plans/contraction.hpp"
 
-// Estimates of a kernel's time, in cycles. Only their order matters.
+// Estimates of a kernel's time, in cycles. Only their order matters. The constants describe NVIDIA's recent
+// processors roughly, and are not fitted to measured times.
 namespace lossland::gpu {
 
 // A kernel whose threads go round one loop.

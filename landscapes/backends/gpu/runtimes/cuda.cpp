@@ -191,8 +191,8 @@ class Cuda final : public Runtime {
     const Current current(context_);
     pointers_.clear();
     for (const Word& argument : arguments) pointers_.push_back(const_cast<Word*>(&argument));
-    check(api_.cuLaunchKernel(std::bit_cast<void*>(kernel), grid.groups, grid.calls, 1, grid.threads, 1, 1, 0, stream_,
-                              pointers_.data(), nullptr));
+    check(api_.cuLaunchKernel(std::bit_cast<void*>(kernel), grid.groups, grid.calls, 1, grid.threads, 1, 1, 0,
+                              stream_, pointers_.data(), nullptr));
   }
 
   void multiply(const MatrixProduct& product) override {

@@ -47,7 +47,8 @@ struct Driver {
   LOSSLAND_IMPORT(cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                   void*, void**, void**);
   LOSSLAND_IMPORT(cuStreamBeginCapture_v2, void*, int);
-  LOSSLAND_IMPORT(cuStreamGetCaptureInfo_v2, void*, int*, std::uint64_t*, void**, void* const**, std::size_t*);
+  LOSSLAND_IMPORT(cuStreamGetCaptureInfo_v2, void*, int*, std::uint64_t*, void**, void* const**,
+                  std::size_t*);
   LOSSLAND_IMPORT(cuStreamUpdateCaptureDependencies, void*, void**, std::size_t, unsigned);
   LOSSLAND_IMPORT(cuStreamEndCapture, void*, void**);
   LOSSLAND_IMPORT(cuGraphInstantiateWithFlags, void**, void*, unsigned long long);

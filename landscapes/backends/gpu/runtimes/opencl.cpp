@@ -160,7 +160,8 @@ class OpenCl final : public Runtime {
     const auto kernel = std::bit_cast<cl_kernel>(handle);
     for (cl_uint i = 0; i < arguments.size(); ++i)
       check(api_.clSetKernelArg(kernel, i, sizeof(Word), &arguments[i]));
-    const std::array<size_t, 2> all = {static_cast<size_t>(grid.groups * grid.threads), static_cast<size_t>(grid.calls)},
+    const std::array<size_t, 2> all = {static_cast<size_t>(grid.groups * grid.threads),
+                                       static_cast<size_t>(grid.calls)},
                                 group = {static_cast<size_t>(grid.threads), 1};
     check(api_.clEnqueueNDRangeKernel(queue_, kernel, 2, nullptr, all.data(), group.data(), 0, nullptr,
                                       nullptr));
