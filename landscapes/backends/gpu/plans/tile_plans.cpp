@@ -39,6 +39,7 @@ KernelLoad load_of(const TiledProduct& kernel, Precision precision) {
   const Index threads = kernel.shape.threads(), sums = thread[0] * thread[1],
               words = bytes_per_number(precision) / 4;
   const Index fetched = depth * (group[0] + group[1]);
+  const Index fetched_each = fetched / threads, reads = (thread[0] + thread[1]) / 2;
   double fetching = 0;
   for (const int side : {0, 1}) {
     const Tensor& operand = kernel.operands[side];
@@ -49,9 +50,9 @@ KernelLoad load_of(const TiledProduct& kernel, Precision precision) {
   }
   return {.groups = kernel.tiles(0) * kernel.tiles(1) * kernel.batch,
           .threads = threads,
-          .registers = words * (sums + 2 * (thread[0] + thread[1]) + fetched / threads) + 24,
-          .instructions = static_cast<double>(depth * (sums + (thread[0] + thread[1]) / 2)) + fetching,
-          .cache_cycles = static_cast<double>(depth * (thread[0] + thread[1]) / 2 + 3 * fetched / threads),
+          .registers = words * (sums + 2 * (thread[0] + thread[1]) + fetched_each) + 24,
+          .instructions = static_cast<double>(depth * (sums + reads)) + fetching,
+          .cache_cycles = static_cast<double>(depth * reads + 3 * fetched_each),
           .latency = 250,
           .bytes = static_cast<double>(fetched * bytes_per_number(precision)),
           .further_instructions = static_cast<double>(4 * sums + 100)};
