@@ -79,6 +79,9 @@ struct Operation {
   std::array<int, 3> operands{-1, -1, -1};
   Tensor source;
 };
+
+constexpr bool has_tensor(Op op) { return op == Op::view || op == Op::put; }
+
 // Its value is that of the last operation.
 using Code = std::vector<Operation>;
 

@@ -151,9 +151,8 @@ class Encoder {
   Index operator()(const Code& code) {
     Indices words = {std::ssize(code)};
     for (const auto& [op, operands, source] : code) {
-      words.insert(words.end(),
-                   {static_cast<Index>(op), operands[0], std::max(operands[1], 0),
-                    op == Op::view || op == Op::put ? (*this)(source) : std::max(operands[2], 0)});
+      words.insert(words.end(), {static_cast<Index>(op), operands[0], std::max(operands[1], 0),
+                                 has_tensor(op) ? (*this)(source) : std::max(operands[2], 0)});
     }
     return append(words);
   }
@@ -173,7 +172,7 @@ bool can_be_interpreted(const Loop& loop) {
   for (const Code* code : {&loop.term, &loop.finish}) {
     if (std::ssize(*code) > kMostOperations) return false;
     for (const Operation& operation : *code) {
-      if (operation.op == Op::view || operation.op == Op::put) banks.insert(operation.source.start.bank);
+      if (has_tensor(operation.op)) banks.insert(operation.source.start.bank);
     }
   }
   return std::ssize(banks) <= kSlots;

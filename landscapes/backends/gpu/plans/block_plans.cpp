@@ -16,12 +16,6 @@ struct Piece {
 // Innermost first.
 using Pieces = std::vector<Piece>;
 
-bool has_adjacent_terms(const Contraction& product) {
-  Axes axes = product.axes;
-  for (Axis& axis : axes) axis.counter = axis.counter == kTerm ? kTerm : kResult;
-  return product.terms_adjacent(axes, product.larger, kResult);
-}
-
 // The order in which threads take the blocks of results or of terms. A warp takes those that lie together in
 // memory. The next warps take those that need the same numbers of the larger operand, or nearly the same, so
 // that they find them in the cache. A long innermost axis is therefore cut after one warp.
@@ -89,7 +83,7 @@ class BlockSearch {
       : product_(product),
         planner_(planner),
         offer_(offer),
-        is_adjacent_(has_adjacent_terms(product)),
+        is_adjacent_(product.has_adjacent_terms()),
         words_(bytes_per_number(planner.precision()) / 4),
         plan_(BlockPlan{Indices(product.axes.size(), 1)}) {}
 
@@ -243,7 +237,7 @@ void append_launches(const BlockPlan& plan, Contraction& product, Planner& plann
   BlockedProduct kernel{.threads = plan.threads,
                         .lanes = plan.lanes,
                         .splits = plan.splits,
-                        .terms_adjacent = has_adjacent_terms(product)};
+                        .terms_adjacent = product.has_adjacent_terms()};
   Pieces pieces = order_of(product, plan.blocks, false, !kernel.terms_adjacent);
   Index terms = 1;
   for (const Piece& piece : order_of(product, plan.blocks, true, kernel.terms_adjacent)) {

@@ -29,7 +29,7 @@ void Contraction::read_axes(const Planner& planner, const ContractStep* first) {
   for (const scheduling::Epilogue& epilogue : step.epilogues) operands.push_back(epilogue.operand);
   if (tail != nullptr) {
     for (const scheduling::Instruction& instruction : tail->code) {
-      if (instruction.op == Op::view || instruction.op == Op::put) operands.push_back(instruction.source);
+      if (has_tensor(instruction.op)) operands.push_back(instruction.source);
     }
     operands.push_back(tail->out);
   }
@@ -80,6 +80,12 @@ bool Contraction::terms_adjacent(const Axes& over, std::size_t operand, Counter 
   std::array<Index, kCounters> innermost{};
   for (const Axis& axis : over) innermost[axis.counter] = distance(axis, operand);
   return innermost[kTerm] != 0 && (innermost[other] == 0 || innermost[kTerm] < innermost[other]);
+}
+
+Axes Contraction::results_and_terms() const {
+  Axes over = axes;
+  for (Axis& axis : over) axis.counter = axis.counter == kTerm ? kTerm : kResult;
+  return over;
 }
 
 // Results run in the order of the output, with its innermost axis among the columns. Terms run in the order

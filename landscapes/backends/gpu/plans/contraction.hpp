@@ -29,6 +29,12 @@ class Contraction {
   Index distance(const Axis& axis, std::size_t operand) const;
   // Whether the innermost term lies closer in the operand than the innermost step of another counter.
   bool terms_adjacent(const Axes& over, std::size_t operand, Counter other) const;
+  // The axes of a kernel that does not tell rows, columns and batch apart.
+  Axes results_and_terms() const;
+  // As terms_adjacent(), for such a kernel and the larger operand.
+  bool has_adjacent_terms() const { return terms_adjacent(results_and_terms(), larger, kResult); }
+  // Whether anything is done to a total, besides adding it to the result.
+  bool has_finish() const { return !step.epilogues.empty() || tail != nullptr; }
 
   // These take the axes as a kernel runs them.
   Tensor tensor(const Axes& over, std::size_t which) const;

@@ -9,11 +9,10 @@ namespace {
 
 // A thread for each result, in a form that the shared kernel can interpret.
 Loop as_loop(const Contraction& product) {
-  Axes axes = product.axes;
-  for (Axis& axis : axes) axis.counter = axis.counter == kTerm ? kTerm : kResult;
+  const Axes axes = product.results_and_terms();
   return {.results = product.results(),
           .terms = product.range(kTerm),
-          .terms_adjacent = product.terms_adjacent(axes, product.larger, kResult),
+          .terms_adjacent = product.has_adjacent_terms(),
           .term = {{.source = product.tensor(axes, kLeft)},
                    {.source = product.tensor(axes, kRight)},
                    {Op::mul, {0, 1, -1}}},

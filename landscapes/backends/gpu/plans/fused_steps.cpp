@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "landscapes/backends/gpu/kernels/launches.hpp"
 #include "landscapes/backends/gpu/plans/product_pairs.hpp"
 #include "landscapes/graph/strided.hpp"
 
@@ -16,10 +17,6 @@ constexpr Index kMostInstructions = 80, kMostAfterProduct = 32, kMostStoresAfter
 
 bool reach_alike(const StridedMap& a, const StridedMap& b) {
   return graph::simplified(a) == graph::simplified(b);
-}
-
-bool has_tensor(const Instruction& instruction) {
-  return instruction.op == Op::view || instruction.op == Op::put;
 }
 
 const MapStep* as_store(const Step& step) {
@@ -36,7 +33,7 @@ bool append(std::vector<Instruction>& code, const MapStep& step) {
   for (Instruction instruction : step.code) {
     int place = static_cast<int>(longer.size());
     for (int i = 0; i < known && instruction.op == Op::view; ++i) {
-      if (!has_tensor(code[i]) || code[i].source.buffer != instruction.source.buffer) continue;
+      if (!has_tensor(code[i].op) || code[i].source.buffer != instruction.source.buffer) continue;
       if (reach_alike(code[i].source.map, instruction.source.map)) {
         place = i;
       } else if (code[i].op == Op::put) {
@@ -149,7 +146,7 @@ class Fuser {
         instruction.op = Op::input;
         reads_result = true;
       }
-      if (has_tensor(instruction) && !run_over_loops(instruction.source)) return std::nullopt;
+      if (has_tensor(instruction.op) && !run_over_loops(instruction.source)) return std::nullopt;
     }
     if (!reads_result || !run_over_loops(map.out)) return std::nullopt;
     if (stores_result) {

@@ -68,9 +68,8 @@ void offer_library(const Contraction& product, const Planner& planner, const Off
   Contraction laid = product;
   batch_outer_columns(laid, tuning);
   double cycles = cycles_in_library(product.work(), planner);
-  const bool has_finish = !product.step.epilogues.empty() || product.tail != nullptr;
   for (int i = 0; i < 3; ++i) {
-    if (in_place(laid, i) && (i < 2 || !has_finish)) continue;
+    if (in_place(laid, i) && (i < 2 || !product.has_finish())) continue;
     const auto [one, other] = kCountersOfMatrices[i];
     const double numbers = static_cast<double>(product.range(kBatch) * product.range(one)) *
                            static_cast<double>(product.range(other));
@@ -117,7 +116,7 @@ void append_launches(const LibraryPlan& /*plan*/, Contraction& product, Planner&
   call.product.accumulate = product.accumulate && !packed_result;
   planner.append_launch(call);
   if (packed_result) return planner.append(product.unpacking(*packed_result, 1), false);
-  if (product.step.epilogues.empty() && product.tail == nullptr) return;
+  if (!product.has_finish()) return;
   const Axes over = product.as_results({kBatch, kRow, kColumn}, kOut);
   product.accumulate = false;
   Code finish = product.finish(over);

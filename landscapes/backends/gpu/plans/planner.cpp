@@ -95,7 +95,7 @@ void extend(Code& code, const MapStep& map, const std::function<Tensor(const sch
   for (const auto& [op, operands, source, repeated] : map.code) {
     Operation& operation = code.emplace_back(Operation{op, operands});
     for (int& operand : operation.operands) operand += operand < 0 ? 0 : known;
-    if (op == Op::view || op == Op::put) operation.source = locate(source);
+    if (has_tensor(op)) operation.source = locate(source);
     if (op == Op::input) operation = {Op::stop_gradient, {known - 1, -1, -1}};
   }
 }
