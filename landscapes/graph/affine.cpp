@@ -20,7 +20,8 @@ Index terms_per_result(const Contraction& contraction) {
   return static_cast<Index>(terms);
 }
 
-// The contractions that are linear in `inputs` and long enough to be worth storing.
+// The contractions that are linear in `inputs` and long enough to be worth storing, and the embeddings, which
+// would otherwise need their whole table at each point.
 Tensors first_layers(const Tensors& results, const Tensors& inputs, Index stored_results) {
   Graph& graph = *results.at(0).graph;
   const std::vector<bool> needed = graph.needed_by(ids_of(results)),
@@ -31,9 +32,11 @@ Tensors first_layers(const Tensors& results, const Tensors& inputs, Index stored
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (node.op == Op::view || node.op == Op::reshape) linear[id] = linear[node.operands[0]];
-    if (!needed[id] || node.op != Op::contract || !node.per_sample) continue;
+    if (!needed[id] || (node.op != Op::contract && node.op != Op::take) || !node.per_sample) continue;
     const NodeId a = node.operands[0], b = node.operands[1];
-    if (((linear[a] && !moving[b]) || (linear[b] && !moving[a])) &&
+    if (node.op == Op::take) {
+      if (linear[a] && !moving[b]) layers.push_back(graph.tensor(id));
+    } else if (((linear[a] && !moving[b]) || (linear[b] && !moving[a])) &&
         terms_per_result(node.contraction) >= kTermsPerStoredResult * stored_results) {
       layers.push_back(graph.tensor(id));
     }

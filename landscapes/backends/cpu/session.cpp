@@ -164,7 +164,7 @@ class TypedSession : public Session {
         const Array values = samples_.columns.at(column)->read(
             std::span(samples_.rows).subspan(tile * sizes_.tile_size(), count));
         if (values.size() != count * size) throw std::invalid_argument("a sample has the wrong size");
-        transpose_into(values.numbers(), count,
+        transpose_into(values.numbers(), program.layout().element_stride(id),
                        std::span<T>(memory[program.layout().address(id)], values.size()));
       }
       program.run(kFirst, memory, {worker.parallel});
@@ -217,7 +217,7 @@ class TypedSession : public Session {
       if (!buffer.per_sample || (buffer.stage.varying ? buffer.stage.phase : 1) != stage.phase) continue;
       const Index count = layout.samples() * buffer.size;
       transpose_into(
-          std::span<const T>(memory[layout.address(id)], count), buffer.size,
+          std::span<const T>(memory[layout.address(id)], count), count / layout.element_stride(id),
           piece_of(reals_of(call.outputs[output]), tile * sizes_.tile_size() * buffer.size, count));
     }
   }

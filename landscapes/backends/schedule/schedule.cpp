@@ -203,6 +203,7 @@ class Scheduler : private ScheduleBuilder {
       const Index largest =
           std::max({size_of(id), size_of(graph_[id].operands[0]), size_of(graph_[id].operands[1])});
       if (count <= static_cast<double>(largest)) schedule_.narrow_multiplications += count;
+      if (!loops.windows.empty()) schedule_.sliding_multiplications += count;
     }
     if (!rule_ || !rule_(loops, step, stage, *this)) append(std::move(step), stage);
   }

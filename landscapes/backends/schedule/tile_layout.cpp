@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "landscapes/graph/strided.hpp"
+
 namespace lossland::scheduling {
 namespace {
 
@@ -66,13 +68,32 @@ bool is_temporary(const Buffer& buffer) {
   return buffer.region != kFixed || !buffer.outlives_stage;
 }
 
+// An operand that the step reads for the last time, and only where it writes its result; or -1.
+BufferId replaced_operand(const Step& step, const Schedule& schedule, const std::vector<int>& reads_left) {
+  const auto* const map = std::get_if<MapStep>(&step);
+  if (map == nullptr || map->combine != Combine::store) return -1;
+  const Buffer& result = schedule.buffers[map->out.buffer];
+  if (!graph::is_identity(map->out.map, result.size)) return -1;
+  for (const BufferId id : buffers_read(step)) {
+    const Buffer& buffer = schedule.buffers[id];
+    const auto reads_in_place = [&](const Instruction& load) {
+      return load.op == Op::view && load.source.buffer == id && graph::is_identity(load.source.map, result.size);
+    };
+    if (is_temporary(buffer) && buffer.region == result.region && buffer.size == result.size &&
+        buffer.per_sample == result.per_sample && std::ranges::count_if(map->code, reads_in_place) == reads_left[id]) {
+      return id;
+    }
+  }
+  return -1;
+}
+
 }  // namespace
 
-TileLayout::TileLayout(const Schedule& schedule, Index samples)
-    : schedule_(schedule), samples_(samples), addresses_(schedule.buffers.size(), {0, -1}) {
+TileLayout::TileLayout(const Schedule& schedule, Index samples, LayoutOptions options)
+    : schedule_(schedule), samples_(samples), axis_(options.sample_axis), addresses_(schedule.buffers.size(), {0, -1}) {
   std::vector<Arena> arenas(schedule.regions);
   const auto size_of = [&](BufferId id) {
-    return round_up(schedule.buffers[id].size * element_stride(id), kAlignment);
+    return round_up(schedule.buffers[id].size * (schedule.buffers[id].per_sample ? samples : 1), kAlignment);
   };
   const auto allocate = [&](BufferId id) {
     if (id < 0 || addresses_[id].offset >= 0) return;
@@ -93,16 +114,29 @@ TileLayout::TileLayout(const Schedule& schedule, Index samples)
   }
   for (const StageSteps& stage : schedule.stages) {
     for (const Step& step : stage.steps) {
+      Address& result = addresses_[buffer_written(step)];
+      const BufferId replaced =
+          options.in_place && result.offset < 0 ? replaced_operand(step, schedule, reads_left) : -1;
+      if (replaced >= 0) result = addresses_[replaced];
       allocate(buffer_written(step));
       for (const BufferId id : buffers_read(step)) {
         const Buffer& buffer = schedule.buffers[id];
-        if (--reads_left[id] == 0 && is_temporary(buffer)) {
+        if (--reads_left[id] == 0 && is_temporary(buffer) && id != replaced) {
           arenas[buffer.region].release(addresses_[id].offset, size_of(id));
         }
       }
     }
   }
   for (const Arena& arena : arenas) region_sizes_.push_back(arena.size());
+}
+
+Index TileLayout::sample_stride(BufferId id) const {
+  const Buffer& buffer = schedule_.buffers[id];
+  return !buffer.per_sample ? 0 : axis_ == SampleAxis::innermost ? 1 : buffer.size;
+}
+
+Index TileLayout::element_stride(BufferId id) const {
+  return schedule_.buffers[id].per_sample && axis_ == SampleAxis::innermost ? samples_ : 1;
 }
 
 Access TileLayout::access(const Operand& operand, bool over_samples) const {

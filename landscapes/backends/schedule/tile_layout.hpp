@@ -18,24 +18,35 @@ struct Access {
   Indices strides;
 };
 
-// Where the buffers lie for a tile of some number of samples. A per-sample buffer has the samples as its
-// innermost axis. Buffers whose lives do not overlap share space; shared regions are the same for any tile.
+// Which axis of a per-sample buffer the samples are.
+enum class SampleAxis { innermost, outermost };
+
+struct LayoutOptions {
+  SampleAxis sample_axis = SampleAxis::innermost;
+  // Whether an elementwise step may overwrite an operand that no later step reads.
+  bool in_place = false;
+};
+
+// Where the buffers lie for a tile of some number of samples. Buffers whose lives do not overlap share space;
+// shared regions are the same for any tile.
 class TileLayout {
  public:
-  TileLayout(const Schedule& schedule, Index samples);
+  TileLayout(const Schedule& schedule, Index samples, LayoutOptions options = {});
 
   Index samples() const { return samples_; }
   Address address(BufferId id) const { return addresses_[id]; }
   Index region_size(int region) const { return region_sizes_[region]; }
-  // 1 for a per-sample buffer, else 0.
-  Index sample_stride(BufferId id) const { return schedule_.buffers[id].per_sample ? 1 : 0; }
-  Index element_stride(BufferId id) const { return schedule_.buffers[id].per_sample ? samples_ : 1; }
+  SampleAxis sample_axis() const { return axis_; }
+  // 0 for a shared buffer.
+  Index sample_stride(BufferId id) const;
+  Index element_stride(BufferId id) const;
   // With `over_samples`, the samples become a last loop.
   Access access(const Operand& operand, bool over_samples) const;
 
  private:
   const Schedule& schedule_;
   Index samples_;
+  SampleAxis axis_;
   std::vector<Address> addresses_;
   Indices region_sizes_;
 };

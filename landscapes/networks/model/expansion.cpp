@@ -1,6 +1,7 @@
 #include "landscapes/networks/model/expansion.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <unordered_set>
 
 #include "landscapes/graph/strided.hpp"
@@ -17,21 +18,22 @@ Tensor shifted_down(Tensor x, Index axis) {
 }
 
 // y * factor as a contraction with scaled weights, which costs nothing per sample. `spread_over` says
-// which entry of `factor` each entry of y meets. No tensor unless y is a contraction, plus at most one bias.
-Tensor scale_weights(Tensor y, Tensor factor, const StridedMap& spread_over, bool past_bias = false) {
+// which entry of `factor` each entry of y meets. No tensor unless y is a contraction with at most
+// so many weights, plus at most one bias.
+Tensor scale_weights(Tensor y, Tensor factor, const StridedMap& spread_over, Index most_weights, bool past_bias = false) {
   const Node& node = y.node();
   Tensors x = tensors_of(*y.graph, node.operands);
   if (node.op == Op::reshape) {
-    const Tensor scaled = scale_weights(x[0], factor, spread_over, past_bias);
+    const Tensor scaled = scale_weights(x[0], factor, spread_over, most_weights, past_bias);
     return scaled ? reshape(scaled, node.shape) : scaled;
   }
   if (x.size() != 2 || x[0].per_sample() == x[1].per_sample()) return {};
   const int shared = x[0].per_sample() ? 1 : 0;
   if (node.op == Op::add && !past_bias) {
-    const Tensor scaled = scale_weights(x[1 - shared], factor, spread_over, true);
+    const Tensor scaled = scale_weights(x[1 - shared], factor, spread_over, most_weights, true);
     return scaled ? scaled + x[shared] * reshape(view(factor, spread_over), node.shape) : scaled;
   }
-  if (node.op != Op::contract) return {};
+  if (node.op != Op::contract || x[shared].size() > most_weights) return {};
 
   const auto& axes = node.contraction.axes;
   const std::optional<StridedMap> over_loops = compose(map_of(node.contraction, 2), spread_over);
@@ -58,6 +60,7 @@ class Expander {
   Expander(const Graph& source, std::span<const NodeId> results, const LayerMode& mode, Graph& target)
       : source_(source),
         dropout_(mode.dropout),
+        few_samples_(mode.few_samples),
         replaced_(mode.replaced_statistics.begin(), mode.replaced_statistics.end()),
         readers_(source.size()) {
     const std::vector<bool> needed = source.needed_by(results);
@@ -107,8 +110,10 @@ class Expander {
     const auto per_channel = [&](Tensor vector) { return layers::along_axis(vector, x[0], node.axis); };
     const Tensor factor = x[1] / sqrt(x[4] + node.scalars[0]);
     Tensor scaled;
+    // With few samples, it is less work to scale the results of a wide layer than its weights.
+    const Index most_weights = few_samples_ ? 2 * x[0].size() : std::numeric_limits<Index>::max();
     if (readers_[node.operands[0]] == 1)
-      scaled = scale_weights(x[0], factor, reduction_map(node.shape, other_axes(node)));
+      scaled = scale_weights(x[0], factor, reduction_map(node.shape, other_axes(node)), most_weights);
     return (scaled ? scaled : x[0] * per_channel(factor)) + per_channel(x[2] - x[3] * factor);
   }
 
@@ -151,7 +156,7 @@ class Expander {
   }
 
   const Graph& source_;
-  bool dropout_;
+  bool dropout_, few_samples_;
   std::unordered_set<NodeId> replaced_;
   std::vector<int> readers_;
   Expansion expansion_;

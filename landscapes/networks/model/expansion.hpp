@@ -10,6 +10,8 @@ struct LayerMode {
   // BatchNorm layers whose mean and variance are among these inputs use those of the batch instead.
   std::vector<graph::NodeId> replaced_statistics;
   bool dropout = false;
+  // As Signature::few_samples.
+  bool few_samples = false;
 };
 
 // What a batch says of one stored statistic.

@@ -113,7 +113,7 @@ ObjectiveProgram Objective::program(const ProgramKey& key) const {
 }
 
 ObjectiveProgram Objective::build(const ProgramKey& key) const {
-  LayerMode mode{.dropout = key.phase == Phase::training};
+  LayerMode mode{.dropout = key.phase == Phase::training, .few_samples = key.few_samples};
   for (const auto& [node, place] : statistics_) {
     if (key.phase != Phase::inference) mode.replaced_statistics.push_back(node);
   }

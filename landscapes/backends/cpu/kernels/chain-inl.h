@@ -19,7 +19,17 @@ namespace lossland::cpu::HWY_NAMESPACE {
 template <class T>
 struct Cursor {
   T* start;
+  // Between the vectors of a group, and between rows.
   Index step, row_step;
+  // As `step`, but 0 for a temporary that every group reuses.
+  Index pace = step;
+};
+
+// The groups of a chunk: in each of its rows, `groups` from vector `first` on.
+struct Groups {
+  Index first, groups, rows;
+  // Whether to go through the rows before the groups.
+  bool down;
 };
 
 template <Action kHow, class V>
@@ -59,14 +69,13 @@ template <class T>
 struct Bound {
   const void* code;
   T* start;
-  Index step, advance;
+  Index step, inner, outer;
 };
 
-// Runs the chain on `count` groups of vectors from (`row`, `first`) on, down the rows or along one. Each
-// action jumps straight to the next: with a switch in a loop, choosing it took longer than doing it.
+// Each action jumps straight to the next: with a switch in a loop, choosing it took longer than doing it.
 template <int kGroup, class D, class T>
 HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const Cursor<T>* cursors,
-                                         Index row, Index first, Index count, bool down) {
+                                         const Groups& all) {
   using V = hn::Vec<D>;
   constexpr bool kHasLanes = hn::MaxLanes(d) > 1;
 #define LOSSLAND_BOTH(name) &&name, kHasLanes ? &&name##_scalar : &&name
@@ -82,8 +91,9 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
   Bound<T> program[2 * kMostLinks + 1];
   Bound<T>* now = program;
   const auto bind = [&](const void* code, const Cursor<T>& at) {
-    *now++ = {code, at.start + first * at.step + row * at.row_step, at.step,
-              down ? at.row_step : kGroup * at.step};
+    const Index across = kGroup * at.pace;
+    *now++ = {code, at.start + all.first * at.pace, at.step, all.down ? at.row_step : across,
+              all.down ? across : at.row_step};
   };
   for (const Link& link : chain) {
     bind(kCodes[link.opcode], cursors[link.x]);
@@ -92,13 +102,14 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
   now->code = &&next_group;
   V held[kGroup];
   LOSSLAND_EACH(i, kGroup) held[i] = hn::Zero(d);
-  Index group = 0;
+  const Index inner_end = all.down ? all.rows : all.groups, outer_end = all.down ? all.groups : all.rows;
+  Index inner = 0, outer = 0;
   now = program;
   goto * now->code;
 
 #define LOSSLAND_ACTION(label, entries, ...)                          \
   label : {                                                           \
-    [[maybe_unused]] T* const at = now->start + group * now->advance; \
+    [[maybe_unused]] T* const at = now->start + inner * now->inner + outer * now->outer; \
     [[maybe_unused]] const Index step = now->step;                    \
     __VA_ARGS__;                                                      \
     now += (entries);                                                 \
@@ -129,7 +140,7 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
   LOSSLAND_BINARY(less, 1, math::indicator(x, hn::Lt(a, x)))
   LOSSLAND_BINARY(greater, 1, math::indicator(x, hn::Lt(x, a)))
   LOSSLAND_BINARY(equal, 1, math::indicator(x, hn::Eq(a, x)))
-#define LOSSLAND_Y hn::LoadU(d, now[1].start + group * now[1].advance + i * now[1].step)
+#define LOSSLAND_Y hn::LoadU(d, now[1].start + inner * now[1].inner + outer * now[1].outer + i * now[1].step)
   LOSSLAND_BINARY(add_product, 2, hn::MulAdd(x, LOSSLAND_Y, a))
   LOSSLAND_BINARY(choose, 2, hn::IfThenElse(hn::Eq(a, hn::Zero(d)), LOSSLAND_Y, x))
 #undef LOSSLAND_Y
@@ -147,29 +158,23 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
 #undef LOSSLAND_BOTH
 next_group:
   now = program;
-  if (++group < count) goto * now->code;
-}
-
-// Takes as many groups as fit in vectors [first, end) of each row, and returns where they end.
-template <int kGroup, class D, class T>
-HWY_INLINE Index run_fitting(D d, std::span<const Link> chain, const Cursor<T>* cursors, Index first,
-                             Index end, Index rows) {
-  const Index groups = (end - first) / kGroup;
-  if (rows >= groups) {
-    for (Index i = 0; i < groups; ++i)
-      run_groups<kGroup>(d, chain, cursors, 0, first + i * kGroup, rows, true);
-  } else {
-    for (Index row = 0; row < rows; ++row) run_groups<kGroup>(d, chain, cursors, row, first, groups, false);
-  }
-  return first + groups * kGroup;
+  if (++inner < inner_end) goto * now->code;
+  inner = 0;
+  if (++outer < outer_end) goto * now->code;
 }
 
 template <class D, class T>
-HWY_INLINE void run_chain(D d, std::span<const Link> chain, const Cursor<T>* cursors, Index length,
-                          Index rows) {
-  Index done = run_fitting<8>(d, chain, cursors, 0, length, rows);
-  if constexpr (hn::MaxLanes(d) == kLanes<T>) done = run_fitting<4>(d, chain, cursors, done, length, rows);
-  run_fitting<1>(d, chain, cursors, done, length, rows);
+HWY_INLINE void run_chain(D d, std::span<const Link> chain, const Cursor<T>* cursors, Index length, Index rows,
+                          bool down) {
+  Index done = 0;
+  const auto run_fitting = [&]<int kGroup>() HWY_ATTR {
+    const Index groups = (length - done) / kGroup;
+    if (groups > 0) run_groups<kGroup>(d, chain, cursors, {done, groups, rows, down || groups == 1});
+    done += groups * kGroup;
+  };
+  run_fitting.template operator()<8>();
+  if constexpr (hn::MaxLanes(d) == kLanes<T>) run_fitting.template operator()<4>();
+  run_fitting.template operator()<1>();
 }
 
 }  // namespace lossland::cpu::HWY_NAMESPACE

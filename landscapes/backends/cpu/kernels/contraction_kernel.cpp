@@ -100,7 +100,6 @@ void multiply_vectors(const Piece& piece, Product<T>& p, Part part) {
 template <class T>
 void run_task(const ContractionPlan& plan, const Task& task, const Memory<T>& memory) {
   const Piece& piece = plan.pieces[task.piece];
-  if (piece.method == Method::panels) return run_panels(plan, task, memory);
   const Index row = task.row_block * piece.block_rows,
               rows = std::min(piece.block_rows, piece.rows.size - row);
   const Index batches = piece.pack_a || piece.pack_b ? 1 : task.end_batch - task.first_batch;
@@ -156,12 +155,25 @@ constexpr double kParallelMultiplications = 1e6;
 
 template <class T, class Kernel>
 void run_tasks(const ContractionPlan& plan, const Memory<T>& memory, bool parallel, Kernel kernel) {
-  if (parallel && plan.multiplications >= kParallelMultiplications) {
-    parallel_for(std::ssize(plan.groups) - 1, [&](Index group) {
-      for (Index i = plan.groups[group]; i < plan.groups[group + 1]; ++i) kernel(plan, plan.tasks[i], memory);
-    });
+  parallel = parallel && plan.multiplications >= kParallelMultiplications;
+  const std::vector<Task> finer = parallel ? finer_tasks(plan, thread_count()) : std::vector<Task>();
+  const std::span<const Task> tasks = finer.empty() ? plan.tasks : finer;
+  const auto run_range = [&](Index first, Index end) {
+    const auto has_panels = [&](Index i) {
+      return i < std::ssize(tasks) && plan.pieces[tasks[i].piece].method == Method::panels;
+    };
+    for (Index i = first; i < end; ++i) {
+      has_panels(i) ? run_panels(plan, tasks[i], has_panels(i + 1) ? &tasks[i + 1] : nullptr, memory)
+                    : kernel(plan, tasks[i], memory);
+    }
+  };
+  if (!finer.empty()) {
+    parallel_ranges(std::ssize(tasks), 1, run_range);
+  } else if (parallel) {
+    parallel_for(std::ssize(plan.groups) - 1,
+                 [&](Index group) { run_range(plan.groups[group], plan.groups[group + 1]); });
   } else {
-    for (const Task& task : plan.tasks) kernel(plan, task, memory);
+    run_range(0, std::ssize(tasks));
   }
   if (plan.epilogue_pass) run(*plan.epilogue_pass, memory, parallel);
 }

@@ -33,6 +33,19 @@ HWY_INLINE void for_lanes(Index count, Body body) {
   for (; i < count; ++i) body(hn::CappedTag<T, 1>(), i);
 }
 
+// A vector whose lanes from 4 i on are four(tag, i).
+template <int kFirst = 0, class D, class Four>
+HWY_INLINE hn::Vec<D> join_fours(D d, Four four) {
+  if constexpr (hn::MaxLanes(d) <= 4) {
+    return four(d, kFirst);
+  } else {
+#if HWY_TARGET != HWY_SCALAR
+    const hn::Half<D> half;
+    return hn::Combine(d, join_fours<kFirst + hn::MaxLanes(half) / 4>(half, four), join_fours<kFirst>(half, four));
+#endif
+  }
+}
+
 }  // namespace lossland::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

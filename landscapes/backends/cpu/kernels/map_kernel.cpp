@@ -116,6 +116,8 @@ void run_chunks(const MapPart& part, const Memory<T>& memory, Index begin, Index
   const auto offset_in = [&](const Walk& walk) {
     return std::inner_product(at, at + loops, walk.strides.begin(), walk.start.offset);
   };
+  const bool down = part.row_axis > part.length_axis;
+  const Index moving = part.code.is_one_chain() ? 0 : part.width;
   for (Index chunk = begin; chunk < end; ++chunk) {
     const Index length = std::min(part.chunk_length, part.length - at[part.length_axis] * part.chunk_length);
     const Index rows = std::min(part.chunk_rows, part.rows - at[part.row_axis] * part.chunk_rows);
@@ -124,17 +126,18 @@ void run_chunks(const MapPart& part, const Memory<T>& memory, Index begin, Index
       if (!walk.irregular)
         cursors[i] = {memory.regions[walk.start.region] + offset_in(walk), walk.step, walk.row_step};
     }
-    for (Index i = 0; i < temporaries; ++i)
-      cursors[walks + i] = {(many ? many.as<T>() : few) + i * kMapChunk, part.width, length * part.width};
+    for (Index i = 0; i < temporaries; ++i) {
+      cursors[walks + i] = {(many ? many.as<T>() : few) + i * kMapChunk, part.width, moving * length, moving};
+    }
 
     for (const MapPass& pass : part.code.passes) {
       if (!pass.chain.empty()) {
         if (part.width == kLanes<T>) {
-          run_chain(hn::ScalableTag<T>(), pass.chain, cursors, length, rows);
+          run_chain(hn::ScalableTag<T>(), pass.chain, cursors, length, rows, down);
         } else if (part.width == 4) {
-          run_chain(hn::CappedTag<T, 4>(), pass.chain, cursors, length, rows);
+          run_chain(hn::CappedTag<T, 4>(), pass.chain, cursors, length, rows, down);
         } else {
-          run_chain(hn::CappedTag<T, 1>(), pass.chain, cursors, length, rows);
+          run_chain(hn::CappedTag<T, 1>(), pass.chain, cursors, length, rows, down);
         }
       }
       if (pass.op == Op::view) {

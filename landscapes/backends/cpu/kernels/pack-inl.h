@@ -47,21 +47,13 @@ HWY_NOINLINE void unpack(const T* packed, std::span<const Run> runs, const Index
 }
 
 #if HWY_TARGET != HWY_SCALAR
-// Four consecutive numbers from every fourth run, side by side.
-template <class D, class T>
-HWY_INLINE hn::Vec<D> load_fours(D d, const T* from, const Run* runs) {
-  if constexpr (hn::MaxLanes(d) == 4) {
-    return hn::LoadU(d, from + runs->offset);
-  } else {
-    const hn::Half<D> half;
-    return hn::Combine(d, load_fours(half, from, runs + hn::MaxLanes(half)), load_fours(half, from, runs));
-  }
-}
-
 template <Index kWidth, class D, class T>
 HWY_INLINE void transpose_squares(D d, const T* from, const Run* runs, T* to) {
-  const auto r0 = load_fours(d, from, runs), r1 = load_fours(d, from, runs + 1),
-             r2 = load_fours(d, from, runs + 2), r3 = load_fours(d, from, runs + 3);
+  // Four consecutive numbers from every fourth run, side by side.
+  const auto fours_from = [=](int run) HWY_ATTR {
+    return join_fours(d, [=](auto part, int i) HWY_ATTR { return hn::LoadU(part, from + runs[run + 4 * i].offset); });
+  };
+  const auto r0 = fours_from(0), r1 = fours_from(1), r2 = fours_from(2), r3 = fours_from(3);
   const auto even_low = hn::InterleaveLower(d, r0, r2), even_high = hn::InterleaveUpper(d, r0, r2);
   const auto odd_low = hn::InterleaveLower(d, r1, r3), odd_high = hn::InterleaveUpper(d, r1, r3);
   hn::StoreU(hn::InterleaveLower(d, even_low, odd_low), d, to);

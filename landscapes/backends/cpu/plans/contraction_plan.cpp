@@ -294,4 +294,32 @@ ContractionPlan plan_contraction(const ContractStep& step, const TileLayout& lay
   return plan;
 }
 
+bool find_packings(ContractionPlan& plan, const Blend& blend, std::vector<Packing*>& packings) {
+  for (Piece& piece : plan.pieces) {
+    const bool in_a = blend.covers(piece.starts[kA]);
+    if (piece.method != Method::panels || (!in_a && !blend.covers(piece.starts[kB]))) return false;
+    packings.push_back(in_a ? &piece.a_packing : &piece.b_packing);
+  }
+  return true;
+}
+
+std::vector<Task> finer_tasks(const ContractionPlan& plan, Index threads) {
+  // A multiple of every target's strip. Each task copies its block of a, which fewer would not repay.
+  constexpr Index kColumns = 96;
+  const Index count = std::ssize(plan.tasks);
+  const auto has_panels = [](const Piece& piece) { return piece.method == Method::panels; };
+  if (count >= 4 * threads || count % threads == 0 || !std::ranges::all_of(plan.pieces, has_panels)) return {};
+  const Index parts = count < threads ? ceil_div(threads, count) : 2;
+  std::vector<Task> tasks;
+  for (const Task& task : plan.tasks) {
+    const Index width = round_up(ceil_div(task.end_column - task.first_column, parts), kColumns);
+    for (Index first = task.first_column; first < task.end_column; first += width) {
+      Task& part = tasks.emplace_back(task);
+      part.first_column = first;
+      part.end_column = std::min(task.end_column, first + width);
+    }
+  }
+  return tasks;
+}
+
 }  // namespace lossland::cpu

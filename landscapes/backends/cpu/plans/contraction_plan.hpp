@@ -102,11 +102,18 @@ struct ContractionPlan {
 
 ContractionPlan plan_contraction(const ContractStep& step, const TileLayout& layout, Simd simd);
 
+// Appends the packings that read the blend's buffer. Returns false if some piece reads it in another way.
+bool find_packings(ContractionPlan& plan, const Blend& blend, std::vector<Packing*>& packings);
+
+// The plan's tasks, in strips so narrow that `threads` can share them evenly; nothing if they already can.
+// Each result is summed as before.
+std::vector<Task> finer_tasks(const ContractionPlan& plan, Index threads);
+
 void run(const ContractionPlan& plan, const Memory<float>& memory, bool parallel);
 void run(const ContractionPlan& plan, const Memory<double>& memory, bool parallel);
 
-// One task of a piece that multiplies panels.
-void run_panels(const ContractionPlan& plan, const Task& task, const Memory<float>& memory);
-void run_panels(const ContractionPlan& plan, const Task& task, const Memory<double>& memory);
+// One task of a piece that multiplies panels, and the one that this thread is likely to run next, if any.
+void run_panels(const ContractionPlan& plan, const Task& task, const Task* following, const Memory<float>& memory);
+void run_panels(const ContractionPlan& plan, const Task& task, const Task* following, const Memory<double>& memory);
 
 }  // namespace lossland::cpu

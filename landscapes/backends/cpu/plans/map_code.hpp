@@ -59,6 +59,9 @@ struct MapPass {
 struct MapCode {
   std::vector<MapPass> passes;
   int temporaries = 0;
+
+  // If so, its temporaries hold only as many numbers as the accumulator.
+  bool is_one_chain() const { return passes.size() == 1 && passes.front().op == Op::fill; }
 };
 
 // How the result or a load lies within a chunk.

@@ -84,7 +84,7 @@ Index grain_of(const MapLoops& nest, const MapPart& part, Combine combine) {
 }
 
 // `vectors` of `width` lanes along the innermost loop, from element `first` of it.
-MapPart plan_part(const MapStep& step, MapLoops nest, Index first, Index vectors, Index width, Index lanes) {
+MapPart plan_part(const MapStep& step, MapLoops nest, Index first, Index vectors, Index width, Index lanes, Index chunk) {
   std::vector<Spacing> spacings;
   nest.extents.back() = vectors;
   for (Walk& walk : nest.walks) {
@@ -101,7 +101,7 @@ MapPart plan_part(const MapStep& step, MapLoops nest, Index first, Index vectors
   part.length = nest.extents[part.length_axis];
   part.rows = nest.extents[part.row_axis];
   // Rows that lie inside the length share cache lines, so a chunk takes several.
-  const Index room = kMapChunk / width,
+  const Index room = chunk / width,
               least_rows = part.row_axis > part.length_axis ? std::min<Index>(part.rows, 4) : 1;
   part.chunk_length = part.length * least_rows <= room ? part.length : room / least_rows / 8 * 8;
   part.chunk_rows = std::min(part.rows, room / part.chunk_length);
@@ -133,6 +133,12 @@ MapPlan plan_map(const MapStep& step, const TileLayout& layout, Index lanes) {
   for (const Instruction& instruction : step.code) {
     if (instruction.op == Op::view) accesses.push_back(layout.access(instruction.source, step.per_sample));
   }
+  if (step.per_sample && layout.sample_axis() == SampleAxis::outermost) {
+    for (Access& access : accesses) {
+      for (Indices* list : {&access.shape, &access.strides})
+        std::rotate(list->begin(), list->end() - 1, list->end());
+    }
+  }
   const MapLoops nest = nest_of(accesses);
   const bool vectors = std::all_of(nest.walks.begin(), nest.walks.end(), [](const Walk& walk) {
     return walk.strides.back() == 0 || walk.strides.back() == 1;
@@ -141,7 +147,10 @@ MapPlan plan_map(const MapStep& step, const TileLayout& layout, Index lanes) {
   Index done = 0;
   for (const Index width : {lanes, Index{4}, Index{1}}) {
     const Index count = width > (vectors ? lanes : 1) ? 0 : (nest.extents.back() - done) / width;
-    if (count > 0) plan.parts.push_back(plan_part(step, nest, done, count, width, lanes));
+    if (count == 0) continue;
+    MapPart part = plan_part(step, nest, done, count, width, lanes, kChainChunk);
+    if (!part.code.is_one_chain()) part = plan_part(step, nest, done, count, width, lanes, kMapChunk);
+    plan.parts.push_back(std::move(part));
     done += count * width;
   }
   return plan;

@@ -8,7 +8,8 @@
 namespace lossland::cpu {
 
 // A map step runs on chunks of at most this many elements, so that temporaries stay in the first-level cache.
-inline constexpr Index kMapChunk = 1024;
+// One chain alone takes longer ones.
+inline constexpr Index kMapChunk = 1024, kChainChunk = 16384;
 
 // How a map step goes through one tensor. A chunk is rows of vectors.
 struct Walk {

@@ -36,6 +36,14 @@ Packing::Packing(Indices lane_offsets, const Indices& terms, Index block_depth, 
   Index moves = 0;
   for (const Run& run : runs.runs) moves += run.length == width ? 1 : run.length / 4 + run.length % 4;
   if (moves * std::ssize(terms) <= 2 * std::ssize(lanes) * std::ssize(squares)) squares.clear();
+  if (!transposes()) return;
+  for (Index lane = 0; lane < std::ssize(lanes); lane += width) first_lanes.push_back(lanes[lane]);
+  for (std::size_t block = 0; block + 1 < block_starts.size(); ++block) {
+    for (Index lane = 0; lane < width; ++lane) {
+      for (Index square = block_starts[block]; square < block_starts[block + 1]; ++square)
+        square_vectors.push_back(lanes[lane] - lanes[0] + square_offsets[square]);
+    }
+  }
 }
 
 }  // namespace lossland::cpu

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "landscapes/backends/cpu/plans/blend.hpp"
 #include "landscapes/backends/cpu/plans/runs.hpp"
 
 // A large product copies its operands into panels. A panel is one vector of rows or columns, called its
@@ -32,6 +33,10 @@ struct Packing {
   // With the offset of each square, and where each block's squares start.
   std::vector<Square> squares;
   Indices square_offsets, block_starts{0};
+  // For fetching ahead: each panel's first lane, and from there, block by block, the vectors of its squares.
+  Indices first_lanes, square_vectors;
+  // If there is one, the operand itself is never written.
+  std::optional<Blend> blend;
 };
 
 }  // namespace lossland::cpu

@@ -77,11 +77,21 @@ Index preferred_tile(const Schedule& schedule, Precision precision, const Simd& 
   return tile;
 }
 
+// Samples that fill no vector only break up the runs of the features. Convolutions keep them innermost even
+// so, since the rows of their images are short.
+SampleAxis axis_for(const Schedule& schedule, Index samples, const Simd& simd) {
+  const auto is_custom = [](const Step& step) { return std::holds_alternative<CustomStep>(step); };
+  const auto has_winograd = [&](const StageSteps& stage) { return std::ranges::any_of(stage.steps, is_custom); };
+  const bool slides = schedule.sliding_multiplications > 0.2 * schedule.multiplications ||
+                      std::ranges::any_of(schedule.stages, has_winograd);
+  return samples < simd.lanes && !slides ? SampleAxis::outermost : SampleAxis::innermost;
+}
+
 }  // namespace
 
 TileProgram::TileProgram(const Schedule& schedule, std::span<const DirectOutput> direct, Index samples,
                          const Simd& simd)
-    : schedule_(schedule), layout_(schedule, samples) {
+    : schedule_(schedule), layout_(schedule, samples, {axis_for(schedule, samples, simd), true}) {
   for (const StageSteps& stage : schedule.stages) {
     StageKernels& planned = stages_.emplace_back();
     if (stage.stage.over_samples() != (samples > 0)) continue;
@@ -97,8 +107,34 @@ TileProgram::TileProgram(const Schedule& schedule, std::span<const DirectOutput>
       if (const auto* plan = std::get_if<WinogradPlan>(&kernel.plan))
         temporaries_ = std::max(temporaries_, temporaries_of(*plan));
     }
-    if (samples > 0) plan_starts(stage, direct, simd, planned);
-    if (samples > 0) planned.cold = {schedule, stage, layout_};
+    if (samples == 0) continue;
+    plan_starts(stage, direct, simd, planned);
+    blend_in_panels(stage, planned);
+    planned.cold = {schedule, stage, layout_};
+  }
+}
+
+void TileProgram::blend_in_panels(const StageSteps& stage, StageKernels& planned) const {
+  std::map<BufferId, std::vector<Kernel*>> readers;
+  for (std::size_t i = 0; i < stage.steps.size(); ++i) {
+    for (const BufferId id : buffers_read(stage.steps[i])) readers[id].push_back(&planned.kernels[i]);
+  }
+  for (std::size_t i = 0; i < stage.steps.size(); ++i) {
+    const std::optional<Blend> blend = blend_of(stage.steps[i], schedule_, layout_);
+    if (!blend) continue;
+    const std::vector<Kernel*>& users = readers[buffer_written(stage.steps[i])];
+    std::vector<Packing*> packings;
+    const auto only_packs = [&](Kernel* kernel) {
+      if (kernel->starting || std::ranges::count(users, kernel) > 1) return false;
+      if (auto* product = std::get_if<ContractionPlan>(&kernel->plan)) return find_packings(*product, *blend, packings);
+      auto* const winograd = std::get_if<WinogradPlan>(&kernel->plan);
+      if (winograd == nullptr || !winograd->raw || !blend->covers(winograd->filters)) return false;
+      packings.push_back(&winograd->raw->packing);
+      return true;
+    };
+    if (!std::ranges::all_of(users, only_packs)) continue;
+    for (Packing* packing : packings) packing->blend = blend;
+    planned.kernels[i].plan = MapPlan();
   }
 }
 

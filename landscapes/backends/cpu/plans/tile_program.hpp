@@ -51,6 +51,8 @@ class TileProgram {
     ColdBuffers cold;
   };
 
+  // Drops the steps that make weights which are only ever packed into panels.
+  void blend_in_panels(const StageSteps& stage, StageKernels& planned) const;
   void plan_starts(const StageSteps& stage, std::span<const DirectOutput> direct, const Simd& simd,
                    StageKernels& planned) const;
 

@@ -1,7 +1,6 @@
 #include "landscapes/backends/cpu/plans/winograd.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "landscapes/backends/schedule/windows.hpp"
@@ -12,20 +11,13 @@ namespace {
 
 constexpr Index kNoLoop = -1;
 
-// An entry of G: the filter's polynomial at 0, 1, -1, 2, -2 and infinity, over Lagrange's denominators.
-double coefficient(Index entry, Index tap, Index taps) {
-  constexpr double kPoints[] = {0, 1, -1, 2, -2}, kDenominators[] = {4, -6, -6, 24, 24};
-  if (taps == 1 || entry == kPatch - 1) return tap == taps - 1 ? 1 : 0;
-  return std::pow(kPoints[entry], static_cast<double>(tap)) / kDenominators[entry];
-}
-
 // G (x) G, as (entries, taps, taps).
 Array filter_coefficients(const Patches& patches, const std::array<Index, 2>& taps) {
   Doubles values;
   for (Index entry = 0; entry < patches.entries(); ++entry) {
     for (Index tap = 0; tap < taps[0] * taps[1]; ++tap) {
-      values.push_back(coefficient(entry / kPatch, tap / taps[1], taps[0]) *
-                       coefficient(entry % kPatch, tap % taps[1], taps[1]));
+      values.push_back(filter_coefficient(entry / kPatch, tap / taps[1], taps[0]) *
+                       filter_coefficient(entry % kPatch, tap % taps[1], taps[1]));
     }
   }
   return {{patches.entries(), taps[0], taps[1]}, std::move(values)};
@@ -90,11 +82,11 @@ Operand over_loops(const Operand& operand, const Shape& extents, const Indices& 
   return result;
 }
 
-bool is_cheaper(const Patches& patches, double direct_multiplications, bool few_samples) {
+bool is_cheaper(const Patches& patches, double direct_multiplications, bool stores_for_few) {
   const auto count = static_cast<double>(patches.counts[0] * patches.counts[1]);
   const auto in = static_cast<double>(patches.in), out = static_cast<double>(patches.out);
   // The transformed filters are larger, and the samples must repay making and reading them.
-  if (count < (few_samples && in * out > 256 * 256 ? 16 : 4)) return false;
+  if (count < (stores_for_few && in * out > 256 * 256 ? 16 : 4)) return false;
   // In multiply-adds of the direct kernel, as measured: a sum costs about 6 more than its terms, and so does
   // transforming an entry.
   return count * static_cast<double>(patches.entries()) * (1.05 * (in + 6) * out + 6 * (in + out)) <
@@ -151,7 +143,9 @@ std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const 
     if (image->map.strides[1] < 0 || image->map.strides[2] < 0) return std::nullopt;
   }
   const Patches patches(samples);
-  if (!is_cheaper(patches, count_multiplications(loops), few_samples)) return std::nullopt;
+  const bool takes_raw = few_samples && !gradient && roles->taps == std::array<Index, 2>{3, 3} &&
+                         patches.counts[0] * patches.counts[1] <= 16 && patches.in * patches.out >= 128 * 128;
+  if (!is_cheaper(patches, count_multiplications(loops), few_samples && !takes_raw)) return std::nullopt;
   for (const Epilogue& epilogue : step.epilogues)
     samples.epilogues.push_back(
         {epilogue.op, over_loops(epilogue.operand, step.extents, roles->position_loops)});
@@ -159,6 +153,14 @@ std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const 
   const Operand filters =
       over_loops(step.tensors[roles->filter], step.extents,
                  {roles->position_loops[0], roles->image_loops[0], roles->tap_loops[0], roles->tap_loops[1]});
+  if (takes_raw) {
+    StridedMap& map = samples.raw_filters.emplace(filters).map;
+    for (const int axis : {2, 3}) {
+      map.offset += backward ? (map.shape[axis] - 1) * map.strides[axis] : 0;
+      map.strides[axis] *= backward ? -1 : 1;
+    }
+    samples.filters = filters.buffer;
+  }
   ContractStep conversion = conversion_of(filters, patches, gradient, backward);
   conversion.accumulate = gradient && step.accumulate;
   return WinogradSteps{std::move(samples), std::move(conversion), filter_coefficients(patches, roles->taps),
@@ -169,8 +171,16 @@ std::optional<WinogradSteps> as_winograd(const graph::Contraction& loops, const 
 // a gradient.
 using Transforms = std::map<Indices, BufferId>;
 
+CustomStep step_of(const WinogradStep& samples) {
+  CustomStep step{{samples.source.buffer, samples.filters}, samples.target.buffer, samples};
+  if (samples.gradient) std::swap(step.read[1], step.written);
+  for (const Epilogue& epilogue : samples.epilogues) step.read.push_back(epilogue.operand.buffer);
+  return step;
+}
+
 void append_steps(WinogradSteps steps, Stage stage, Transforms& made, ScheduleBuilder& schedule) {
   auto& [samples, conversion, coefficients, size] = steps;
+  if (samples.raw_filters) return schedule.append(step_of(samples), stage);
   const bool gradient = samples.gradient;
   Operand &filters = conversion.tensors[gradient ? 2 : 1], &transforms = conversion.tensors[gradient ? 1 : 2];
   const Buffer owner = schedule.buffers()[filters.buffer];
@@ -184,11 +194,8 @@ void append_steps(WinogradSteps steps, Stage stage, Transforms& made, ScheduleBu
   }
   samples.filters = transforms.buffer = known->second;
 
-  CustomStep step{{samples.source.buffer, samples.filters}, samples.target.buffer, samples};
-  if (gradient) std::swap(step.read[1], step.written);
-  for (const Epilogue& epilogue : samples.epilogues) step.read.push_back(epilogue.operand.buffer);
   if (converts && !gradient) schedule.append(conversion, owner.stage);
-  schedule.append(std::move(step), stage);
+  schedule.append(step_of(samples), stage);
   if (converts && gradient) schedule.append(conversion, owner.stage);
 }
 

@@ -11,13 +11,25 @@ namespace lossland::cpu {
 
 inline constexpr Index kPatch = 6, kMostResults = 4;
 
+// An entry of G: the filter's polynomial at 0, 1, -1, 2, -2 and infinity, over Lagrange's denominators.
+constexpr double filter_coefficient(Index entry, Index tap, Index taps) {
+  constexpr double kPoints[] = {0, 1, -1, 2, -2}, kDenominators[] = {4, -6, -6, 24, 24};
+  if (taps == 1 || entry == kPatch - 1) return tap == taps - 1 ? 1 : 0;
+  double power = 1;
+  for (Index i = 0; i < tap; ++i) power *= kPoints[entry];
+  return power / kDenominators[entry];
+}
+
 // The per-sample part of such a convolution, as the detail of a CustomStep. Images are (channel, y, x).
 struct WinogradStep {
   // Whether it makes the filters' gradient from source and target, or the target from source and filters.
   bool gradient = false;
   Operand source, target;
-  // The transformed filters: a patch for each pair of channels.
+  // The transformed filters, a patch for each pair of channels, or else the buffer of `raw_filters`.
   BufferId filters = -1;
+  // 3x3 filters as (out, in, y, x). Where few patches meet many filters, storing the
+  // transforms would take longer than using them, so the step makes them a block at a time.
+  std::optional<Operand> raw_filters;
   std::array<Index, 2> taps{}, padding{};
   bool accumulate = false;
   std::vector<Epilogue> epilogues;

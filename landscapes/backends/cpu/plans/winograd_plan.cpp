@@ -101,6 +101,7 @@ WinogradPlan::Products plan_products(const WinogradPlan& plan, std::vector<Indic
 
 Index units_per_chunk(const WinogradPlan& plan, const Simd& simd) {
   const Index units = std::ssize(plan.target.units);
+  if (plan.raw) return units;
   if (plan.gradient) {
     // A gradient sums over the columns, so it needs many before it pays for touching its result.
     const Index chunks = std::max<Index>(1, units / ceil_div(128, plan.width));
@@ -147,6 +148,14 @@ void plan_epilogues(const WinogradStep& step, const TileLayout& layout, const Si
   }
 }
 
+WinogradPlan::RawFilters plan_raw(const Access& filters, const Simd& simd) {
+  using RawFilters = WinogradPlan::RawFilters;
+  Loops taps;
+  for (const int axis : {1, 2, 3}) taps.push_back({filters.shape[axis], {filters.strides[axis]}});
+  Indices terms = offsets_of(taps, 0);
+  return {{channel_offsets(filters), terms, RawFilters::kChannels * RawFilters::kTaps, simd.lanes}, terms};
+}
+
 }  // namespace
 
 WinogradPlan plan_winograd(const WinogradStep& step, const TileLayout& layout, const Simd& simd) {
@@ -157,6 +166,11 @@ WinogradPlan plan_winograd(const WinogradStep& step, const TileLayout& layout, c
                     {layout.access(step.source, true)},
                     {layout.access(step.target, true)}};
   plan.filters = layout.address(step.filters);
+  if (step.raw_filters) {
+    const Access filters = layout.access(*step.raw_filters, false);
+    plan.filters = filters.start;
+    plan.raw = plan_raw(filters, simd);
+  }
   plan.target_channels = channel_offsets(plan.target);
   plan.width = layout.samples() % simd.lanes == 0 ? simd.lanes : layout.samples();
   for (Index y = -patches.shift[0]; y < plan.target.shape[1]; y += patches.results[0]) {

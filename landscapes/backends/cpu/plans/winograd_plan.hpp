@@ -45,11 +45,21 @@ struct WinogradPlan {
     Index products;
   };
 
+  // Filters that are packed into panels and transformed there. The lanes are the target's channels, and the
+  // terms are the taps of each source channel.
+  struct RawFilters {
+    static constexpr Index kTaps = 9, kChannels = kPanelDepth / kTaps;
+
+    Packing packing;
+    Indices terms;
+  };
+
   Patches patches;
   bool gradient = false, accumulate = false;
   Image source, target;
   Indices target_channels;
   Address filters;
+  std::optional<RawFilters> raw;
 
   Index width = 0, chunk_columns = 0;
   std::vector<Chunk> chunks;
@@ -62,7 +72,7 @@ struct WinogradPlan {
   // A chunk's target comes first. One thread writes each of its entries over the source's entry before, which
   // is in cache and no longer needed.
   Index source_start(bool parallel) const {
-    return (gradient || parallel ? patches.entries() : 1) * target.pitch;
+    return (gradient || parallel || raw ? patches.entries() : 1) * target.pitch;
   }
   Index chunk_size(bool parallel) const { return source_start(parallel) + patches.entries() * source.pitch; }
   Index filters_size() const { return patches.entries() * patches.in * patches.out; }

@@ -47,7 +47,7 @@ class Lookahead {
     const T* start;
     std::span<const Index> outer, inner;
   };
-  static constexpr int kMostTables = 6;
+  static constexpr int kMostTables = 8;
 
   std::array<Table, kMostTables> tables_;
   int first_ = 0, end_ = 0;

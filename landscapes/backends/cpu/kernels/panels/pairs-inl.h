@@ -15,8 +15,10 @@
 
 #include <cmath>
 #include <limits>
+#include <span>
 
 #include "landscapes/backends/cpu/kernels/lanes-inl.h"
+#include "landscapes/backends/cpu/kernels/math-inl.h"
 #include "landscapes/backends/cpu/plans/packing.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -26,15 +28,17 @@ template <class T>
 struct Panel {
   using Line = T[kLanes<T>];
 
-  // Zeros fill the lines up to a multiple of six. The spare lines make the size an odd number of lines, so
-  // that panels spread over the cache's sets.
-  HWY_ALIGN Line lines[kPanelDepth + 2];
+  // Zeros fill the lines up to a multiple of six. The whole is an odd number of lines, so that panels spread
+  // over the cache's sets.
+  HWY_ALIGN Line lines[kPanelDepth + 1];
   // The power of two by which each lane was divided, or 0 for a lane of zeros.
   Line scale;
   // Minus the sum of x0 x1 over the pairs, or NaN if the lane is not fit for pairing.
   Line correction;
   // The root mean square after scaling, or infinity for a lane of zeros.
   Line size;
+  // 1 for a column whose results need no check, else 0.
+  Line is_safe;
 };
 
 // Scales the lanes and sums their corrections. Term 1 of every six changes sign, in a and b alike. That
@@ -77,10 +81,57 @@ HWY_NOINLINE HWY_FLATTEN void prepare_pairs(Panel<T>& panel, Index depth) {
   hn::Store(hn::IfThenElse(is_fit, correction, hn::Set(d, std::numeric_limits<T>::quiet_NaN())), d,
             panel.correction);
   hn::Store(hn::IfThenElse(is_zero, infinity, hn::Mul(size, factor)), d, panel.size);
+  hn::Store(math::indicator(one, is_zero), d, panel.is_safe);
 }
 
+// Rows that resemble each other, such as the tokens of a transformer, make a whole column of results small
+// when its terms merely cancel. That does no harm, and the squares of the terms show it.
+template <class T>
+class TermSquares {
+ public:
+  bool is_known() const { return depth_ > 0; }
+
+  // For each term, its mean square in the panel where that is least.
+  HWY_NOINLINE HWY_FLATTEN void measure(std::span<const Panel<T>> panels, Index depth) {
+    const hn::ScalableTag<T> d;
+    depth_ = depth;
+    std::fill_n(least_, depth, std::numeric_limits<T>::infinity());
+    for (const Panel<T>& panel : panels) {
+      const auto size = hn::Load(d, panel.size);
+      const T rows = static_cast<T>(kLanes<T> - std::ranges::count(panel.scale, T{0}));
+      const auto weight = hn::Div(hn::Set(d, 1 / rows), hn::Mul(size, size));
+      for (Index k = 0; rows > 0 && k < depth; ++k) {
+        const auto x = hn::Load(d, panel.lines[k]);
+        least_[k] = std::min(hn::GetLane(hn::SumOfLanes(d, hn::Mul(hn::Mul(x, x), weight))), least_[k]);
+      }
+    }
+  }
+
+  // Marks the columns whose terms, in every panel of rows, are at least a third as long as unrelated ones.
+  HWY_NOINLINE HWY_FLATTEN void mark_safe(Panel<T>& columns) const {
+    const hn::ScalableTag<T> d;
+    hn::Vec<decltype(d)> sums[3] = {hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+    for (Index k = 0; k + 3 <= depth_; k += 3) {
+      LOSSLAND_EACH(i, 3) {
+        const auto x = hn::Load(d, columns.lines[k + i]);
+        sums[i] = hn::MulAdd(hn::Mul(x, x), hn::Set(d, least_[k + i]), sums[i]);
+      }
+    }
+    const auto size = hn::Load(d, columns.size), correction = hn::Load(d, columns.correction);
+    const auto bar = hn::Mul(hn::Mul(size, size), hn::Set(d, static_cast<T>(depth_) / 9));
+    const auto is_long = hn::Gt(hn::Add(hn::Add(sums[0], sums[1]), sums[2]), bar);
+    hn::Store(hn::IfThenElse(hn::And(is_long, hn::Eq(correction, correction)), hn::Set(d, 1),
+                             hn::Load(d, columns.is_safe)),
+              d, columns.is_safe);
+  }
+
+ private:
+  T least_[kPanelDepth];
+  Index depth_ = 0;
+};
+
 // Whether paired sums are as accurate as plain ones would be. Unrelated rows and columns give results near
-// sqrt(depth) times their sizes, and each row and column of the tile must reach a third of that somewhere.
+// sqrt(depth) times their sizes, and each row and unsafe column of the tile must reach a third of that somewhere.
 // Results that are no more than rounding noise become 0, as the plain product has where no terms meet.
 template <int kRows, int kVectors, class T, class V>
 HWY_INLINE bool accept_pairs(const Panel<T>& a, Index row, const Panel<T>* b, T root_depth,
@@ -91,7 +142,7 @@ HWY_INLINE bool accept_pairs(const Panel<T>& a, Index row, const Panel<T>* b, T 
   hn::Mask<decltype(d)> columns[kVectors];
   LOSSLAND_EACH(j, kVectors) {
     bars[j] = hn::Mul(hn::Load(d, b[j].size), hn::Set(d, root_depth / 3));
-    columns[j] = hn::Eq(hn::Load(d, b[j].scale), hn::Zero(d));
+    columns[j] = hn::Gt(hn::Load(d, b[j].is_safe), hn::Zero(d));
   }
   bool accepted = true;
   LOSSLAND_EACH(i, kRows) {

@@ -61,9 +61,12 @@ HWY_INLINE void sum_terms(const Panel<T>& a, Index row, const Panel<T>* b, Index
 // A block of a times a tile's width of b.
 template <class T>
 struct Strip {
-  const Panel<T>*a, *b;
+  const Panel<T>* a;
+  Panel<T>* b;
   Index rows;
   bool pairs;
+  // Of a, measured once some tile needs them.
+  TermSquares<T>& squares;
   // The columns of c, and their offsets if they are whole vectors.
   std::span<const Run> runs;
   const Index* vectors;
@@ -128,6 +131,13 @@ HWY_NOINLINE HWY_FLATTEN void multiply_strip(const Product<T>& p, const Strip<T>
     if (kCanPair && strip.pairs && credit > 0) {
       sum_terms<true>(a, lane, strip.b, depth, ahead, sums);
       is_summed = accept_pairs(a, lane, strip.b, root_depth, sums);
+      // Trying again makes the result the same as if the squares had been known from the start.
+      if (HWY_UNLIKELY(!is_summed && !strip.squares.is_known())) {
+        strip.squares.measure({strip.a, strip.a + ceil_div(strip.rows, kLanes<T>)}, depth);
+        LOSSLAND_EACH(j, kVectors) strip.squares.mark_safe(strip.b[j]);
+        row -= kRows;
+        continue;
+      }
       credit += is_summed ? 1 : -2;
     }
     if (!is_summed) sum_terms<false>(a, lane, strip.b, depth, ahead, sums);
@@ -171,11 +181,9 @@ struct PanelBlock {
         first_row(task.row_block * piece.block_rows),
         rows(std::min(piece.block_rows, piece.rows.size - first_row)),
         p(product_at(plan, piece, memory, batch, first_row, term)),
-        a{piece.a_packing,
-          p.a.start + p.a.batches[0],
-          {p.a_depth, p.a_depth + p.depth},
-          term / piece.block_depth},
-        b{piece.b_packing, p.b.start + p.b.batches[0], {p.b_depth, p.b_depth + p.depth}, a.block} {}
+        a(piece.a_packing, memory, p.a.start + p.a.batches[0], {p.a_depth, p.a_depth + p.depth},
+          term / piece.block_depth),
+        b(piece.b_packing, memory, p.b.start + p.b.batches[0], {p.b_depth, p.b_depth + p.depth}, a.block) {}
 
   Index first_panel() const { return first_row / kLanes<T>; }
   Index end_panel() const { return ceil_div(first_row + rows, kLanes<T>); }
@@ -220,9 +228,11 @@ void multiply_block(const PanelBlock<T>& block, const PanelBlock<T>* next, Panel
   Lookahead<T> later;
   if (next != nullptr) next->a.fetch(next->first_panel(), next->end_panel(), later);
   Panel<T> b[kPanelVectors];
+  TermSquares<T> squares;
   for (Index column = task.first_column; column < task.end_column; column += kWidth) {
     const Index vectors = block.vectors_at(column), tile = column / kWidth;
     fill(block.b, column / kLanes<T>, vectors, b);
+    for (Index j = 0; kCanPair && squares.is_known() && j < vectors; ++j) squares.mark_safe(b[j]);
     Lookahead<T> soon;
     if (column + kWidth < task.end_column) {
       block.fetch_strip(column + kWidth, soon);
@@ -230,7 +240,7 @@ void multiply_block(const PanelBlock<T>& block, const PanelBlock<T>* next, Panel
       next->fetch_strip(next->task.first_column, soon);
     }
     Strip<T> strip{
-        a, b, block.rows, piece.pairs, piece.c_runs.of(tile), whole_vectors<T>(piece.c_runs, tile)};
+        a, b, block.rows, piece.pairs, squares, piece.c_runs.of(tile), whole_vectors<T>(piece.c_runs, tile)};
     std::array<Index, (kWidth + 3) / 4> fours;
     if (strip.vectors == nullptr && find_fours(strip.runs, fours)) strip.fours = fours.data();
     kStrips[vectors - 1](block.p, strip, soon, later);
@@ -238,12 +248,9 @@ void multiply_block(const PanelBlock<T>& block, const PanelBlock<T>* next, Panel
 }
 
 template <class T>
-void run_panel_task(const ContractionPlan& plan, const Task& task, const Memory<T>& memory) {
+void run_panel_task(const ContractionPlan& plan, const Task& task, const Task* following, const Memory<T>& memory) {
   const Piece& piece = plan.pieces[task.piece];
   const Block a = Block::of<Panel<T>>(kPanelBlockRows / kLanes<T>);
-  // A thread mostly goes on with the task that follows.
-  const Task* const following = &task + 1;
-  const bool goes_on = &task != &plan.tasks.back() && plan.pieces[following->piece].method == Method::panels;
   for (Index batch = task.first_batch; batch < task.end_batch; ++batch) {
     for (Index term = 0; term < piece.depth.size; term += piece.block_depth) {
       std::optional<PanelBlock<T>> next;
@@ -251,7 +258,7 @@ void run_panel_task(const ContractionPlan& plan, const Task& task, const Memory<
         next.emplace(plan, task, memory, batch, term + piece.block_depth);
       } else if (batch + 1 < task.end_batch) {
         next.emplace(plan, task, memory, batch + 1, 0);
-      } else if (goes_on) {
+      } else if (following != nullptr) {
         next.emplace(plan, *following, memory, following->first_batch, 0);
       }
       multiply_block<T>({plan, task, memory, batch, term}, next ? &*next : nullptr, a.as<Panel<T>>());
@@ -259,12 +266,12 @@ void run_panel_task(const ContractionPlan& plan, const Task& task, const Memory<
   }
 }
 
-void panels_of_floats(const ContractionPlan& plan, const Task& task, const Memory<float>& memory) {
-  run_panel_task(plan, task, memory);
+void panels_of_floats(const ContractionPlan& plan, const Task& task, const Task* following, const Memory<float>& memory) {
+  run_panel_task(plan, task, following, memory);
 }
 
-void panels_of_doubles(const ContractionPlan& plan, const Task& task, const Memory<double>& memory) {
-  run_panel_task(plan, task, memory);
+void panels_of_doubles(const ContractionPlan& plan, const Task& task, const Task* following, const Memory<double>& memory) {
+  run_panel_task(plan, task, following, memory);
 }
 
 }  // namespace lossland::cpu::HWY_NAMESPACE
@@ -276,12 +283,12 @@ namespace lossland::cpu {
 HWY_EXPORT(panels_of_floats);
 HWY_EXPORT(panels_of_doubles);
 
-void run_panels(const ContractionPlan& plan, const Task& task, const Memory<float>& memory) {
-  HWY_DYNAMIC_DISPATCH(panels_of_floats)(plan, task, memory);
+void run_panels(const ContractionPlan& plan, const Task& task, const Task* following, const Memory<float>& memory) {
+  HWY_DYNAMIC_DISPATCH(panels_of_floats)(plan, task, following, memory);
 }
 
-void run_panels(const ContractionPlan& plan, const Task& task, const Memory<double>& memory) {
-  HWY_DYNAMIC_DISPATCH(panels_of_doubles)(plan, task, memory);
+void run_panels(const ContractionPlan& plan, const Task& task, const Task* following, const Memory<double>& memory) {
+  HWY_DYNAMIC_DISPATCH(panels_of_doubles)(plan, task, following, memory);
 }
 
 }  // namespace lossland::cpu

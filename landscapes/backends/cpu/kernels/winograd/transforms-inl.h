@@ -15,8 +15,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace lossland::cpu::HWY_NAMESPACE {
 
+// With four samples, kJoined units share a vector. `UnitTag` is then the vector of one.
+template <int kJoined, class D>
+using UnitTag = hn::CappedTag<hn::TFromD<D>, hn::MaxLanes(D()) / kJoined>;
+
 // One channel of some units into a chunk: patches of the source, or the smaller ones of a gradient's target.
-template <int kSize, bool kFlat, class Last, class D, class T>
+template <int kSize, int kJoined, bool kFlat, class Last, class D, class T>
 HWY_NOINLINE HWY_FLATTEN void transform_in(D d, const WinogradPlan& plan,
                                            std::span<const WinogradPlan::Unit> units, const T* image,
                                            Index pitch, T* chunk) {
@@ -24,12 +28,19 @@ HWY_NOINLINE HWY_FLATTEN void transform_in(D d, const WinogradPlan& plan,
   constexpr int kRows = kFlat ? 1 : kPatch;
   const Last down(hn::Zero(d), plan.patches.results[0]), across(hn::Zero(d), plan.patches.results[1]);
   const Index width = plan.width;
-  for (const WinogradPlan::Unit& unit : units) {
+  for (const WinogradPlan::Unit* unit = units.data(); unit != units.data() + units.size(); unit += kJoined) {
     V half[kRows][kSize];
     transform_columns<kFlat ? 1 : kSize>(
         [&](int i, int j) HWY_ATTR {
-          const Index offset = unit.offsets[i][j];
-          return offset < 0 ? hn::Zero(d) : hn::LoadU(d, image + offset);
+          const auto load = [&](auto part, int k) HWY_ATTR {
+            const Index offset = unit[k].offsets[i][j];
+            return offset < 0 ? hn::Zero(part) : hn::LoadU(part, image + offset);
+          };
+          if constexpr (kJoined == 1) {
+            return load(d, 0);
+          } else {
+            return join_fours(d, load);
+          }
         },
         half, down);
     T* to = chunk;
@@ -41,7 +52,7 @@ HWY_NOINLINE HWY_FLATTEN void transform_in(D d, const WinogradPlan& plan,
         to += pitch;
       }
     }
-    chunk += width;
+    chunk += kJoined * width;
   }
 }
 
@@ -68,7 +79,7 @@ struct Target {
 };
 
 // One channel of some units from a chunk into the target.
-template <bool kFlat, class Last, class D, class T>
+template <int kJoined, bool kFlat, class Last, class D, class T>
 HWY_NOINLINE HWY_FLATTEN void transform_out(D d, const WinogradPlan& plan,
                                             std::span<const WinogradPlan::Unit> units, const T* chunk,
                                             Target<T>& target, Index channel, Index lane) {
@@ -78,9 +89,13 @@ HWY_NOINLINE HWY_FLATTEN void transform_out(D d, const WinogradPlan& plan,
   const Index pitch = plan.target.pitch, width = plan.width;
   T* const image = target.image.start + target.image.batches[channel];
   const V bias = target.epilogues.bias ? hn::Set(d, *target.epilogues.bias.row(channel, 0)) : hn::Zero(d);
-  for (const WinogradPlan::Unit& unit : units) {
+  const auto store_row = [&]<class W>(const WinogradPlan::Unit& unit, int i, W(&results)[1][kMostResults]) HWY_ATTR {
     Index columns[kMostResults];
     LOSSLAND_EACH(j, kMostResults) columns[j] = unit.columns[j];
+    target.rows[i] = unit.offsets[i][1] + lane;
+    store_with_epilogue(results, target.epilogues, channel, i, {image + target.rows[i]}, columns);
+  };
+  for (const WinogradPlan::Unit* unit = units.data(); unit != units.data() + units.size(); unit += kJoined) {
     V half[kRows][kPatch];
     transform_columns<kFlat ? 1 : kPatch>(
         [&](int i, int j) HWY_ATTR {
@@ -90,14 +105,25 @@ HWY_NOINLINE HWY_FLATTEN void transform_out(D d, const WinogradPlan& plan,
         },
         half, down);
     LOSSLAND_EACH(i, kRows) {
-      if (unit.offsets[i][1] < 0) continue;
-      V results[kMostResults], stored[1][kMostResults];
+      if (kJoined == 1 && unit->offsets[i][1] < 0) continue;
+      V results[kMostResults];
       transform(half[i], results, across);
-      LOSSLAND_EACH(j, kMostResults) stored[0][j] = results[kStoringOrder[j]];
-      target.rows[i] = unit.offsets[i][1] + lane;
-      store_with_epilogue(stored, target.epilogues, channel, i, {image + target.rows[i]}, columns);
+      HWY_ALIGN T joined[kMostResults][hn::MaxLanes(d)];
+      if constexpr (kJoined > 1) LOSSLAND_EACH(j, kMostResults) hn::Store(results[j], d, joined[j]);
+      for (int k = 0; k < kJoined; ++k) {
+        if (kJoined > 1 && unit[k].offsets[i][1] < 0) continue;
+        hn::Vec<UnitTag<kJoined, D>> stored[1][kMostResults];
+        LOSSLAND_EACH(j, kMostResults) {
+          if constexpr (kJoined == 1) {
+            stored[0][j] = results[kStoringOrder[j]];
+          } else {
+            stored[0][j] = hn::Load(UnitTag<kJoined, D>(), joined[kStoringOrder[j]] + 4 * k);
+          }
+        }
+        store_row(unit[k], i, stored);
+      }
     }
-    chunk += width;
+    chunk += kJoined * width;
   }
 }
 
@@ -114,36 +140,44 @@ template <class T>
 void transform_channels(const WinogradPlan& plan, const Memory<T>& memory, const WinogradPlan::Chunk* done,
                         const WinogradPlan::Chunk* next, Index first, Index end, ChunkSpace<T> space) {
   Target<T> target(plan, memory);
-  const auto units = [](const WinogradPlan::Image& image, const WinogradPlan::Chunk* chunk) {
-    return std::span(image.units).subspan(chunk->first_unit, chunk->units);
-  };
-  const auto one = [&]<bool kFlat, class Last, class D>(D d, Index channel, Index lane,
-                                                        bool stores) HWY_ATTR {
-    const Index place = channel * plan.chunk_columns + lane;
+  // Units [from, to) of the chunk, from this lane of each.
+  const auto one = [&]<int kJoined, bool kFlat, class Last, class D>(D d, Index channel, Index from, Index to,
+                                                                     Index lane, bool stores) HWY_ATTR {
+    const auto units = [&](const WinogradPlan::Image& image) {
+      return std::span(image.units).subspan((stores ? done : next)->first_unit + from, to - from);
+    };
+    const Index place = channel * plan.chunk_columns + from * plan.width + lane;
     if (stores)
-      return transform_out<kFlat, Last>(d, plan, units(plan.target, done), space.target + place, target,
-                                        channel, lane);
+      return transform_out<kJoined, kFlat, Last>(d, plan, units(plan.target), space.target + place, target,
+                                                 channel, lane);
     const auto start = [&](const Access& image) {
       return memory[image.start] + channel * image.strides[0] + lane;
     };
     if (channel < plan.patches.in) {
-      transform_in<kPatch, kFlat, FourthResult>(d, plan, units(plan.source, next), start(plan.source),
-                                                plan.source.pitch, space.source + place);
+      transform_in<kPatch, kJoined, kFlat, FourthResult>(d, plan, units(plan.source), start(plan.source),
+                                                         plan.source.pitch, space.source + place);
     }
     if (plan.gradient && channel < plan.patches.out) {
-      transform_in<kMostResults, kFlat, Last>(d, plan, units(plan.target, next), start(plan.target),
-                                              plan.target.pitch, space.target + place);
+      transform_in<kMostResults, kJoined, kFlat, Last>(d, plan, units(plan.target), start(plan.target),
+                                                       plan.target.pitch, space.target + place);
     }
   };
   const auto all_lanes = [&](Index channel, bool stores) HWY_ATTR {
     const auto [down, across] = plan.patches.results;
     const bool flat = down == 1, usual = down == kMostResults && across == kMostResults;
-    for_lanes<T>(plan.width, [&](auto d, Index lane) HWY_ATTR {
+    const Index units = (stores ? done : next)->units;
+    Index joined = 0;
+    if constexpr (constexpr int kJoined = kLanes<T> / 4; kJoined > 1) {
+      joined = usual && plan.width == 4 ? units - units % kJoined : 0;
+      if (joined > 0)
+        one.template operator()<kJoined, false, FourthResult>(hn::ScalableTag<T>(), channel, 0, joined, 0, stores);
+    }
+    for_lanes<T>(joined < units ? plan.width : 0, [&](auto d, Index lane) HWY_ATTR {
       using General = LastResult<hn::Vec<decltype(d)>>;
       using Usual = std::conditional_t<hn::MaxLanes(d) >= 4, FourthResult, General>;
-      if (flat) return one.template operator()<true, General>(d, channel, lane, stores);
-      if (usual) return one.template operator()<false, Usual>(d, channel, lane, stores);
-      one.template operator()<false, General>(d, channel, lane, stores);
+      if (flat) return one.template operator()<1, true, General>(d, channel, joined, units, lane, stores);
+      if (usual) return one.template operator()<1, false, Usual>(d, channel, joined, units, lane, stores);
+      one.template operator()<1, false, General>(d, channel, joined, units, lane, stores);
     });
   };
   for (Index channel = first; channel < end; ++channel) {

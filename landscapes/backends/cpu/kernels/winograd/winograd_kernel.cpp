@@ -11,6 +11,7 @@
 #include <hwy/highway.h>
 
 #include "landscapes/backends/cpu/kernels/winograd/products-inl.h"
+#include "landscapes/backends/cpu/kernels/winograd/raw_filters-inl.h"
 #include "landscapes/backends/cpu/kernels/winograd/transforms-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -38,6 +39,13 @@ void run_chunks(const WinogradPlan& plan, const Memory<T>& memory,
     const WinogradPlan::Products& products = plan.products[chunk.products];
     if (plan.gradient) {
       cpu::run(products.gradient, transforms, parallel);
+      continue;
+    }
+    if (plan.raw) {
+      const auto multiply_rows = [&](Index first, Index end) HWY_ATTR {
+        for (; first < end; first += FilterBlock<T>::kRows) multiply_raw_filters(plan, *plan.raw, memory, first, space);
+      };
+      parallel ? parallel_ranges(patches.out, FilterBlock<T>::kRows, multiply_rows) : multiply_rows(0, patches.out);
       continue;
     }
     const auto multiply_entries = [&](Index first, Index end) HWY_ATTR {
