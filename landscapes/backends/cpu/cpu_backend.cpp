@@ -9,6 +9,7 @@
 #include "landscapes/backends/cpu/kernels/vector_kernels.hpp"
 #include "landscapes/backends/cpu/normals.hpp"
 #include "landscapes/backends/cpu/plans/tile_program.hpp"
+#include "landscapes/backends/cpu/rewrites/joined_maps.hpp"
 #include "landscapes/backends/cpu/rewrites/padding.hpp"
 
 namespace lossland::cpu {
@@ -85,6 +86,7 @@ class CpuBackend final : public Backend {
     };
     Schedule schedule = make_schedule(graph, signature, rule);
     if (signature.few_samples) delay_weights(schedule);
+    join_maps(schedule, signature.few_samples);
     return std::make_shared<const CpuProgram>(std::move(schedule), precision);
   }
 

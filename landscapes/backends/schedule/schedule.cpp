@@ -261,6 +261,12 @@ class Scheduler : private ScheduleBuilder {
 
 }  // namespace
 
+std::vector<MapResult> MapStep::results() const {
+  std::vector<MapResult> all = more_results;
+  all.push_back({out, static_cast<int>(code.size()) - 1});
+  return all;
+}
+
 std::vector<BufferId> buffers_read(const Step& step) {
   if (const auto* lookup = std::get_if<LookupStep>(&step)) {
     return {lookup->rows, lookup->put ? lookup->picked : lookup->table};
@@ -284,6 +290,14 @@ BufferId buffer_written(const Step& step) {
   if (const auto* contraction = std::get_if<ContractStep>(&step)) return contraction->tensors[2].buffer;
   if (const auto* custom = std::get_if<CustomStep>(&step)) return custom->written;
   return std::get<MapStep>(step).out.buffer;
+}
+
+std::vector<BufferId> buffers_written(const Step& step) {
+  std::vector<BufferId> ids = {buffer_written(step)};
+  if (const auto* map = std::get_if<MapStep>(&step)) {
+    for (const MapResult& result : map->more_results) ids.push_back(result.out.buffer);
+  }
+  return ids;
 }
 
 Schedule make_schedule(const graph::Graph& graph, const Signature& signature, const ContractionRule& rule) {

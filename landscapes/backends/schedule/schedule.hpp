@@ -73,12 +73,23 @@ inline constexpr int kMaxInlined = 30;
 
 enum class Combine { store, add, max };
 
+struct MapResult {
+  Operand out;
+  // Its place in the code.
+  int value;
+};
+
 // out[i] (=, += or max=) code(i): every elementwise, copying and reducing operation.
 struct MapStep {
   std::vector<Instruction> code;
   Operand out;
   Combine combine = Combine::store;
   bool per_sample = false;
+  // Only where a backend has joined steps that store. For each i, all operands are read before any result is
+  // stored.
+  std::vector<MapResult> more_results{};
+
+  std::vector<MapResult> results() const;
 };
 
 // Applied to a contraction's sums before they are stored: any adds, then at most one mul, then relu or gate.
@@ -122,6 +133,8 @@ using Step = std::variant<MapStep, ContractStep, LookupStep, CustomStep>;
 
 std::vector<BufferId> buffers_read(const Step& step);
 BufferId buffer_written(const Step& step);
+// With the further results of a joined map step.
+std::vector<BufferId> buffers_written(const Step& step);
 
 struct StageSteps {
   Stage stage;

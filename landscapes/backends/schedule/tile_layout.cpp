@@ -68,23 +68,16 @@ bool is_temporary(const Buffer& buffer) {
   return buffer.region != kFixed || !buffer.outlives_stage;
 }
 
-// An operand that the step reads for the last time, and only where it writes its result; or -1.
-BufferId replaced_operand(const Step& step, const Schedule& schedule, const std::vector<int>& reads_left) {
-  const auto* const map = std::get_if<MapStep>(&step);
-  if (map == nullptr || map->combine != Combine::store) return -1;
-  const Buffer& result = schedule.buffers[map->out.buffer];
-  if (!graph::is_identity(map->out.map, result.size)) return -1;
-  for (const BufferId id : buffers_read(step)) {
-    const Buffer& buffer = schedule.buffers[id];
-    const auto reads_in_place = [&](const Instruction& load) {
-      return load.op == Op::view && load.source.buffer == id && graph::is_identity(load.source.map, result.size);
-    };
-    if (is_temporary(buffer) && buffer.region == result.region && buffer.size == result.size &&
-        buffer.per_sample == result.per_sample && std::ranges::count_if(map->code, reads_in_place) == reads_left[id]) {
-      return id;
-    }
-  }
-  return -1;
+// Whether the step reads the operand for the last time, and only where it stores the result.
+bool may_replace(const MapStep& step, const MapResult& result, BufferId operand, const Schedule& schedule,
+                 int reads_left) {
+  const Buffer &from = schedule.buffers[operand], &to = schedule.buffers[result.out.buffer];
+  const auto reads_in_place = [&](const Instruction& load) {
+    return load.op == Op::view && load.source.buffer == operand && graph::is_identity(load.source.map, to.size);
+  };
+  return step.combine == Combine::store && is_temporary(from) && from.region == to.region &&
+         from.size == to.size && from.per_sample == to.per_sample && graph::is_identity(result.out.map, to.size) &&
+         std::ranges::count_if(step.code, reads_in_place) == reads_left;
 }
 
 }  // namespace
@@ -114,14 +107,20 @@ TileLayout::TileLayout(const Schedule& schedule, Index samples, LayoutOptions op
   }
   for (const StageSteps& stage : schedule.stages) {
     for (const Step& step : stage.steps) {
-      Address& result = addresses_[buffer_written(step)];
-      const BufferId replaced =
-          options.in_place && result.offset < 0 ? replaced_operand(step, schedule, reads_left) : -1;
-      if (replaced >= 0) result = addresses_[replaced];
-      allocate(buffer_written(step));
-      for (const BufferId id : buffers_read(step)) {
+      const std::vector<BufferId> read = buffers_read(step);
+      std::set<BufferId> replaced;
+      const auto* const map = options.in_place ? std::get_if<MapStep>(&step) : nullptr;
+      for (const MapResult& result : map != nullptr ? map->results() : std::vector<MapResult>()) {
+        Address& address = addresses_[result.out.buffer];
+        for (const BufferId id : read) {
+          if (address.offset < 0 && may_replace(*map, result, id, schedule, reads_left[id]) && replaced.insert(id).second)
+            address = addresses_[id];
+        }
+      }
+      for (const BufferId id : buffers_written(step)) allocate(id);
+      for (const BufferId id : read) {
         const Buffer& buffer = schedule.buffers[id];
-        if (--reads_left[id] == 0 && is_temporary(buffer) && id != replaced) {
+        if (--reads_left[id] == 0 && is_temporary(buffer) && !replaced.contains(id)) {
           arenas[buffer.region].release(addresses_[id].offset, size_of(id));
         }
       }

@@ -85,7 +85,7 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
       LOSSLAND_BOTH(multiply), LOSSLAND_BOTH(divide), LOSSLAND_BOTH(max), LOSSLAND_BOTH(min), LOSSLAND_BOTH(less),
       LOSSLAND_BOTH(greater), LOSSLAND_BOTH(equal), LOSSLAND_BOTH(gate), LOSSLAND_BOTH(admit),
       LOSSLAND_BOTH(add_product), LOSSLAND_BOTH(choose), &&square, &&square, &&root, &&root, &&negate, &&negate,
-      &&relu, &&relu, &&store, &&store, LOSSLAND_BOTH(add_to), LOSSLAND_BOTH(max_to)};
+      &&relu, &&relu, &&exp, &&exp, &&tanh, &&tanh, &&sigmoid, &&sigmoid, &&erf, &&erf, &&store, &&store, LOSSLAND_BOTH(add_to), LOSSLAND_BOTH(max_to)};
   // clang-format on
   static_assert(std::size(kCodes) == opcode(Action::max_to, true) + 1);
   Bound<T> program[2 * kMostLinks + 1];
@@ -148,6 +148,13 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
   LOSSLAND_UPDATE(square, 1, a, hn::Mul(a, a))
   LOSSLAND_UPDATE(root, 1, a, hn::Sqrt(a))
   LOSSLAND_UPDATE(relu, 1, a, math::relu(a))
+#define LOSSLAND_FUNCTION(name) \
+  LOSSLAND_ACTION(name, 1, if constexpr (hn::MaxLanes(d) == kLanes<T>) LOSSLAND_EACH(i, kGroup) held[i] = math::name(held[i]))
+  LOSSLAND_FUNCTION(exp)
+  LOSSLAND_FUNCTION(tanh)
+  LOSSLAND_FUNCTION(sigmoid)
+  LOSSLAND_FUNCTION(erf)
+#undef LOSSLAND_FUNCTION
   LOSSLAND_ACTION(store, 1, LOSSLAND_EACH(i, kGroup) hn::StoreU(held[i], d, at + i * step))
   LOSSLAND_COMBINE(add_to)
   LOSSLAND_COMBINE(max_to)

@@ -6,7 +6,7 @@ namespace lossland::cpu {
 
 std::optional<Blend> blend_of(const Step& step, const Schedule& schedule, const TileLayout& layout) {
   const auto* const map = std::get_if<MapStep>(&step);
-  if (map == nullptr || map->per_sample || map->combine != Combine::store) return std::nullopt;
+  if (map == nullptr || map->per_sample || map->combine != Combine::store || !map->more_results.empty()) return std::nullopt;
   const Buffer& result = schedule.buffers[map->out.buffer];
   if (result.region != kScratch || !graph::is_identity(map->out.map, result.size)) return std::nullopt;
   // Temporaries may be gone by the time that the weights are used.

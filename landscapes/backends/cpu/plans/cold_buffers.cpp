@@ -17,7 +17,7 @@ ColdBuffers::ColdBuffers(const Schedule& schedule, const StageSteps& stage, cons
   Index traffic = 0;
   for (const Step& step : stage.steps) {
     std::vector<BufferId> used = buffers_read(step);
-    used.push_back(buffer_written(step));
+    for (const BufferId id : buffers_written(step)) used.push_back(id);
     for (const BufferId id : used) {
       const Buffer& buffer = schedule.buffers[id];
       if (!buffer.per_sample) continue;

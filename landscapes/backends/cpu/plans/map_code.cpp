@@ -36,6 +36,14 @@ std::optional<Action> action_for(Op op, bool second_held = false) {
       return Action::negate;
     case Op::relu:
       return Action::relu;
+    case Op::exp:
+      return Action::exp;
+    case Op::tanh:
+      return Action::tanh;
+    case Op::sigmoid:
+      return Action::sigmoid;
+    case Op::erf:
+      return Action::erf;
     default:
       return std::nullopt;
   }
@@ -47,28 +55,27 @@ bool is_square(const Instruction& instruction) {
 
 class Translator {
  public:
-  Translator(const MapStep& step, std::vector<Spacing> places)
-      : code_(step.code), places_(std::move(places)), first_temporary_(static_cast<int>(places_.size())) {
-    int loads = 0;
+  Translator(const MapStep& step, std::vector<Spacing> places, bool whole_vectors)
+      : code_(step.code),
+        places_(std::move(places)),
+        first_temporary_(static_cast<int>(places_.size())),
+        whole_vectors_(whole_vectors) {
+    const std::vector<MapResult> results = step.results();
+    int place = static_cast<int>(results.size());
     for (const Instruction& instruction : code_) {
-      values_.push_back({instruction.op == Op::view ? ++loads : kNone});
+      values_.push_back({instruction.op == Op::view ? place++ : kNone});
       for (const int operand : instruction.operands) {
         if (operand >= 0) ++values_[operand].reads;
       }
       if (is_square(instruction)) --values_[instruction.operands[0]].reads;
     }
-    const int last = static_cast<int>(code_.size()) - 1;
-    ++values_[last].reads;
-    const bool direct = step.combine == Combine::store && places_[0] == Spacing::dense;
-    if (direct && is_call(last)) {
-      call(last, 0);
-      return;
+    for (const MapResult& result : results) ++values_[result.value].reads;
+    if (results.size() == 1 && step.combine == Combine::store && places_[0] == Spacing::dense &&
+        is_call(results[0].value)) {
+      call(results[0].value, 0);
+    } else {
+      write(results, step.combine);
     }
-    hold(last);
-    link(step.combine == Combine::store ? Action::store
-         : step.combine == Combine::add ? Action::add_to
-                                        : Action::max_to,
-         0);
   }
 
   MapCode take() {
@@ -84,8 +91,8 @@ class Translator {
   };
 
   bool is_call(int id) const {
-    const Op op = code_[id].op;
-    return op != Op::view && !action_for(op);
+    const std::optional<Action> action = action_for(code_[id].op);
+    return action ? *action >= Action::exp && !whole_vectors_ : code_[id].op != Op::view;
   }
   bool is_stored(int id) const {
     return values_[id].place != kNone && places_[values_[id].place] != Spacing::irregular;
@@ -222,9 +229,27 @@ class Translator {
     if (values_[id].reads > 1) store_held();
   }
 
+  // A result may replace an operand, so values wait in temporaries until nothing more is to be read.
+  void write(const std::vector<MapResult>& results, Combine combine) {
+    const int last = static_cast<int>(results.size()) - 1;
+    for (int i = 0; i < last; ++i) {
+      const int value = results[i].value;
+      if (values_[value].place < first_temporary_) hold(value);
+      if (values_[value].place < first_temporary_) store_held();
+    }
+    const Action action = combine == Combine::store ? Action::store
+                          : combine == Combine::add ? Action::add_to
+                                                    : Action::max_to;
+    for (int i = last; i >= 0; --i) {
+      hold(results[i].value);
+      link(action, i);
+    }
+  }
+
   const std::vector<Instruction>& code_;
   std::vector<Spacing> places_;
   int first_temporary_;
+  bool whole_vectors_;
   std::vector<Value> values_;
   std::vector<int> idle_;
   int held_ = kNone;
@@ -233,8 +258,8 @@ class Translator {
 
 }  // namespace
 
-MapCode translate(const MapStep& step, const std::vector<Spacing>& places) {
-  return Translator(step, places).take();
+MapCode translate(const MapStep& step, const std::vector<Spacing>& places, bool whole_vectors) {
+  return Translator(step, places, whole_vectors).take();
 }
 
 }  // namespace lossland::cpu

@@ -4,7 +4,7 @@
 
 #include "landscapes/backends/schedule/schedule.hpp"
 
-// A map step's instructions for a machine with one accumulator, which is several vector registers wide. Cheap
+// A map step's instructions for a machine with one accumulator, which is several vector registers wide. Common
 // operations form chains that stay in the accumulator. The others are calls on whole chunks.
 namespace lossland::cpu {
 
@@ -31,6 +31,10 @@ enum class Action : std::uint8_t {
   root,           // a = sqrt(a)
   negate,         // a = -a
   relu,           // a = max(a, 0)
+  exp,            // a = exp(a), and so on; these four exist only for whole vectors
+  tanh,
+  sigmoid,
+  erf,
   store,          // x = a
   add_to,         // x = x + a
   max_to,         // x = max(x, a)
@@ -41,7 +45,7 @@ constexpr int opcode(Action action, bool scalar) { return 2 * static_cast<int>(a
 
 constexpr bool reads_y(Action action) { return action == Action::add_product || action == Action::choose; }
 
-// Places are numbered: the result, each load in turn, then the temporaries.
+// Places are numbered: each result, each load in turn, then the temporaries.
 struct Link {
   std::uint16_t opcode, x = 0, y = 0;
 };
@@ -64,9 +68,9 @@ struct MapCode {
   bool is_one_chain() const { return passes.size() == 1 && passes.front().op == Op::fill; }
 };
 
-// How the result or a load lies within a chunk.
+// How a result or a load lies within a chunk.
 enum class Spacing { dense, strided, scalar, irregular };
 
-MapCode translate(const MapStep& step, const std::vector<Spacing>& places);
+MapCode translate(const MapStep& step, const std::vector<Spacing>& places, bool whole_vectors);
 
 }  // namespace lossland::cpu

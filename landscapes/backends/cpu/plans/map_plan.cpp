@@ -11,7 +11,7 @@ namespace {
 
 constexpr Index kTaskElements = 32768;
 
-// The loops of a step, and each tensor's stride along them. The first tensor is the result.
+// The loops of a step, and each tensor's stride along them. The results come first.
 struct MapLoops {
   Shape extents;
   std::vector<Walk> walks;
@@ -21,24 +21,10 @@ struct MapLoops {
 
 StridedMap map_of(const Access& access) { return graph::simplified({access.shape, access.strides, 0}); }
 
-// Divides the loops wherever a tensor's strides change, as long as the divisions nest.
-Shape common_loops(const std::vector<Access>& accesses) {
-  std::set<Index> cuts = {1, element_count(accesses[0].shape)};
-  for (const Access& access : accesses) {
-    std::set<Index> finer = cuts;
-    for (const Index cut : row_major_strides(map_of(access).shape)) finer.insert(cut);
-    const auto misfit = [](Index inner, Index outer) { return outer % inner != 0; };
-    if (std::adjacent_find(finer.begin(), finer.end(), misfit) == finer.end()) cuts = std::move(finer);
-  }
-  // With a spare loop in front, so that there are always two to choose from.
-  Shape extents = {1};
-  for (auto cut = cuts.rbegin(); *cut > 1; ++cut) extents.push_back(*cut / *std::next(cut));
-  if (extents.size() == 1) extents.push_back(1);
-  return extents;
-}
-
 MapLoops nest_of(const std::vector<Access>& accesses) {
-  MapLoops nest{common_loops(accesses)};
+  std::vector<StridedMap> maps(accesses.size());
+  std::ranges::transform(accesses, maps.begin(), map_of);
+  MapLoops nest{common_loops(maps)};
   const StridedMap loops = graph::identity_map(nest.extents);
   for (const Access& access : accesses) {
     const std::optional<StridedMap> map = graph::compose(loops, map_of(access));
@@ -121,14 +107,30 @@ MapPart plan_part(const MapStep& step, MapLoops nest, Index first, Index vectors
       spacings[i] = Spacing::dense;
   }
   part.walks = std::move(nest.walks);
-  part.code = translate(step, spacings);
+  part.code = translate(step, spacings, width == lanes);
   return part;
 }
 
 }  // namespace
 
+Shape common_loops(const std::vector<StridedMap>& maps) {
+  std::set<Index> cuts = {1, element_count(maps[0].shape)};
+  for (const StridedMap& map : maps) {
+    std::set<Index> finer = cuts;
+    for (const Index cut : row_major_strides(map.shape)) finer.insert(cut);
+    const auto misfit = [](Index inner, Index outer) { return outer % inner != 0; };
+    if (std::adjacent_find(finer.begin(), finer.end(), misfit) == finer.end()) cuts = std::move(finer);
+  }
+  // With a spare loop in front, so that there are always two to choose from.
+  Shape extents = {1};
+  for (auto cut = cuts.rbegin(); *cut > 1; ++cut) extents.push_back(*cut / *std::next(cut));
+  if (extents.size() == 1) extents.push_back(1);
+  return extents;
+}
+
 MapPlan plan_map(const MapStep& step, const TileLayout& layout, Index lanes) {
-  std::vector<Access> accesses = {layout.access(step.out, step.per_sample)};
+  std::vector<Access> accesses;
+  for (const MapResult& result : step.results()) accesses.push_back(layout.access(result.out, step.per_sample));
   if (element_count(accesses[0].shape) == 0) return {};
   for (const Instruction& instruction : step.code) {
     if (instruction.op == Op::view) accesses.push_back(layout.access(instruction.source, step.per_sample));

@@ -31,7 +31,7 @@ struct MapPart {
   Index row_axis = 0, rows = 1, chunk_rows = 1;
   // Ranges of this many chunks write to different places, and so may run side by side.
   Index grain = 0;
-  // The result, then each load.
+  // Each result, then each load.
   std::vector<Walk> walks;
   MapCode code;
 };
@@ -40,6 +40,9 @@ struct MapPart {
 struct MapPlan {
   std::vector<MapPart> parts;
 };
+
+// Divides the loops wherever a simplified map's strides change, as long as the divisions nest.
+Shape common_loops(const std::vector<StridedMap>& maps);
 
 MapPlan plan_map(const MapStep& step, const TileLayout& layout, Index lanes);
 

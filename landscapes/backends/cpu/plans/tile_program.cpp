@@ -152,7 +152,9 @@ void TileProgram::plan_starts(const StageSteps& stage, std::span<const DirectOut
     const BufferId id = buffer_written(stage.steps[i]);
     const Address address = layout_.address(id);
     const auto* product = std::get_if<ContractStep>(&stage.steps[i]);
-    if (!regions.contains(address.region) || !written.insert(id).second || product == nullptr) continue;
+    const bool is_first = !written.contains(id);
+    for (const BufferId result : buffers_written(stage.steps[i])) written.insert(result);
+    if (!regions.contains(address.region) || !is_first || product == nullptr) continue;
     ContractStep storing = *product;
     storing.accumulate = false;
     planned.kernels[i].starting = plan_contraction(storing, layout_, simd);

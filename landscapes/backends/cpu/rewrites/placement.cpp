@@ -14,17 +14,20 @@ constexpr Index kLargeBuffer = Index{1} << 15, kLargeOutput = Index{1} << 12;
 // In a schedule without samples, the inputs that are no longer needed once this output is written.
 Indices replaceable_inputs(const Schedule& schedule, BufferId output) {
   const std::vector<Step>& steps = schedule[{true, 0}].steps;
-  const auto writer = std::ranges::find(steps, output, buffer_written);
+  const auto writer = std::ranges::find_if(
+      steps, [&](const Step& step) { return std::ranges::count(buffers_written(step), output) > 0; });
   const auto has_steps = [](const StageSteps& stage) {
     return stage.stage.phase > 0 && !stage.steps.empty();
   };
   if (writer == steps.end() || std::ranges::any_of(schedule.stages, has_steps)) return {};
   const auto* const map = std::get_if<MapStep>(&*writer);
-  if (map == nullptr || map->combine != Combine::store) return {};
+  if (map == nullptr) return {};
   const auto is_whole = [&](const Operand& operand) {
     return graph::simplified(operand.map) == graph::identity_map({schedule.buffers[output].size});
   };
-  if (!is_whole(map->out)) return {};
+  for (const MapResult& result : map->results()) {
+    if (result.out.buffer == output && (map->combine != Combine::store || !is_whole(result.out))) return {};
+  }
   std::set<BufferId> needed(schedule.outputs.begin(), schedule.outputs.end());
   for (const Instruction& load : map->code) {
     if (load.op == Op::view && !is_whole(load.source)) needed.insert(load.source.buffer);
