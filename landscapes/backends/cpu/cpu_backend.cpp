@@ -11,6 +11,7 @@
 #include "landscapes/backends/cpu/plans/tile_program.hpp"
 #include "landscapes/backends/cpu/rewrites/joined_maps.hpp"
 #include "landscapes/backends/cpu/rewrites/padding.hpp"
+#include "landscapes/backends/cpu/rewrites/recomputation.hpp"
 
 namespace lossland::cpu {
 namespace {
@@ -86,6 +87,7 @@ class CpuBackend final : public Backend {
     };
     Schedule schedule = make_schedule(graph, signature, rule);
     if (signature.few_samples) delay_weights(schedule);
+    recompute_carried(schedule);
     join_maps(schedule, signature.few_samples);
     return std::make_shared<const CpuProgram>(std::move(schedule), precision);
   }

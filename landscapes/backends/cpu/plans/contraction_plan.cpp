@@ -81,7 +81,7 @@ Method cheapest_method(const Box& box, const Simd& simd) {
   if (repays_panels(box, simd)) return Method::panels;
   if (!has_whole_vectors(box.depth, {kA, kB}, simd.lanes) || size_of(box.depth) == 0)
     return Method::broadcast;
-  if (box.is_compact && size_of(box.columns) >= simd.tile_columns() / 2) return Method::broadcast;
+  if (box.is_compact) return size_of(box.columns) >= simd.tile_columns() / 2 ? Method::broadcast : Method::dot;
   // Rough cycles for one result, at two vector multiply-adds a cycle.
   const auto depth = static_cast<double>(size_of(box.depth)),
              columns = static_cast<double>(size_of(box.columns));
