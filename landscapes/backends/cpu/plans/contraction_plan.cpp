@@ -72,7 +72,7 @@ std::optional<Method> method_for_one_row(const Box& box, const Simd& simd) {
   if (has_whole_vectors(box.columns, {kB, kC}, simd.lanes))
     return depth <= kRowTerms ? std::optional(Method::row) : std::nullopt;
   if (columns >= depth || has_whole_vectors(box.columns, {kB, kC}, 4)) return Method::row;
-  return has_whole_vectors(box.depth, {kA, kB}, simd.lanes) ? Method::dot : Method::ragged_dot;
+  return columns > 4 && has_whole_vectors(box.depth, {kA, kB}, simd.lanes) ? Method::dot : Method::ragged_dot;
 }
 
 Method cheapest_method(const Box& box, const Simd& simd) {
