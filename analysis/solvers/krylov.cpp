@@ -71,12 +71,15 @@ double Krylov::orthogonalize() {
   for (int pass = 0; pass < kMostPasses; ++pass) {
     Doubles along = dots(residual_, basis_);
     const double noise = epsilon_of(residual_.precision()) * length;
-    if (std::ranges::all_of(along, [&](double part) { return std::abs(part) <= noise; })) break;
-    t_.diagonal.back() += along.back();
-    scale(along, -1);
+    // A column whose factor is 0 is not read again.
+    for (double& part : along) part = std::abs(part) <= noise ? 0 : -part;
+    const double removed = norm(along);
+    if (removed == 0) break;
+    t_.diagonal.back() -= along.back();
     add_combination(residual_, along, basis_);
+    if (removed <= length / 4) return length * std::sqrt(1 - std::pow(removed / length, 2));
     length = norm(residual_);
-    if (norm(along) <= length / 2) break;
+    if (removed <= length / 2) break;
   }
   return length;
 }

@@ -65,11 +65,7 @@ class CpuBackend final : public Backend {
     return cpu::dots(reals_of(x), all_reals(others));
   }
 
-  double largest(View x) const override {
-    const auto magnitude = [](auto entry) { return std::abs(entry); };
-    return std::visit([&](auto all) -> double { return *std::ranges::max_element(all, {}, magnitude); },
-                      reals_of(x));
-  }
+  double largest(View x) const override { return cpu::largest(reals_of(x)); }
 
   void fill_random(View out, const RandomKey& key, Distribution distribution) const override {
     if (distribution != Distribution::normal || out.size == 0 || out.storage->precision != Precision::float32)

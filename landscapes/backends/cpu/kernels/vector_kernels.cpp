@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -15,16 +16,51 @@ namespace {
 // enough for the processor to fetch ahead.
 constexpr Index kPiece = Index{1} << 11, kTask = Index{1} << 14;
 
-template <class X, class Y>
-LOSSLAND_WIDE double inner_product(const X* x, const Y* y, Index count) {
+// Main memory delivers several streams at once faster than one after the other.
+constexpr int kStreams = 4;
+
+template <int kCount, class X, class Y>
+LOSSLAND_WIDE void inner_products(const X* x, const std::array<const Y*, kStreams>& ys, Index count, double* results) {
   constexpr Index kLanes = 16;
-  std::array<double, kLanes> sums{};
-  for (; count >= kLanes; count -= kLanes, x += kLanes, y += kLanes) {
-    for (Index lane = 0; lane < kLanes; ++lane) sums[lane] += double{x[lane]} * y[lane];
+  double sums[kCount][kLanes] = {};
+  const Index whole = count - count % kLanes;
+  for (Index i = 0; i < whole; i += kLanes) {
+#pragma GCC unroll 4
+    for (int j = 0; j < kCount; ++j) {
+      for (Index lane = 0; lane < kLanes; ++lane) sums[j][lane] += double{x[i + lane]} * ys[j][i + lane];
+    }
   }
-  double rest = 0;
-  for (Index i = 0; i < count; ++i) rest += double{x[i]} * y[i];
-  return std::accumulate(sums.begin(), sums.end(), rest);
+  for (int j = 0; j < kCount; ++j) {
+    double rest = 0;
+    for (Index i = whole; i < count; ++i) rest += double{x[i]} * ys[j][i];
+    results[j] = std::accumulate(sums[j], sums[j] + kLanes, rest);
+  }
+}
+
+// Of entries [begin, end) of x with those of the first few others. Returns how many it has taken.
+template <class X, class Y>
+int first_products(std::span<X> x, std::span<const Reals> others, Index begin, Index end, double* results) {
+  std::array<const Y*, kStreams> ys{};
+  int count = 0;
+  for (; count < std::min<Index>(kStreams, std::ssize(others)); ++count) {
+    const auto* other = std::get_if<std::span<Y>>(&others[count]);
+    if (other == nullptr) break;
+    ys[count] = other->data() + begin;
+  }
+  constexpr std::array kKernels = {inner_products<1, X, Y>, inner_products<2, X, Y>, inner_products<3, X, Y>,
+                                   inner_products<4, X, Y>};
+  kKernels[count - 1](&x[begin], ys, end - begin, results);
+  return count;
+}
+
+// The first entry of the largest magnitude.
+template <class T>
+double largest_of(const T* x, Index count) {
+  T most = x[0], size = std::abs(most);
+  for (const T entry : std::span(x, count)) {
+    if (std::abs(entry) > size) [[unlikely]] size = std::abs(most = entry);
+  }
+  return most;
 }
 
 // Terms of one type, of which up to four are added in one sweep.
@@ -92,12 +128,25 @@ void combine(std::span<const Reals> outs, ConstSpan factors, std::span<const Rea
   });
 }
 
+double largest(const Reals& x) {
+  const auto by_magnitude = [](double a, double b) { return std::abs(a) < std::abs(b); };
+  Doubles found(ceil_div(length_of(x), kTask));
+  parallel_ranges(length_of(x), kTask, [&](Index begin, Index end) {
+    found[begin / kTask] = std::visit([&](auto all) { return largest_of(&all[begin], end - begin); }, x);
+  });
+  return *std::ranges::max_element(found, by_magnitude);
+}
+
 Doubles dots(const Reals& x, std::span<const Reals> others) {
   const Index width = std::ssize(others), tasks = ceil_div(length_of(x), kTask);
   Doubles sums(tasks * width);
   parallel_ranges(length_of(x), kTask, [&](Index begin, Index end) {
-    const auto of_range = [&](auto a, auto b) { return inner_product(&a[begin], &b[begin], end - begin); };
-    for (Index j = 0; j < width; ++j) sums[begin / kTask * width + j] = std::visit(of_range, x, others[j]);
+    for (Index j = 0; j < width;) {
+      const auto from_here = [&]<class X, class Y>(std::span<X> all, std::span<Y> /*other*/) {
+        return first_products<X, Y>(all, others.subspan(j), begin, end, &sums[begin / kTask * width + j]);
+      };
+      j += std::visit(from_here, x, others[j]);
+    }
   });
   for (Index i = width; i < std::ssize(sums); ++i) sums[i % width] += sums[i];
   sums.resize(width);
