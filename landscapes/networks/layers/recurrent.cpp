@@ -94,8 +94,10 @@ RecurrentOutput recurrent(Tensor x, const Recurrent& given, RecurrentState initi
   require_shape(initial.cell, {rows, units}, "initial state");
   require_shape(mask, {rows, steps}, "mask");
 
-  Tensor inputs = plus(einsum("ntf,gf->ntg", x, layer.input_kernel), layer.input_bias);
-  if (layer.cell != Cell::gru || !layer.reset_after) inputs = plus(inputs, layer.state_bias);
+  // Added first, the two biases share one sum in the gradient.
+  Tensor bias = layer.cell != Cell::gru || !layer.reset_after ? layer.state_bias : Tensor{};
+  if (layer.input_bias) bias = plus(layer.input_bias, bias);
+  const Tensor inputs = plus(einsum("ntf,gf->ntg", x, layer.input_kernel), bias);
 
   const Tensor zeros = x.graph->fill({rows, units}, 0);
   RecurrentState state{initial.hidden ? initial.hidden : zeros, initial.cell ? initial.cell : zeros};

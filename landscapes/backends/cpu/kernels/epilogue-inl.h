@@ -61,6 +61,18 @@ struct Epilogues {
   }
 };
 
+// Starts to bring a row of results and their operands into the cache, `ahead` numbers further on.
+template <int kColumns, class T>
+HWY_INLINE void fetch_results(const Epilogues<T>& epilogues, const Matrices<T>& results, Index batch, Index row,
+                              const Index (&columns)[kColumns], Index ahead) {
+  const auto fetch = [&](const auto& matrices) {
+    const T* const start = matrices.row(batch, row) + ahead;
+    LOSSLAND_EACH(j, kColumns) __builtin_prefetch(start + columns[j]);
+  };
+  fetch(results);
+  if (epilogues.reads) epilogues.for_each_with_columns(fetch);
+}
+
 // Applies all but the first bias, and stores. Where columns repeat, the last one's result stays.
 template <int kRows, int kColumns, class T, class V>
 HWY_INLINE void store_with_epilogue(V (&sums)[kRows][kColumns], const Epilogues<T>& epilogues, Index batch,

@@ -23,7 +23,7 @@ using UnitTag = hn::CappedTag<hn::TFromD<D>, hn::MaxLanes(D()) / kJoined>;
 template <int kSize, int kJoined, bool kFlat, class Last, class D, class T>
 HWY_NOINLINE HWY_FLATTEN void transform_in(D d, const WinogradPlan& plan,
                                            std::span<const WinogradPlan::Unit> units, const T* image,
-                                           Index pitch, T* chunk) {
+                                           Index next_channel, Index pitch, T* chunk) {
   using V = hn::Vec<D>;
   constexpr int kRows = kFlat ? 1 : kPatch;
   const Last down(hn::Zero(d), plan.patches.results[0]), across(hn::Zero(d), plan.patches.results[1]);
@@ -34,6 +34,8 @@ HWY_NOINLINE HWY_FLATTEN void transform_in(D d, const WinogradPlan& plan,
         [&](int i, int j) HWY_ATTR {
           const auto load = [&](auto part, int k) HWY_ATTR {
             const Index offset = unit[k].offsets[i][j];
+            // The columns before these belong to the patch on the left too.
+            if (j >= kSize - kMostResults) __builtin_prefetch(image + offset + next_channel);
             return offset < 0 ? hn::Zero(part) : hn::LoadU(part, image + offset);
           };
           if constexpr (kJoined == 1) {
@@ -93,6 +95,7 @@ HWY_NOINLINE HWY_FLATTEN void transform_out(D d, const WinogradPlan& plan,
     Index columns[kMostResults];
     LOSSLAND_EACH(j, kMostResults) columns[j] = unit.columns[j];
     target.rows[i] = unit.offsets[i][1] + lane;
+    fetch_results(target.epilogues, target.image, channel, i, columns, plan.target.strides[0]);
     store_with_epilogue(results, target.epilogues, channel, i, {image + target.rows[i]}, columns);
   };
   for (const WinogradPlan::Unit* unit = units.data(); unit != units.data() + units.size(); unit += kJoined) {
@@ -155,11 +158,11 @@ void transform_channels(const WinogradPlan& plan, const Memory<T>& memory, const
     };
     if (channel < plan.patches.in) {
       transform_in<kPatch, kJoined, kFlat, FourthResult>(d, plan, units(plan.source), start(plan.source),
-                                                         plan.source.pitch, space.source + place);
+                                                         plan.source.strides[0], plan.source.pitch, space.source + place);
     }
     if (plan.gradient && channel < plan.patches.out) {
       transform_in<kMostResults, kJoined, kFlat, Last>(d, plan, units(plan.target), start(plan.target),
-                                                       plan.target.pitch, space.target + place);
+                                                       plan.target.strides[0], plan.target.pitch, space.target + place);
     }
   };
   const auto all_lanes = [&](Index channel, bool stores) HWY_ATTR {
