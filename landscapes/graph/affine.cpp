@@ -37,7 +37,7 @@ Tensors first_layers(const Tensors& results, const Tensors& inputs, Index stored
     if (node.op == Op::take) {
       if (linear[a] && !moving[b]) layers.push_back(graph.tensor(id));
     } else if (((linear[a] && !moving[b]) || (linear[b] && !moving[a])) &&
-        terms_per_result(node.contraction) >= kTermsPerStoredResult * stored_results) {
+               terms_per_result(node.contraction) >= kTermsPerStoredResult * stored_results) {
       layers.push_back(graph.tensor(id));
     }
   }

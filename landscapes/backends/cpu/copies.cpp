@@ -91,7 +91,8 @@ void Copies::run() const {
 void transpose_into(const Numbers& from, Index rows, const Reals& to) {
   if (rows == 0) return;
   const auto copy = [=](auto in, auto out) {
-    if (rows > 1 && rows < std::ssize(in)) return transpose(in.data(), rows, std::ssize(in) / rows, out.data());
+    if (rows > 1 && rows < std::ssize(in))
+      return transpose(in.data(), rows, std::ssize(in) / rows, out.data());
     copy_converting(in.data(), decltype(in.data()){}, std::ssize(in), out.data());
   };
   std::visit(copy, from, to);

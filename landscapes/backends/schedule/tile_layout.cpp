@@ -73,17 +73,22 @@ bool may_replace(const MapStep& step, const MapResult& result, BufferId operand,
                  int reads_left) {
   const Buffer &from = schedule.buffers[operand], &to = schedule.buffers[result.out.buffer];
   const auto reads_in_place = [&](const Instruction& load) {
-    return load.op == Op::view && load.source.buffer == operand && graph::is_identity(load.source.map, to.size);
+    return load.op == Op::view && load.source.buffer == operand &&
+           graph::is_identity(load.source.map, to.size);
   };
   return step.combine == Combine::store && is_temporary(from) && from.region == to.region &&
-         from.size == to.size && from.per_sample == to.per_sample && graph::is_identity(result.out.map, to.size) &&
+         from.size == to.size && from.per_sample == to.per_sample &&
+         graph::is_identity(result.out.map, to.size) &&
          std::ranges::count_if(step.code, reads_in_place) == reads_left;
 }
 
 }  // namespace
 
 TileLayout::TileLayout(const Schedule& schedule, Index samples, LayoutOptions options)
-    : schedule_(schedule), samples_(samples), axis_(options.sample_axis), addresses_(schedule.buffers.size(), {0, -1}) {
+    : schedule_(schedule),
+      samples_(samples),
+      axis_(options.sample_axis),
+      addresses_(schedule.buffers.size(), {0, -1}) {
   std::vector<Arena> arenas(schedule.regions);
   const auto size_of = [&](BufferId id) {
     return round_up(schedule.buffers[id].size * (schedule.buffers[id].per_sample ? samples : 1), kAlignment);
@@ -113,7 +118,8 @@ TileLayout::TileLayout(const Schedule& schedule, Index samples, LayoutOptions op
       for (const MapResult& result : map != nullptr ? map->results() : std::vector<MapResult>()) {
         Address& address = addresses_[result.out.buffer];
         for (const BufferId id : read) {
-          if (address.offset < 0 && may_replace(*map, result, id, schedule, reads_left[id]) && replaced.insert(id).second)
+          if (address.offset < 0 && may_replace(*map, result, id, schedule, reads_left[id]) &&
+              replaced.insert(id).second)
             address = addresses_[id];
         }
       }

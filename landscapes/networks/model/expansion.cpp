@@ -20,7 +20,8 @@ Tensor shifted_down(Tensor x, Index axis) {
 // y * factor as a contraction with scaled weights, which costs nothing per sample. `spread_over` says
 // which entry of `factor` each entry of y meets. No tensor unless y is a contraction with at most
 // so many weights, plus at most one bias.
-Tensor scale_weights(Tensor y, Tensor factor, const StridedMap& spread_over, Index most_weights, bool past_bias = false) {
+Tensor scale_weights(Tensor y, Tensor factor, const StridedMap& spread_over, Index most_weights,
+                     bool past_bias = false) {
   const Node& node = y.node();
   Tensors x = tensors_of(*y.graph, node.operands);
   if (node.op == Op::reshape) {

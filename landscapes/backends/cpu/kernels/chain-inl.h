@@ -107,13 +107,13 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
   now = program;
   goto * now->code;
 
-#define LOSSLAND_ACTION(label, entries, ...)                          \
-  label : {                                                           \
+#define LOSSLAND_ACTION(label, entries, ...)                                             \
+  label : {                                                                              \
     [[maybe_unused]] T* const at = now->start + inner * now->inner + outer * now->outer; \
-    [[maybe_unused]] const Index step = now->step;                    \
-    __VA_ARGS__;                                                      \
-    now += (entries);                                                 \
-    goto * now->code;                                                 \
+    [[maybe_unused]] const Index step = now->step;                                       \
+    __VA_ARGS__;                                                                         \
+    now += (entries);                                                                    \
+    goto * now->code;                                                                    \
   }
 #define LOSSLAND_UPDATE(label, entries, read, expression) \
   LOSSLAND_ACTION(                                        \
@@ -149,7 +149,9 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
   LOSSLAND_UPDATE(root, 1, a, hn::Sqrt(a))
   LOSSLAND_UPDATE(relu, 1, a, math::relu(a))
 #define LOSSLAND_FUNCTION(name) \
-  LOSSLAND_ACTION(name, 1, if constexpr (hn::MaxLanes(d) == kLanes<T>) LOSSLAND_EACH(i, kGroup) held[i] = math::name(held[i]))
+  LOSSLAND_ACTION(              \
+      name, 1,                  \
+      if constexpr (hn::MaxLanes(d) == kLanes<T>) LOSSLAND_EACH(i, kGroup) held[i] = math::name(held[i]))
   LOSSLAND_FUNCTION(exp)
   LOSSLAND_FUNCTION(tanh)
   LOSSLAND_FUNCTION(sigmoid)
@@ -171,8 +173,8 @@ next_group:
 }
 
 template <class D, class T>
-HWY_INLINE void run_chain(D d, std::span<const Link> chain, const Cursor<T>* cursors, Index length, Index rows,
-                          bool down) {
+HWY_INLINE void run_chain(D d, std::span<const Link> chain, const Cursor<T>* cursors, Index length,
+                          Index rows, bool down) {
   Index done = 0;
   const auto run_fitting = [&]<int kGroup>() HWY_ATTR {
     const Index groups = (length - done) / kGroup;

@@ -63,8 +63,8 @@ struct Epilogues {
 
 // Starts to bring a row of results and their operands into the cache, `ahead` numbers further on.
 template <int kColumns, class T>
-HWY_INLINE void fetch_results(const Epilogues<T>& epilogues, const Matrices<T>& results, Index batch, Index row,
-                              const Index (&columns)[kColumns], Index ahead) {
+HWY_INLINE void fetch_results(const Epilogues<T>& epilogues, const Matrices<T>& results, Index batch,
+                              Index row, const Index (&columns)[kColumns], Index ahead) {
   const auto fetch = [&](const auto& matrices) {
     const T* const start = matrices.row(batch, row) + ahead;
     LOSSLAND_EACH(j, kColumns) __builtin_prefetch(start + columns[j]);

@@ -41,7 +41,8 @@ HWY_INLINE hn::Vec<D> join_fours(D d, Four four) {
   } else {
 #if HWY_TARGET != HWY_SCALAR
     const hn::Half<D> half;
-    return hn::Combine(d, join_fours<kFirst + hn::MaxLanes(half) / 4>(half, four), join_fours<kFirst>(half, four));
+    return hn::Combine(d, join_fours<kFirst + hn::MaxLanes(half) / 4>(half, four),
+                       join_fours<kFirst>(half, four));
 #endif
   }
 }

@@ -51,7 +51,8 @@ template <Index kWidth, class D, class T>
 HWY_INLINE void transpose_squares(D d, const T* from, const Run* runs, T* to) {
   // Four consecutive numbers from every fourth run, side by side.
   const auto fours_from = [=](int run) HWY_ATTR {
-    return join_fours(d, [=](auto part, int i) HWY_ATTR { return hn::LoadU(part, from + runs[run + 4 * i].offset); });
+    return join_fours(
+        d, [=](auto part, int i) HWY_ATTR { return hn::LoadU(part, from + runs[run + 4 * i].offset); });
   };
   const auto r0 = fours_from(0), r1 = fours_from(1), r2 = fours_from(2), r3 = fours_from(3);
   const auto even_low = hn::InterleaveLower(d, r0, r2), even_high = hn::InterleaveUpper(d, r0, r2);

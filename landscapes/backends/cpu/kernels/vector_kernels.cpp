@@ -20,7 +20,8 @@ constexpr Index kPiece = Index{1} << 11, kTask = Index{1} << 14;
 constexpr int kStreams = 4;
 
 template <int kCount, class X, class Y>
-LOSSLAND_WIDE void inner_products(const X* x, const std::array<const Y*, kStreams>& ys, Index count, double* results) {
+LOSSLAND_WIDE void inner_products(const X* x, const std::array<const Y*, kStreams>& ys, Index count,
+                                  double* results) {
   constexpr Index kLanes = 16;
   double sums[kCount][kLanes] = {};
   const Index whole = count - count % kLanes;
@@ -58,7 +59,8 @@ template <class T>
 double largest_of(const T* x, Index count) {
   T most = x[0], size = std::abs(most);
   for (const T entry : std::span(x, count)) {
-    if (std::abs(entry) > size) [[unlikely]] size = std::abs(most = entry);
+    if (std::abs(entry) > size) [[unlikely]]
+      size = std::abs(most = entry);
   }
   return most;
 }

@@ -6,7 +6,8 @@ namespace lossland::cpu {
 
 std::optional<Blend> blend_of(const Step& step, const Schedule& schedule, const TileLayout& layout) {
   const auto* const map = std::get_if<MapStep>(&step);
-  if (map == nullptr || map->per_sample || map->combine != Combine::store || !map->more_results.empty()) return std::nullopt;
+  if (map == nullptr || map->per_sample || map->combine != Combine::store || !map->more_results.empty())
+    return std::nullopt;
   const Buffer& result = schedule.buffers[map->out.buffer];
   if (result.region != kScratch || !graph::is_identity(map->out.map, result.size)) return std::nullopt;
   // Temporaries may be gone by the time that the weights are used.
@@ -24,7 +25,8 @@ std::optional<Blend> blend_of(const Step& step, const Schedule& schedule, const 
     const Instruction& term = map->code[sum->operands[1]];
     if (term.op != Op::mul) return std::nullopt;
     const Instruction &coordinate = map->code[term.operands[0]], &direction = map->code[term.operands[1]];
-    if (!is_input(coordinate) || graph::simplified(coordinate.source.map).strides != Indices{0} || !is_whole(direction)) {
+    if (!is_input(coordinate) || graph::simplified(coordinate.source.map).strides != Indices{0} ||
+        !is_whole(direction)) {
       return std::nullopt;
     }
     blend.coordinates[blend.rank] = start_of(coordinate);

@@ -81,7 +81,8 @@ Method cheapest_method(const Box& box, const Simd& simd) {
   if (repays_panels(box, simd)) return Method::panels;
   if (!has_whole_vectors(box.depth, {kA, kB}, simd.lanes) || size_of(box.depth) == 0)
     return Method::broadcast;
-  if (box.is_compact) return size_of(box.columns) >= simd.tile_columns() / 2 ? Method::broadcast : Method::dot;
+  if (box.is_compact)
+    return size_of(box.columns) >= simd.tile_columns() / 2 ? Method::broadcast : Method::dot;
   // Rough cycles for one result, at two vector multiply-adds a cycle.
   const auto depth = static_cast<double>(size_of(box.depth)),
              columns = static_cast<double>(size_of(box.columns));
@@ -308,7 +309,8 @@ std::vector<Task> finer_tasks(const ContractionPlan& plan, Index threads) {
   constexpr Index kColumns = 96;
   const Index count = std::ssize(plan.tasks);
   const auto has_panels = [](const Piece& piece) { return piece.method == Method::panels; };
-  if (count >= 4 * threads || count % threads == 0 || !std::ranges::all_of(plan.pieces, has_panels)) return {};
+  if (count >= 4 * threads || count % threads == 0 || !std::ranges::all_of(plan.pieces, has_panels))
+    return {};
   const Index parts = count < threads ? ceil_div(threads, count) : 2;
   std::vector<Task> tasks;
   for (const Task& task : plan.tasks) {

@@ -113,7 +113,9 @@ void run(const ContractionPlan& plan, const Memory<float>& memory, bool parallel
 void run(const ContractionPlan& plan, const Memory<double>& memory, bool parallel);
 
 // One task of a piece that multiplies panels, and the one that this thread is likely to run next, if any.
-void run_panels(const ContractionPlan& plan, const Task& task, const Task* following, const Memory<float>& memory);
-void run_panels(const ContractionPlan& plan, const Task& task, const Task* following, const Memory<double>& memory);
+void run_panels(const ContractionPlan& plan, const Task& task, const Task* following,
+                const Memory<float>& memory);
+void run_panels(const ContractionPlan& plan, const Task& task, const Task* following,
+                const Memory<double>& memory);
 
 }  // namespace lossland::cpu

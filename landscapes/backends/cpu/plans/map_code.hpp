@@ -4,8 +4,8 @@
 
 #include "landscapes/backends/schedule/schedule.hpp"
 
-// A map step's instructions for a machine with one accumulator, which is several vector registers wide. Common
-// operations form chains that stay in the accumulator. The others are calls on whole chunks.
+// A map step's instructions for a machine with one accumulator, which is several vector registers wide.
+// Common operations form chains that stay in the accumulator. The others are calls on whole chunks.
 namespace lossland::cpu {
 
 using namespace scheduling;
@@ -35,9 +35,9 @@ enum class Action : std::uint8_t {
   tanh,
   sigmoid,
   erf,
-  store,          // x = a
-  add_to,         // x = x + a
-  max_to,         // x = max(x, a)
+  store,   // x = a
+  add_to,  // x = x + a
+  max_to,  // x = max(x, a)
 };
 
 // An action, and whether x has one number for all the lanes of a vector.

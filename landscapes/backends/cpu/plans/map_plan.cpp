@@ -70,7 +70,8 @@ Index grain_of(const MapLoops& nest, const MapPart& part, Combine combine) {
 }
 
 // `vectors` of `width` lanes along the innermost loop, from element `first` of it.
-MapPart plan_part(const MapStep& step, MapLoops nest, Index first, Index vectors, Index width, Index lanes, Index chunk) {
+MapPart plan_part(const MapStep& step, MapLoops nest, Index first, Index vectors, Index width, Index lanes,
+                  Index chunk) {
   std::vector<Spacing> spacings;
   nest.extents.back() = vectors;
   for (Walk& walk : nest.walks) {
@@ -130,7 +131,8 @@ Shape common_loops(const std::vector<StridedMap>& maps) {
 
 MapPlan plan_map(const MapStep& step, const TileLayout& layout, Index lanes) {
   std::vector<Access> accesses;
-  for (const MapResult& result : step.results()) accesses.push_back(layout.access(result.out, step.per_sample));
+  for (const MapResult& result : step.results())
+    accesses.push_back(layout.access(result.out, step.per_sample));
   if (element_count(accesses[0].shape) == 0) return {};
   for (const Instruction& instruction : step.code) {
     if (instruction.op == Op::view) accesses.push_back(layout.access(instruction.source, step.per_sample));

@@ -81,7 +81,9 @@ Index preferred_tile(const Schedule& schedule, Precision precision, const Simd& 
 // so, since the rows of their images are short.
 SampleAxis axis_for(const Schedule& schedule, Index samples, const Simd& simd) {
   const auto is_custom = [](const Step& step) { return std::holds_alternative<CustomStep>(step); };
-  const auto has_winograd = [&](const StageSteps& stage) { return std::ranges::any_of(stage.steps, is_custom); };
+  const auto has_winograd = [&](const StageSteps& stage) {
+    return std::ranges::any_of(stage.steps, is_custom);
+  };
   const bool slides = schedule.sliding_multiplications > 0.2 * schedule.multiplications ||
                       std::ranges::any_of(schedule.stages, has_winograd);
   return samples < simd.lanes && !slides ? SampleAxis::outermost : SampleAxis::innermost;
@@ -126,7 +128,8 @@ void TileProgram::blend_in_panels(const StageSteps& stage, StageKernels& planned
     std::vector<Packing*> packings;
     const auto only_packs = [&](Kernel* kernel) {
       if (kernel->starting || std::ranges::count(users, kernel) > 1) return false;
-      if (auto* product = std::get_if<ContractionPlan>(&kernel->plan)) return find_packings(*product, *blend, packings);
+      if (auto* product = std::get_if<ContractionPlan>(&kernel->plan))
+        return find_packings(*product, *blend, packings);
       auto* const winograd = std::get_if<WinogradPlan>(&kernel->plan);
       if (winograd == nullptr || !winograd->raw || !blend->covers(winograd->filters)) return false;
       packings.push_back(&winograd->raw->packing);

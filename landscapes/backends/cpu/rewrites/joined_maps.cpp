@@ -27,13 +27,15 @@ MapStep with_results(std::vector<Instruction> code, std::vector<MapResult> resul
 }
 
 // `first`, then `second`, in one step. Nothing if an element of the second depends on another of the first.
-std::optional<MapStep> joined(const MapStep& first, const MapStep& second, const std::vector<Buffer>& buffers) {
-  const auto is_part = [&](const Operand& out) { return element_count(out.map.shape) < buffers[out.buffer].size; };
+std::optional<MapStep> joined(const MapStep& first, const MapStep& second,
+                              const std::vector<Buffer>& buffers) {
+  const auto is_part = [&](const Operand& out) {
+    return element_count(out.map.shape) < buffers[out.buffer].size;
+  };
   std::vector<MapResult> results = first.results();
   // Steps store parts of one buffer only where those do not overlap.
   for (const MapResult& result : results) {
-    if (result.out.buffer == second.out.buffer &&
-        !(is_part(result.out) && is_part(second.out)))
+    if (result.out.buffer == second.out.buffer && !(is_part(result.out) && is_part(second.out)))
       return std::nullopt;
   }
   if (std::ranges::count(buffers_read(first), second.out.buffer) > 0) return std::nullopt;
@@ -96,7 +98,8 @@ bool keeps_vectors(const MapStep& first, const MapStep& second, const MapStep& b
 // Takes a stage's steps in order, and moves each map step up into an earlier one if it can.
 class Joiner {
  public:
-  Joiner(const std::vector<Buffer>& buffers, bool few_samples) : buffers_(buffers), few_samples_(few_samples) {}
+  Joiner(const std::vector<Buffer>& buffers, bool few_samples)
+      : buffers_(buffers), few_samples_(few_samples) {}
 
   void append(const Step& step) {
     const std::vector<BufferId> read = buffers_read(step);
@@ -132,7 +135,8 @@ class Joiner {
     std::set<Index, std::greater<>> candidates;
     for (const BufferId id : read) {
       earliest = std::max(earliest, uses_[id].written);
-      if (buffers_[id].size >= elements && buffers_[id].per_sample == step.per_sample) candidates.insert(uses_[id].mapped);
+      if (buffers_[id].size >= elements && buffers_[id].per_sample == step.per_sample)
+        candidates.insert(uses_[id].mapped);
     }
     for (const Index place : candidates) {
       if (place < earliest) break;

@@ -38,7 +38,8 @@ std::map<BufferId, MapStep> cheap_steps(const Schedule& schedule) {
         return buffer.region == kCarried && last_phase[from] >= last_phase[id] && !cheap.contains(from);
       };
       const std::vector<BufferId> operands = buffers_read(step);
-      if (std::ranges::all_of(std::set(operands.begin(), operands.end()), waits_too) && read < 2 * result.size)
+      if (std::ranges::all_of(std::set(operands.begin(), operands.end()), waits_too) &&
+          read < 2 * result.size)
         cheap.emplace(id, *map);
     }
   }

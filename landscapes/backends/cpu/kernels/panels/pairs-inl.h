@@ -131,8 +131,9 @@ class TermSquares {
 };
 
 // Whether paired sums are as accurate as plain ones would be. Unrelated rows and columns give results near
-// sqrt(depth) times their sizes, and each row and unsafe column of the tile must reach a third of that somewhere.
-// Results that are no more than rounding noise become 0, as the plain product has where no terms meet.
+// sqrt(depth) times their sizes, and each row and unsafe column of the tile must reach a third of that
+// somewhere. Results that are no more than rounding noise become 0, as the plain product has where no terms
+// meet.
 template <int kRows, int kVectors, class T, class V>
 HWY_INLINE bool accept_pairs(const Panel<T>& a, Index row, const Panel<T>* b, T root_depth,
                              V (&sums)[kRows][kVectors]) {

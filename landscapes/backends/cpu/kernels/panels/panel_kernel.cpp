@@ -248,7 +248,8 @@ void multiply_block(const PanelBlock<T>& block, const PanelBlock<T>* next, Panel
 }
 
 template <class T>
-void run_panel_task(const ContractionPlan& plan, const Task& task, const Task* following, const Memory<T>& memory) {
+void run_panel_task(const ContractionPlan& plan, const Task& task, const Task* following,
+                    const Memory<T>& memory) {
   const Piece& piece = plan.pieces[task.piece];
   const Block a = Block::of<Panel<T>>(kPanelBlockRows / kLanes<T>);
   for (Index batch = task.first_batch; batch < task.end_batch; ++batch) {
@@ -266,11 +267,13 @@ void run_panel_task(const ContractionPlan& plan, const Task& task, const Task* f
   }
 }
 
-void panels_of_floats(const ContractionPlan& plan, const Task& task, const Task* following, const Memory<float>& memory) {
+void panels_of_floats(const ContractionPlan& plan, const Task& task, const Task* following,
+                      const Memory<float>& memory) {
   run_panel_task(plan, task, following, memory);
 }
 
-void panels_of_doubles(const ContractionPlan& plan, const Task& task, const Task* following, const Memory<double>& memory) {
+void panels_of_doubles(const ContractionPlan& plan, const Task& task, const Task* following,
+                       const Memory<double>& memory) {
   run_panel_task(plan, task, following, memory);
 }
 
@@ -283,11 +286,13 @@ namespace lossland::cpu {
 HWY_EXPORT(panels_of_floats);
 HWY_EXPORT(panels_of_doubles);
 
-void run_panels(const ContractionPlan& plan, const Task& task, const Task* following, const Memory<float>& memory) {
+void run_panels(const ContractionPlan& plan, const Task& task, const Task* following,
+                const Memory<float>& memory) {
   HWY_DYNAMIC_DISPATCH(panels_of_floats)(plan, task, following, memory);
 }
 
-void run_panels(const ContractionPlan& plan, const Task& task, const Task* following, const Memory<double>& memory) {
+void run_panels(const ContractionPlan& plan, const Task& task, const Task* following,
+                const Memory<double>& memory) {
   HWY_DYNAMIC_DISPATCH(panels_of_doubles)(plan, task, following, memory);
 }
 

@@ -77,7 +77,8 @@ struct Blended {
 // One batch of a or b, and one block of its terms.
 template <class T>
 struct Factor {
-  Factor(const Packing& how, const Memory<T>& memory, const T* start, std::span<const Index> offsets, Index number)
+  Factor(const Packing& how, const Memory<T>& memory, const T* start, std::span<const Index> offsets,
+         Index number)
       : packing(how), terms(offsets), block(number), source{{start}} {
     if (!packing.blend) return;
     const Blend& blend = *packing.blend;
@@ -102,7 +103,8 @@ struct Factor {
       if (packing.transposes()) {
         lookahead.add(start, std::span(packing.first_lanes).subspan(first, end - first),
                       of_block(packing.square_vectors, kLanes<T>));
-      } else if (const auto heads = packing.runs.heads_of(first, end); std::ssize(heads) <= 2 * (end - first)) {
+      } else if (const auto heads = packing.runs.heads_of(first, end);
+                 std::ssize(heads) <= 2 * (end - first)) {
         lookahead.add(start, heads, terms);
       }
     }
@@ -128,7 +130,8 @@ HWY_INLINE bool is_interleaved(const Index* lanes, std::span<const Index> terms)
 }
 
 template <class T, class Source>
-HWY_NOINLINE HWY_FLATTEN void pack_lines(const Factor<T>& from, const Source source, Index number, Panel<T>& panel) {
+HWY_NOINLINE HWY_FLATTEN void pack_lines(const Factor<T>& from, const Source source, Index number,
+                                         Panel<T>& panel) {
   const hn::ScalableTag<T> d;
   using V = hn::Vec<decltype(d)>;
   const Packing& packing = from.packing;
@@ -140,7 +143,8 @@ HWY_NOINLINE HWY_FLATTEN void pack_lines(const Factor<T>& from, const Source sou
     for (Index k = 0; k < depth; ++k) hn::Store(source.load(d, first + terms[k]), d, panel.lines[k]);
   } else if (find_fours(runs, fours)) {
     for (Index k = 0; k < depth; ++k) {
-      const auto four = [&, term = terms[k]](auto part, int i) HWY_ATTR { return source.load(part, term + fours[i]); };
+      const auto four = [&, term = terms[k]](auto part, int i)
+                            HWY_ATTR { return source.load(part, term + fours[i]); };
       hn::Store(join_fours(d, four), d, panel.lines[k]);
     }
   } else if (is_interleaved<T>(lanes, from.terms)) {

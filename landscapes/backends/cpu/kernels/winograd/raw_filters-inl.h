@@ -37,7 +37,8 @@ HWY_INLINE void transform_taps(const V (&taps)[3], V (&entries)[kPatch]) {
   };
   [&]<int... kEntry>(std::integer_sequence<int, kEntry...>) HWY_ATTR {
     (entry.template operator()<kEntry>(), ...);
-  }(std::make_integer_sequence<int, kPatch>());
+  }
+  (std::make_integer_sequence<int, kPatch>());
 }
 
 // The filters of a panel become the block's from (`term`, `row`) on.
@@ -118,8 +119,8 @@ constexpr auto block_entry_table(std::integer_sequence<int, kLess...> /*widths*/
 
 // The target's channels from `first_row` on, as many as a block has.
 template <class T>
-void multiply_raw_filters(const WinogradPlan& plan, const WinogradPlan::RawFilters& raw, const Memory<T>& memory,
-                          Index first_row, ChunkSpace<T> space) {
+void multiply_raw_filters(const WinogradPlan& plan, const WinogradPlan::RawFilters& raw,
+                          const Memory<T>& memory, Index first_row, ChunkSpace<T> space) {
   using RawFilters = WinogradPlan::RawFilters;
   using Filters = FilterBlock<T>;
   static constexpr auto kByWidth = block_entry_table<T>(std::make_integer_sequence<int, kPanelVectors>());
@@ -130,7 +131,8 @@ void multiply_raw_filters(const WinogradPlan& plan, const WinogradPlan::RawFilte
   const Index first_panel = first_row / kLanes<T>, panels = ceil_div(rows, kLanes<T>);
   // Calls visit(factor, channel within the block) for each packing's worth of a block's source channels.
   const auto for_factors = [&](Index first, auto visit) HWY_ATTR {
-    for (Index channel = first; channel < std::min(in, first + Filters::kDepth); channel += RawFilters::kChannels) {
+    for (Index channel = first; channel < std::min(in, first + Filters::kDepth);
+         channel += RawFilters::kChannels) {
       const Index count = std::min(RawFilters::kChannels, in - channel);
       visit(Factor<T>(raw.packing, memory, memory[plan.filters],
                       std::span(raw.terms).subspan(channel * RawFilters::kTaps, count * RawFilters::kTaps),
@@ -159,7 +161,8 @@ void multiply_raw_filters(const WinogradPlan& plan, const WinogradPlan::RawFilte
                                     first > 0};
       const Indices& vectors = plan.products.front().vectors[entry];
       for (Index i = 0; i < std::ssize(vectors); i += kPanelVectors)
-        kByWidth[std::min<Index>(kPanelVectors, std::ssize(vectors) - i) - 1](product, &vectors[i], lookahead);
+        kByWidth[std::min<Index>(kPanelVectors, std::ssize(vectors) - i) - 1](product, &vectors[i],
+                                                                              lookahead);
     }
   }
 }

@@ -91,7 +91,8 @@ HWY_NOINLINE HWY_FLATTEN void transform_out(D d, const WinogradPlan& plan,
   const Index pitch = plan.target.pitch, width = plan.width;
   T* const image = target.image.start + target.image.batches[channel];
   const V bias = target.epilogues.bias ? hn::Set(d, *target.epilogues.bias.row(channel, 0)) : hn::Zero(d);
-  const auto store_row = [&]<class W>(const WinogradPlan::Unit& unit, int i, W(&results)[1][kMostResults]) HWY_ATTR {
+  const auto store_row = [&]<class W>(const WinogradPlan::Unit& unit, int i,
+                                      W(&results)[1][kMostResults]) HWY_ATTR {
     Index columns[kMostResults];
     LOSSLAND_EACH(j, kMostResults) columns[j] = unit.columns[j];
     target.rows[i] = unit.offsets[i][1] + lane;
@@ -158,11 +159,13 @@ void transform_channels(const WinogradPlan& plan, const Memory<T>& memory, const
     };
     if (channel < plan.patches.in) {
       transform_in<kPatch, kJoined, kFlat, FourthResult>(d, plan, units(plan.source), start(plan.source),
-                                                         plan.source.strides[0], plan.source.pitch, space.source + place);
+                                                         plan.source.strides[0], plan.source.pitch,
+                                                         space.source + place);
     }
     if (plan.gradient && channel < plan.patches.out) {
       transform_in<kMostResults, kJoined, kFlat, Last>(d, plan, units(plan.target), start(plan.target),
-                                                       plan.target.strides[0], plan.target.pitch, space.target + place);
+                                                       plan.target.strides[0], plan.target.pitch,
+                                                       space.target + place);
     }
   };
   const auto all_lanes = [&](Index channel, bool stores) HWY_ATTR {
@@ -173,7 +176,8 @@ void transform_channels(const WinogradPlan& plan, const Memory<T>& memory, const
     if constexpr (constexpr int kJoined = kLanes<T> / 4; kJoined > 1) {
       joined = usual && plan.width == 4 ? units - units % kJoined : 0;
       if (joined > 0)
-        one.template operator()<kJoined, false, FourthResult>(hn::ScalableTag<T>(), channel, 0, joined, 0, stores);
+        one.template operator()<kJoined, false, FourthResult>(hn::ScalableTag<T>(), channel, 0, joined, 0,
+                                                              stores);
     }
     for_lanes<T>(joined < units ? plan.width : 0, [&](auto d, Index lane) HWY_ATTR {
       using General = LastResult<hn::Vec<decltype(d)>>;

@@ -43,9 +43,11 @@ void run_chunks(const WinogradPlan& plan, const Memory<T>& memory,
     }
     if (plan.raw) {
       const auto multiply_rows = [&](Index first, Index end) HWY_ATTR {
-        for (; first < end; first += FilterBlock<T>::kRows) multiply_raw_filters(plan, *plan.raw, memory, first, space);
+        for (; first < end; first += FilterBlock<T>::kRows)
+          multiply_raw_filters(plan, *plan.raw, memory, first, space);
       };
-      parallel ? parallel_ranges(patches.out, FilterBlock<T>::kRows, multiply_rows) : multiply_rows(0, patches.out);
+      parallel ? parallel_ranges(patches.out, FilterBlock<T>::kRows, multiply_rows)
+               : multiply_rows(0, patches.out);
       continue;
     }
     const auto multiply_entries = [&](Index first, Index end) HWY_ATTR {
