@@ -83,8 +83,12 @@ std::vector<Doubles> Experiment::run(const Backend& backend, const Tensors& outp
   for (const Tensor column : columns_)
     samples.columns.push_back(
         backend.bind(column_in_memory({{samples_, column.size()}, values_.at(column.id)})));
-  const Signature signature{ids_of(variables_),    ids_of(directions_), ids_of(columns_), ids_of(outputs), {},
-                            samples_ < kFewSamples};
+  Signature signature{ids_of(variables_),    ids_of(directions_), ids_of(columns_), ids_of(outputs), {},
+                      samples_ < kFewSamples};
+  if (variables_vary) {
+    std::swap(signature.fixed, signature.varying);
+    std::swap(fixed, varying);
+  }
   backend.compile(graph, signature, precision)
       ->start(fixed, samples, memory)
       ->run({views_of(varying), views_of(results)});
@@ -110,7 +114,7 @@ void Experiment::check(Tensor result) {
   for (const Tensor part : directions_)
     direction.insert(direction.end(), values_[part.id].begin(), values_[part.id].end());
   const double slope = (ahead[count][0] - behind[count][0]) / (2 * kStep);
-  const Doubles expected = reference_run({result}, values_, samples_)[0];
+  const Doubles expected = reference({result})[0];
 
   for_each_backend([&](const Backend& backend) {
     for (const Precision precision : {Precision::float64, Precision::float32}) {

@@ -32,12 +32,19 @@ class Experiment {
   std::vector<Doubles> run(const Backend& backend, const graph::Tensors& outputs, Precision precision,
                            double step = 0, Index memory = 0) const;
 
+  // By the definitions of the primitives.
+  std::vector<Doubles> reference(const graph::Tensors& outputs) const {
+    return reference_run(outputs, values_, samples_);
+  }
+
   // Requires that `result` matches the reference, and that the gradient and Hessian product of a function
   // of it match central differences, on every backend and in both precisions.
   void check(graph::Tensor result);
 
   graph::Graph graph;
   Random random;
+  // Whether each call gives the variables anew, as in training. If not, it gives the directions.
+  bool variables_vary = false;
 
  private:
   graph::Tensor data_plus(graph::Tensor shared);

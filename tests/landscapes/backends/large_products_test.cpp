@@ -74,6 +74,7 @@ TEST_CASE("Winograd's inner product errs at most four times as much as the plain
   };
   const auto by_lane = [](double x, Index lane, Index) { return x * scattered(lane, 20); };
   const auto rectified = [](double x, Index, Index) { return std::max(x, 0.0); };
+  const auto like_one_row = [](double x, Index, Index term) { return scattered(term, 1) + 0.05 * x; };
   const auto by_term = [](double octaves) -> Entry {
     return [=](double x, Index, Index term) { return x * scattered(term, octaves); };
   };
@@ -89,6 +90,11 @@ TEST_CASE("Winograd's inner product errs at most four times as much as the plain
       {"rows and columns of all sizes", by_lane, by_lane, true},
       {"rectified inputs", plain, rectified, true},
       {"inputs far from 0", plain, [](double x, Index, Index) { return 100 + x; }, false},
+      {"rows that are nearly the same", like_one_row, plain, true},
+      {"such rows, and columns that cancel them", like_one_row,
+       [](double x, Index, Index term) { return (term % 2 == 0 ? 1 : -1) / scattered(term, 1) + 0.01 * x; },
+       false},
+      {"such rows, on one huge feature", like_one_row, one_term(1e4), false},
       {"both positive", rectified, rectified, true},
       {"dead units", [](double x, Index row, Index) { return row % 5 == 0 ? 0 : x; },
        [](double x, Index column, Index) { return column % 3 == 0 ? 0 : x; }, true},

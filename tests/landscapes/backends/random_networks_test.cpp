@@ -106,6 +106,7 @@ TEST_CASE("random networks agree with the reference, and do not depend on thread
     CAPTURE(seed);
     const Size size = sizes[seed % sizes.size()];
     Experiment e(seed, size.samples);
+    e.variables_vary = seed % 2 == 1;
     const Tensor output = RandomNetwork(e, size.width).build(size.side, size.blocks);
     e.check(output);
 

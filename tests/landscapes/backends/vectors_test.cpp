@@ -124,6 +124,15 @@ TEST_CASE("inner products are summed in double") {
                               dot(x.entries, z.entries)};
     CHECK(largest_difference(dots(x.vector, std::vector{y.vector, x.vector, z.vector}), expected) <=
           1e-14 * static_cast<double>(size));
+    // Neighbours of one precision are taken several at a time.
+    std::vector<Vector> many;
+    Doubles products;
+    for (std::uint64_t i = 0; i < 12; ++i) {
+      const Operand other(backend, size, i < 7 || i > 8 ? kFloat : kDouble, i);
+      many.push_back(other.vector);
+      products.push_back(dot(x.entries, other.entries));
+    }
+    CHECK(largest_difference(dots(x.vector, many), products) <= 1e-14 * static_cast<double>(size));
   }
   CHECK_THROWS_AS(dot(uploaded(backend, Doubles(2)), uploaded(backend, Doubles(3))), std::invalid_argument);
 }

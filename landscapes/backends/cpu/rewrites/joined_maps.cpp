@@ -156,30 +156,43 @@ class Joiner {
   std::map<BufferId, Uses> uses_;
 };
 
+std::set<BufferId> read_by(const std::vector<Step>& steps) {
+  std::set<BufferId> read;
+  for (const Step& step : steps) {
+    for (const BufferId id : buffers_read(step)) read.insert(id);
+  }
+  return read;
+}
+
+void drop_unread_results(std::vector<Step>& steps, const std::vector<Buffer>& buffers,
+                         const std::set<BufferId>& read_anywhere) {
+  const std::set<BufferId> read_here = read_by(steps);
+  const auto is_unread = [&](const MapResult& result) {
+    const Buffer& buffer = buffers[result.out.buffer];
+    // Each pass makes its scratch buffers for itself.
+    return !buffer.lasts &&
+           !(buffer.region == kScratch ? read_here : read_anywhere).contains(result.out.buffer);
+  };
+  for (Step& step : steps) {
+    auto* const map = std::get_if<MapStep>(&step);
+    if (map == nullptr || map->more_results.empty()) continue;
+    std::vector<MapResult> results = map->results();
+    std::erase_if(results, is_unread);
+    *map = with_results(std::move(map->code), std::move(results), map->per_sample);
+  }
+}
+
 }  // namespace
 
 void join_maps(Schedule& schedule, bool few_samples) {
-  std::vector<bool> is_read(schedule.buffers.size());
+  std::set<BufferId> read;
   for (StageSteps& stage : schedule.stages) {
     Joiner joiner(schedule.buffers, few_samples);
     for (const Step& step : stage.steps) joiner.append(step);
     stage.steps = joiner.take();
-    for (const Step& step : stage.steps) {
-      for (const BufferId id : buffers_read(step)) is_read[id] = true;
-    }
+    read.merge(read_by(stage.steps));
   }
-  const auto is_unused = [&](const MapResult& result) {
-    return !is_read[result.out.buffer] && !schedule.buffers[result.out.buffer].lasts;
-  };
-  for (StageSteps& stage : schedule.stages) {
-    for (Step& step : stage.steps) {
-      auto* const map = std::get_if<MapStep>(&step);
-      if (map == nullptr || map->more_results.empty()) continue;
-      std::vector<MapResult> results = map->results();
-      std::erase_if(results, is_unused);
-      if (!results.empty()) *map = with_results(std::move(map->code), std::move(results), map->per_sample);
-    }
-  }
+  for (StageSteps& stage : schedule.stages) drop_unread_results(stage.steps, schedule.buffers, read);
 }
 
 }  // namespace lossland::cpu

@@ -49,9 +49,12 @@ std::map<BufferId, MapStep> cheap_steps(const Schedule& schedule) {
 }  // namespace
 
 void recompute_carried(Schedule& schedule) {
-  const std::map<BufferId, MapStep> cheap = cheap_steps(schedule);
+  std::map<BufferId, MapStep> cheap = cheap_steps(schedule);
   if (cheap.empty()) return;
-  for (const auto& [id, step] : cheap) schedule.buffers[id].region = kScratch;
+  for (auto& [id, step] : cheap) {
+    schedule.buffers[id].region = kScratch;
+    for (Instruction& instruction : step.code) instruction.repeated = instruction.op != Op::view;
+  }
   for (StageSteps& stage : schedule.stages) {
     std::vector<Step> steps;
     std::set<BufferId> made;
