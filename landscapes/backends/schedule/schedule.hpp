@@ -153,9 +153,12 @@ struct Schedule {
   // As in the signature; -1 for an input that nothing needs.
   std::vector<BufferId> fixed, varying, columns, outputs;
   std::vector<bool> output_is_per_sample;
-  // Multiply-adds of contractions for one sample, and those among them that use each weight only once, so
-  // that nothing but samples can fill their vectors, and those of convolutions.
-  double multiplications = 0, narrow_multiplications = 0, sliding_multiplications = 0;
+  // Multiply-adds of contractions for one sample.
+  double multiplications = 0;
+  // Those that use each weight only once, so that nothing but samples can fill their vectors.
+  double narrow_multiplications = 0;
+  // Those of convolutions.
+  double sliding_multiplications = 0;
 
   int phases() const { return static_cast<int>(stages.size()) / 2; }
   // Whether samples depend on a sum over samples. Every tile's tensors are then in memory at once.

@@ -95,6 +95,16 @@ TEST_CASE("Winograd's inner product errs at most four times as much as the plain
        [](double x, Index, Index term) { return (term % 2 == 0 ? 1 : -1) / scattered(term, 1) + 0.01 * x; },
        false},
       {"such rows, on one huge feature", like_one_row, one_term(1e4), false},
+      {"eight rows that ignore a feature which some columns are made of",
+       [](double x, Index row, Index term) { return term != 7          ? x
+                                                    : row / 8 % 2 == 0 ? 0
+                                                                       : 2; },
+       [](double x, Index column, Index term) { return term == 7 && column % 4 == 0 ? 1e4 : x; }, false},
+      {"such rows, before some whose squares underflow",
+       [](double x, Index row, Index term) {
+         return row == 20 ? 1e-25 * x : term != 7 ? x : row < 16 ? 0 : 2;
+       },
+       [](double x, Index column, Index term) { return term == 7 && column % 4 == 0 ? 1e4 : x; }, false},
       {"both positive", rectified, rectified, true},
       {"dead units", [](double x, Index row, Index) { return row % 5 == 0 ? 0 : x; },
        [](double x, Index column, Index) { return column % 3 == 0 ? 0 : x; }, true},

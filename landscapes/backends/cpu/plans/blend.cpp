@@ -11,11 +11,11 @@ std::optional<Blend> blend_of(const Step& step, const Schedule& schedule, const 
   const Buffer& result = schedule.buffers[map->out.buffer];
   if (result.region != kScratch || !graph::is_identity(map->out.map, result.size)) return std::nullopt;
   // Temporaries may be gone by the time that the weights are used.
-  const auto is_input = [&](const Instruction& load) {
+  const auto is_lasting = [&](const Instruction& load) {
     return load.op == Op::view && schedule.buffers[load.source.buffer].region >= kFirstInput;
   };
   const auto is_whole = [&](const Instruction& load) {
-    return is_input(load) && graph::is_identity(load.source.map, result.size);
+    return is_lasting(load) && graph::is_identity(load.source.map, result.size);
   };
   const auto start_of = [&](const Instruction& load) { return layout.access(load.source, false).start; };
 
@@ -25,7 +25,7 @@ std::optional<Blend> blend_of(const Step& step, const Schedule& schedule, const 
     const Instruction& term = map->code[sum->operands[1]];
     if (term.op != Op::mul) return std::nullopt;
     const Instruction &coordinate = map->code[term.operands[0]], &direction = map->code[term.operands[1]];
-    if (!is_input(coordinate) || graph::simplified(coordinate.source.map).strides != Indices{0} ||
+    if (!is_lasting(coordinate) || graph::simplified(coordinate.source.map).strides != Indices{0} ||
         !is_whole(direction)) {
       return std::nullopt;
     }

@@ -80,9 +80,12 @@ Index preferred_tile(const Schedule& schedule, Precision precision, const Simd& 
 // Samples that fill no vector only break up the runs of the features. Convolutions keep them innermost even
 // so, since the rows of their images are short.
 SampleAxis axis_for(const Schedule& schedule, Index samples, const Simd& simd) {
-  const auto is_custom = [](const Step& step) { return std::holds_alternative<CustomStep>(step); };
+  const auto is_winograd = [](const Step& step) {
+    const auto* const custom = std::get_if<CustomStep>(&step);
+    return custom != nullptr && custom->detail.type() == typeid(WinogradStep);
+  };
   const auto has_winograd = [&](const StageSteps& stage) {
-    return std::ranges::any_of(stage.steps, is_custom);
+    return std::ranges::any_of(stage.steps, is_winograd);
   };
   const bool slides = schedule.sliding_multiplications > 0.2 * schedule.multiplications ||
                       std::ranges::any_of(schedule.stages, has_winograd);

@@ -178,7 +178,7 @@ void drop_unread_results(std::vector<Step>& steps, const std::vector<Buffer>& bu
     if (map == nullptr || map->more_results.empty()) continue;
     std::vector<MapResult> results = map->results();
     std::erase_if(results, is_unread);
-    *map = with_results(std::move(map->code), std::move(results), map->per_sample);
+    if (!results.empty()) *map = with_results(std::move(map->code), std::move(results), map->per_sample);
   }
 }
 

@@ -19,6 +19,7 @@
 
 #include "landscapes/backends/cpu/kernels/lanes-inl.h"
 #include "landscapes/backends/cpu/kernels/math-inl.h"
+#include "landscapes/backends/cpu/kernels/product-inl.h"
 #include "landscapes/backends/cpu/plans/packing.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -28,8 +29,8 @@ template <class T>
 struct Panel {
   using Line = T[kLanes<T>];
 
-  // Zeros fill the lines up to a multiple of six. The whole is an odd number of lines, so that panels spread
-  // over the cache's sets.
+  // Zeros fill the lines up to a multiple of six. The last line takes what a transposition has to spare. It
+  // also makes the whole an odd number of lines, so that panels spread over the cache's sets.
   HWY_ALIGN Line lines[kPanelDepth + 1];
   // The power of two by which each lane was divided, or 0 for a lane of zeros.
   Line scale;
@@ -91,23 +92,16 @@ class TermSquares {
  public:
   bool is_known() const { return depth_ > 0; }
 
-  // For each term, its mean square in the panel where that is least.
+  // For each term, its mean square in the tile of rows where that is least.
   HWY_NOINLINE HWY_FLATTEN void measure(std::span<const Panel<T>> panels, Index depth) {
-    const hn::ScalableTag<T> d;
     depth_ = depth;
     std::fill_n(least_, depth, std::numeric_limits<T>::infinity());
     for (const Panel<T>& panel : panels) {
-      const auto size = hn::Load(d, panel.size);
-      const T rows = static_cast<T>(kLanes<T> - std::ranges::count(panel.scale, T{0}));
-      const auto weight = hn::Div(hn::Set(d, 1 / rows), hn::Mul(size, size));
-      for (Index k = 0; rows > 0 && k < depth; ++k) {
-        const auto x = hn::Load(d, panel.lines[k]);
-        least_[k] = std::min(hn::GetLane(hn::SumOfLanes(d, hn::Mul(hn::Mul(x, x), weight))), least_[k]);
-      }
+      for (Index row = 0; row < kLanes<T>; row += kPanelRows<T>) measure_tile(panel, row);
     }
   }
 
-  // Marks the columns whose terms, in every panel of rows, are at least a third as long as unrelated ones.
+  // Marks the columns whose terms, in every tile of rows, are at least a third as long as unrelated ones.
   HWY_NOINLINE HWY_FLATTEN void mark_safe(Panel<T>& columns) const {
     const hn::ScalableTag<T> d;
     hn::Vec<decltype(d)> sums[3] = {hn::Zero(d), hn::Zero(d), hn::Zero(d)};
@@ -126,6 +120,20 @@ class TermSquares {
   }
 
  private:
+  HWY_INLINE void measure_tile(const Panel<T>& panel, Index row) {
+    const hn::CappedTag<T, kPanelRows<T>> d;
+    const auto size = hn::LoadU(d, panel.size + row);
+    const Index rows = kPanelRows<T> - std::count(panel.scale + row, panel.scale + row + kPanelRows<T>, T{0});
+    const auto weight =
+        hn::Div(hn::Set(d, 1), hn::Mul(hn::Mul(size, size), hn::Set(d, static_cast<T>(rows))));
+    for (Index k = 0; rows > 0 && k < depth_; ++k) {
+      const auto x = hn::LoadU(d, panel.lines[k] + row);
+      const T mean = hn::GetLane(hn::SumOfLanes(d, hn::Mul(hn::Mul(x, x), weight)));
+      // Squares that underflow or overflow prove nothing.
+      least_[k] = std::isfinite(mean) ? std::min(mean, least_[k]) : 0;
+    }
+  }
+
   T least_[kPanelDepth];
   Index depth_ = 0;
 };
