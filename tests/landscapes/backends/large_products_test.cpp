@@ -97,7 +97,7 @@ TEST_CASE("Winograd's inner product errs at most four times as much as the plain
       {"such rows, on one huge feature", like_one_row, one_term(1e4), false},
       {"eight rows that ignore a feature which some columns are made of",
        [](double x, Index row, Index term) { return term != 7          ? x
-                                                    : row / 8 % 2 == 0 ? 0
+                                                    : row / 8 % 2 == 1 ? 0
                                                                        : 2; },
        [](double x, Index column, Index term) { return term == 7 && column % 4 == 0 ? 1e4 : x; }, false},
       {"such rows, before some whose squares underflow",
