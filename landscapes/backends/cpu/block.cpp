@@ -29,14 +29,16 @@ class Pool {
     return pool;
   }
 
-  void* take(std::size_t bytes) {
+  void* take(std::size_t bytes, int taker) {
     {
       const std::lock_guard lock(mutex_);
-      // The most recently used is the most likely to be in cache.
-      const auto found =
-          std::find_if(idle_.rbegin(), idle_.rend(), [&](auto block) { return block.second == bytes; });
+      // The one that this thread took last is the most likely to be in its caches.
+      const auto fits = [&](const Idle& block) { return block.bytes == bytes; };
+      const auto is_own = [&](const Idle& block) { return fits(block) && block.taker == taker; };
+      auto found = std::find_if(idle_.rbegin(), idle_.rend(), is_own);
+      if (found == idle_.rend()) found = std::find_if(idle_.rbegin(), idle_.rend(), fits);
       if (found != idle_.rend()) {
-        void* memory = found->first;
+        void* memory = found->memory;
         idle_.erase(std::next(found).base());
         idle_bytes_ -= bytes;
         return memory;
@@ -54,9 +56,9 @@ class Pool {
     return memory;
   }
 
-  void give(void* memory, std::size_t bytes) {
+  void give(void* memory, std::size_t bytes, int taker) {
     const std::lock_guard lock(mutex_);
-    idle_.emplace_back(memory, bytes);
+    idle_.push_back({memory, bytes, taker});
     idle_bytes_ += bytes;
     trim(kMaxIdleBytes);
   }
@@ -67,15 +69,21 @@ class Pool {
   }
 
  private:
+  struct Idle {
+    void* memory;
+    std::size_t bytes;
+    int taker;
+  };
+
   void trim(std::size_t most_bytes) {
     for (; idle_bytes_ > most_bytes || idle_.size() > kMaxIdleBlocks; idle_.pop_front()) {
-      std::free(idle_.front().first);
-      idle_bytes_ -= idle_.front().second;
+      std::free(idle_.front().memory);
+      idle_bytes_ -= idle_.front().bytes;
     }
   }
 
   std::mutex mutex_;
-  std::deque<std::pair<void*, std::size_t>> idle_;
+  std::deque<Idle> idle_;
   std::size_t idle_bytes_ = 0;
 };
 
@@ -84,14 +92,15 @@ class Pool {
 Block::Block(Index bytes) {
   if (bytes == 0) return;
   const auto size = static_cast<std::size_t>(round_up(bytes, kCacheLine));
-  memory_ = {
-      size <= kTinyBlock ? operator new (size, std::align_val_t{kCacheLine}) : Pool::instance().take(size),
-      Recycle{size}};
+  const int taker = size <= kTinyBlock ? 0 : thread_number();
+  memory_ = {size <= kTinyBlock ? operator new (size, std::align_val_t{kCacheLine})
+                                : Pool::instance().take(size, taker),
+             Recycle{size, taker}};
 }
 
 void Block::Recycle::operator()(void* memory) const {
   bytes <= kTinyBlock ? operator delete (memory, std::align_val_t{kCacheLine})
-                      : Pool::instance().give(memory, bytes);
+                      : Pool::instance().give(memory, bytes, taker);
 }
 
 void release_idle_blocks() { Pool::instance().release(); }

@@ -28,9 +28,11 @@ class Block {
  private:
   struct Recycle {
     std::size_t bytes;
+    // The thread that took it.
+    int taker;
     void operator()(void* memory) const;
   };
-  std::unique_ptr<void, Recycle> memory_{nullptr, Recycle{0}};
+  std::unique_ptr<void, Recycle> memory_{nullptr, Recycle{0, 0}};
 };
 
 // Frees the blocks that wait to be reused.

@@ -37,9 +37,9 @@ class TypedSession : public Session {
     if (sizes_.tiles() < threads && !sizes_.is_heavy(schedule_.multiplications)) {
       const Loan further(1 + sizes_.call_bytes() + sizes_.input_bytes() + worker_bytes(),
                          std::min(count, threads) - 1);
-      std::atomic<Index> next = 0;
+      Shares shares(count, 1 + further.count());
       return parallel_for(1 + further.count(), [&](Index /*worker*/) {
-        for (Index i = next++; i < count; i = next++) run_together(calls.subspan(i, 1));
+        while (const std::optional<Index> call = shares.take()) run_together(calls.subspan(*call, 1));
       });
     }
     const Loan further(sizes_.further_call_bytes(all_kept()),
@@ -189,17 +189,17 @@ class TypedSession : public Session {
     const Loan helpers(sizes_.kernel_bytes(), threads - workers);
     const bool parallel = workers < threads && workers + helpers.count() == threads;
     OrderedSum<T> total(blocks, length);
-    std::atomic<Index> next = 0;
+    Shares shares(blocks, workers);
     parallel_for(workers, [&](Index /*worker*/) {
       Worker worker{parallel, Block::of<T>(scratch_size)};
-      for (Index block = next++; block < blocks; block = next++) {
+      while (const std::optional<Index> taken = shares.take()) {
+        const Index block = *taken;
         Block sums = Block::of<T>(length);
         if (!stage.varying || sizes_.tiles() == 0) std::fill_n(sums.as<T>(), length, T{0});
         for (Index first = block * sizes_.tiles() / blocks, tile = first;
              tile < (block + 1) * sizes_.tiles() / blocks; ++tile) {
           worker.fresh = tile == first;
-          const bool ends_block = tile + 1 == (block + 1) * sizes_.tiles() / blocks;
-          worker.next_tile = ends_block ? (block + workers) * sizes_.tiles() / blocks : tile + 1;
+          worker.next_tile = tile + 1;
           visit(worker, tile, sums.as<T>());
         }
         if (length > 0) total.add(block, std::move(sums));
