@@ -157,7 +157,10 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
   LOSSLAND_FUNCTION(sigmoid)
   LOSSLAND_FUNCTION(erf)
 #undef LOSSLAND_FUNCTION
-  LOSSLAND_ACTION(store, 1, LOSSLAND_EACH(i, kGroup) hn::StoreU(held[i], d, at + i * step))
+  LOSSLAND_ACTION(
+      store, 1, if (now->inner != 0) {
+        LOSSLAND_EACH(i, kGroup) fetch_for_writing(at + 4 * now->inner + i * step);
+      } LOSSLAND_EACH(i, kGroup) hn::StoreU(held[i], d, at + i * step))
   LOSSLAND_COMBINE(add_to)
   LOSSLAND_COMBINE(max_to)
 #undef LOSSLAND_COMBINE

@@ -153,7 +153,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Product<T>& p, const Part& pa
         LOSSLAND_EACH(i, kRows) left[i] = a + a_rows[row + i];
         // By the time the sums are ready, their places will be in cache.
         if (kMethod == Method::broadcast && kRows > 1 && depth >= 32) {
-          LOSSLAND_EACH(i, kRows) __builtin_prefetch(c + c_rows[row + i] + columns[0], 1);
+          LOSSLAND_EACH(i, kRows) fetch_for_writing(c + c_rows[row + i] + columns[0]);
         }
         add_terms<kMethod>(left, right, in_a, in_b, depth, lines_ahead<kRows * kColumns>(stream, depth),
                            sums);
