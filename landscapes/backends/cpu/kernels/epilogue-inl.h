@@ -69,7 +69,7 @@ HWY_INLINE void fetch_results(const Epilogues<T>& epilogues, const Matrices<T>& 
     const T* const start = matrices.row(batch, row) + ahead;
     LOSSLAND_EACH(j, kColumns) __builtin_prefetch(start + columns[j]);
   };
-  fetch(results);
+  LOSSLAND_EACH(j, kColumns) fetch_for_writing(results.row(batch, row) + ahead + columns[j]);
   if (epilogues.reads) epilogues.for_each_with_columns(fetch);
 }
 

@@ -43,11 +43,15 @@ void run_chunks(const WinogradPlan& plan, const Memory<T>& memory,
     }
     if (plan.raw) {
       const auto multiply_rows = [&](Index first, Index end) HWY_ATTR {
-        for (; first < end; first += FilterBlock<T>::kRows)
+        for (; first < end; first += FilterBlock<T>::kRows) {
           multiply_raw_filters(plan, *plan.raw, memory, first, space);
+          transform_channels(plan, memory, &chunk, nullptr, first,
+                             std::min(end, first + FilterBlock<T>::kRows), space);
+        }
       };
       parallel ? parallel_ranges(patches.out, FilterBlock<T>::kRows, multiply_rows)
                : multiply_rows(0, patches.out);
+      done = nullptr;
       continue;
     }
     const auto multiply_entries = [&](Index first, Index end) HWY_ATTR {
@@ -63,7 +67,7 @@ void run_chunks(const WinogradPlan& plan, const Memory<T>& memory,
     parallel ? parallel_ranges(patches.entries(), 1, multiply_entries)
              : multiply_entries(0, patches.entries());
   }
-  if (!plan.gradient) transform(done, nullptr);
+  if (!plan.gradient && done != nullptr) transform(done, nullptr);
 }
 
 void run_floats(const WinogradPlan& plan, const Memory<float>& memory,
