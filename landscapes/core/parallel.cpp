@@ -38,21 +38,4 @@ int thread_count() { return tbb::this_task_arena::max_concurrency(); }
 
 int thread_number() { return std::max(tbb::this_task_arena::current_thread_index(), 0); }
 
-Shares::Shares(Index count, Index workers) : ranges_(workers) {
-  for (Index i = 0; i < workers; ++i) {
-    ranges_[i].next = i * count / workers;
-    ranges_[i].end = (i + 1) * count / workers;
-  }
-}
-
-std::optional<Index> Shares::take() {
-  const Index own = thread_number(), workers = std::ssize(ranges_);
-  for (Index i = own; i < own + workers; ++i) {
-    Range& range = ranges_[i % workers];
-    if (range.next >= range.end) continue;
-    if (const Index item = range.next++; item < range.end) return item;
-  }
-  return std::nullopt;
-}
-
 }  // namespace lossland

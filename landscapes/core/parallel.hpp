@@ -1,9 +1,6 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
-#include <optional>
-#include <vector>
 
 #include "landscapes/core/shape.hpp"
 
@@ -20,24 +17,7 @@ void parallel_ranges(Index count, Index grain, const std::function<void(Index, I
 void with_threads(int threads, const std::function<void()>& body);
 
 int thread_count();
-// Of the calling thread, from 0.
+// The calling thread's place among them, from 0.
 int thread_number();
-
-// Hands out 0, ..., count - 1 to some workers. Each thread starts on a range of its own, so that in a loop
-// that is run again and again it finds its items in its own caches. It then helps with the others' ranges.
-class Shares {
- public:
-  Shares(Index count, Index workers);
-
-  // Nothing once all are taken.
-  std::optional<Index> take();
-
- private:
-  struct alignas(64) Range {
-    std::atomic<Index> next;
-    Index end;
-  };
-  std::vector<Range> ranges_;
-};
 
 }  // namespace lossland

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <atomic>
 #include <stdexcept>
 
 #include "landscapes/backends/cpu/copies.hpp"
@@ -7,12 +6,16 @@
 #include "landscapes/backends/cpu/ordered_sum.hpp"
 #include "landscapes/backends/cpu/session_sizes.hpp"
 #include "landscapes/core/parallel.hpp"
+#include "landscapes/core/shares.hpp"
 #include "landscapes/core/spare_memory.hpp"
 
 namespace lossland::cpu {
 namespace {
 
 using CpuProgramPtr = std::shared_ptr<const CpuProgram>;
+
+// The most blocks of tiles that a thread may find in its caches in the next pass.
+constexpr Index kCachedBlocks = 8;
 
 template <class T>
 class TypedSession : public Session {
@@ -189,7 +192,10 @@ class TypedSession : public Session {
     const Loan helpers(sizes_.kernel_bytes(), threads - workers);
     const bool parallel = workers < threads && workers + helpers.count() == threads;
     OrderedSum<T> total(blocks, length);
-    Shares shares(blocks, workers);
+    // A long pass leaves nothing in the caches. In order, it reads a file from end to end and holds fewer
+    // sums.
+    const bool in_order = blocks > kCachedBlocks * workers;
+    Shares shares(blocks, in_order ? 1 : workers);
     parallel_for(workers, [&](Index /*worker*/) {
       Worker worker{parallel, Block::of<T>(scratch_size)};
       while (const std::optional<Index> taken = shares.take()) {
@@ -199,7 +205,8 @@ class TypedSession : public Session {
         for (Index first = block * sizes_.tiles() / blocks, tile = first;
              tile < (block + 1) * sizes_.tiles() / blocks; ++tile) {
           worker.fresh = tile == first;
-          worker.next_tile = tile + 1;
+          const bool skips = in_order && tile + 1 == (block + 1) * sizes_.tiles() / blocks;
+          worker.next_tile = skips ? (block + workers) * sizes_.tiles() / blocks : tile + 1;
           visit(worker, tile, sums.as<T>());
         }
         if (length > 0) total.add(block, std::move(sums));

@@ -64,6 +64,16 @@ HWY_INLINE void combine_group(D d, hn::Vec<D> (&held)[kGroup], T* to, Index step
   combine_into<kHow, kScalar>(d, held[0], to);
 }
 
+// Stores wait in turn for lines that another core has read, so those of a later group are claimed early.
+template <int kGroup, class D, class T>
+HWY_INLINE void store_group(D d, const hn::Vec<D> (&held)[kGroup], T* to, Index step, Index next_group) {
+  constexpr Index kGroupsAhead = 4;
+  if (hn::MaxLanes(d) == kLanes<T> && next_group != 0) {
+    LOSSLAND_EACH(i, kGroup) fetch_for_writing(to + kGroupsAhead * next_group + i * step);
+  }
+  LOSSLAND_EACH(i, kGroup) hn::StoreU(held[i], d, to + i * step);
+}
+
 // A link with its operands found: x at `start`, and y in the entry after it. Distances are in elements.
 template <class T>
 struct Bound {
@@ -157,10 +167,7 @@ HWY_NOINLINE HWY_FLATTEN void run_groups(D d, std::span<const Link> chain, const
   LOSSLAND_FUNCTION(sigmoid)
   LOSSLAND_FUNCTION(erf)
 #undef LOSSLAND_FUNCTION
-  LOSSLAND_ACTION(
-      store, 1, if (now->inner != 0) {
-        LOSSLAND_EACH(i, kGroup) fetch_for_writing(at + 4 * now->inner + i * step);
-      } LOSSLAND_EACH(i, kGroup) hn::StoreU(held[i], d, at + i * step))
+  LOSSLAND_ACTION(store, 1, store_group(d, held, at, step, now->inner))
   LOSSLAND_COMBINE(add_to)
   LOSSLAND_COMBINE(max_to)
 #undef LOSSLAND_COMBINE

@@ -17,7 +17,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace lossland::cpu::HWY_NAMESPACE {
 
-// Takes a line from other cores' caches too. On x86, compilers make __builtin_prefetch a plain read.
+// Also takes the line from other cores' caches. For our x86 targets, compilers make __builtin_prefetch a
+// plain read.
 HWY_INLINE void fetch_for_writing(const void* line) {
 #if HWY_ARCH_X86_64
   asm("prefetchw %a0" : : "p"(line));
