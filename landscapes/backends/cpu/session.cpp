@@ -14,7 +14,8 @@ namespace {
 
 using CpuProgramPtr = std::shared_ptr<const CpuProgram>;
 
-// The most blocks of tiles that a thread may find in its caches in the next pass.
+// The most blocks that a thread may find in its caches in the next pass. With more in its own range, the sums
+// that wait could exceed partial_sums_bytes().
 constexpr Index kCachedBlocks = 8;
 
 template <class T>
@@ -192,8 +193,7 @@ class TypedSession : public Session {
     const Loan helpers(sizes_.kernel_bytes(), threads - workers);
     const bool parallel = workers < threads && workers + helpers.count() == threads;
     OrderedSum<T> total(blocks, length);
-    // A long pass leaves nothing in the caches. In order, it reads a file from end to end and holds fewer
-    // sums.
+    // Many blocks leave nothing in the caches. In order, they read neighbouring samples and hold fewer sums.
     const bool in_order = blocks > kCachedBlocks * workers;
     Shares shares(blocks, in_order ? 1 : workers);
     parallel_for(workers, [&](Index /*worker*/) {

@@ -21,7 +21,7 @@ namespace lossland::cpu::HWY_NAMESPACE {
 // plain read.
 HWY_INLINE void fetch_for_writing(const void* line) {
 #if HWY_ARCH_X86_64
-  asm("prefetchw %a0" : : "p"(line));
+  asm("prefetchw (%0)" : : "r"(line));
 #else
   __builtin_prefetch(line, 1);
 #endif
