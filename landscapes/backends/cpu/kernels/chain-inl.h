@@ -22,7 +22,7 @@ struct Cursor {
   // Between the vectors of a group, and between rows.
   Index step, row_step;
   // As `step`, but 0 for a temporary that every group reuses.
-  Index pace = step;
+  Index pace;
 };
 
 // The groups of a chunk: in each of its rows, `groups` from vector `first` on.

@@ -124,7 +124,8 @@ void run_chunks(const MapPart& part, const Memory<T>& memory, Index begin, Index
     for (Index i = 0; i < walks; ++i) {
       const Walk& walk = part.walks[i];
       if (!walk.irregular)
-        cursors[i] = {memory.regions[walk.start.region] + offset_in(walk), walk.step, walk.row_step};
+        cursors[i] = {memory.regions[walk.start.region] + offset_in(walk), walk.step, walk.row_step,
+                      walk.step};
     }
     for (Index i = 0; i < temporaries; ++i) {
       cursors[walks + i] = {(many ? many.as<T>() : few) + i * kMapChunk, part.width, moving * length, moving};
