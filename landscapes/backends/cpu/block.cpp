@@ -15,7 +15,7 @@ namespace lossland::cpu {
 namespace {
 
 // The allocator is quicker than the pool for blocks up to kTinyBlock, and needs no lock.
-constexpr std::size_t kCacheLine = 64, kTinyBlock = 512, kHugePage = std::size_t{2} << 20;
+constexpr std::size_t kCacheLine = 64, kTinyBlock = 512;
 constexpr std::size_t kLargeBlock = std::size_t{16} << 20, kMaxIdleBytes = std::size_t{2} << 30,
                       kMaxIdleBlocks = 256;
 // Kernels take small blocks of several sizes in turn, which every thread is given room for.

@@ -7,6 +7,9 @@
 
 namespace lossland::cpu {
 
+// Blocks of this size and above ask the system for huge pages.
+inline constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
 // Uninitialised memory aligned for any vector. Freed blocks are reused, since a fresh
 // one costs a page fault per page on every call.
 class Block {

@@ -183,7 +183,7 @@ class TypedSession : public Session {
   template <class Body>
   std::array<Block, 2> pass(Stage stage, Body visit, Index copies = 1, bool in_halves = false) const {
     const Index blocks = sizes_.count_blocks(stage), length = sizes_.sums_size(stage) * copies;
-    const Index scratch_size = sizes_.tile_region_size(kScratch), threads = thread_count();
+    const Index threads = thread_count();
     const Index wanted = sizes_.wanted_workers(stage);
     // The loan for further calls covers their sums.
     Loan further(worker_bytes(), wanted - 1);
@@ -197,7 +197,7 @@ class TypedSession : public Session {
     const bool in_order = blocks > kCachedBlocks * workers;
     Shares shares(blocks, in_order ? 1 : workers);
     parallel_for(workers, [&](Index /*worker*/) {
-      Worker worker{parallel, Block::of<T>(scratch_size)};
+      Worker worker{parallel, Block(sizes_.scratch_bytes())};
       while (const std::optional<Index> taken = shares.take()) {
         const Index block = *taken;
         Block sums = Block::of<T>(length);

@@ -66,12 +66,19 @@ Index SessionSizes::input_bytes() const {
   return width_ * size;
 }
 
+// Small pages fall unevenly on the sets of the second-level cache, which slows a tile that nearly fills it.
+Index SessionSizes::scratch_bytes() const {
+  constexpr auto kPage = static_cast<Index>(kHugePage);
+  const Index bytes = width_ * tile_region_size(kScratch);
+  return bytes < kPage / 4 ? bytes : std::max(bytes, kPage);
+}
+
 Index SessionSizes::worker_bytes() const {
   // One column's samples as they are read, in a type that may be the widest.
   Index column = 0;
   for (const BufferId id : schedule_.columns)
     column = std::max(column, id < 0 ? 0 : schedule_.buffers[id].size);
-  return width_ * tile_region_size(kScratch) + tile_size_ * column * Index{sizeof(double)} + kernel_bytes();
+  return scratch_bytes() + tile_size_ * column * Index{sizeof(double)} + kernel_bytes();
 }
 
 // Beside the sum that it works on, one may wait at each level of the tree.

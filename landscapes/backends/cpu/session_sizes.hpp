@@ -32,6 +32,8 @@ class SessionSizes {
   Index sums_bytes() const;
   // A call's inputs and direct outputs, if they come in another precision.
   Index input_bytes() const;
+  // The block for a tile's temporaries.
+  Index scratch_bytes() const;
   // A worker's tile, and the sums of one call that wait to be added.
   Index worker_bytes() const;
   Index partial_sums_bytes() const;
