@@ -32,7 +32,7 @@ TEST_CASE("a thread takes its own range in order, and then the following ones") 
     });
     for (std::size_t i = 0; i < taken.size(); ++i) {
       Indices expected = index_range(6);
-      std::ranges::rotate(expected, expected.begin() + 2 * takers[i]);
+      std::rotate(expected.begin(), expected.begin() + 2 * takers[i], expected.end());
       REQUIRE(taken[i] == expected);
     }
   });
