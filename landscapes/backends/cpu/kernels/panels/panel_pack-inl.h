@@ -164,10 +164,10 @@ HWY_NOINLINE HWY_FLATTEN void pack_lines(const Factor<T>& from, const Source sou
       ++square;
     }
   } else {
-    if (runs.back().lane + runs.back().length < kLanes<T>)
-      std::fill_n(panel.lines[0], depth * kLanes<T>, T{0});
+    T* const numbers = reinterpret_cast<T*>(panel.lines);
+    if (runs.back().lane + runs.back().length < kLanes<T>) std::fill_n(numbers, depth * kLanes<T>, T{0});
     for_runs<kLanes<T>, T>(runs, terms, depth, [&](auto part, Index in_memory, Index in_panel) HWY_ATTR {
-      hn::StoreU(source.load(part, in_memory), part, panel.lines[0] + in_panel);
+      hn::StoreU(source.load(part, in_memory), part, numbers + in_panel);
     });
   }
   for (Index k = depth; k % 6 != 0; ++k) hn::Store(hn::Zero(d), d, panel.lines[k]);
