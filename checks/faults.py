@@ -17,7 +17,7 @@ import h5py
 import numpy as np
 
 PROGRAM = str(Path(sys.argv[1] if len(sys.argv) > 1 else "build/lossland").resolve())
-KILLS = 15
+KILLS, MOST_KILLS = 15, 300
 FINISHED = (0, 3)
 ANALYZE = "analyze run/0.h5 --data spirals"
 JOBS = [
@@ -87,17 +87,20 @@ def seconds_of(line: str) -> float:
 
 def kill_often(job: str) -> int:
     # On a fast machine, a quarter of a short job would be over before it has loaded its model.
-    longest = seconds_of("evaluate run/0.h5 --data spirals") + seconds_of(f"{job} -o whole.h5 --force") / 4
+    whole = seconds_of(f"{job} -o whole.h5 --force")
+    longest = seconds_of("evaluate run/0.h5 --data spirals") + whole / 4
     kills = continued = rounds = 0
     Path("killed.h5").unlink(missing_ok=True)
     # From the second round on, a finished result lies at the output's path, and must outlast each kill.
-    while kills < KILLS or rounds < 2:
+    while kills < KILLS or rounds < 2 or (not continued and kills < MOST_KILLS):
         rounds += 1
         while True:
             had_result = is_finished("killed.h5")
             process = start(f"{job} -o killed.h5 --force --threads {random.choice([1, 2, 3])}")
-            if kills < KILLS or (rounds == 2 and kills < KILLS + 3):
-                time.sleep(random.uniform(0, longest))
+            # A job of one unit has something to keep only near its end.
+            is_late = not continued and KILLS <= kills < MOST_KILLS
+            if is_late or kills < KILLS or (rounds == 2 and kills < KILLS + 3):
+                time.sleep(random.uniform(0, whole if is_late else longest))
                 process.send_signal(random.choice([signal.SIGKILL] * 4 + [signal.SIGTERM]))
             continued += "Continuing" in process.communicate()[1]
             if process.returncode in FINISHED:
