@@ -86,8 +86,8 @@ def seconds_of(line: str) -> float:
 
 
 def kill_often(job: str) -> int:
-    # On a fast machine, a quarter of a short job would be over before it has loaded its model.
     whole = seconds_of(f"{job} -o whole.h5 --force")
+    # On a fast machine, a quarter of a short job would be over before it has loaded its model.
     longest = seconds_of("evaluate run/0.h5 --data spirals") + whole / 4
     kills = continued = rounds = 0
     Path("killed.h5").unlink(missing_ok=True)

@@ -92,10 +92,12 @@ class Pool {
 Block::Block(Index bytes) {
   if (bytes == 0) return;
   const auto size = static_cast<std::size_t>(round_up(bytes, kCacheLine));
-  const int taker = size <= kTinyBlock ? 0 : thread_number();
-  memory_ = {size <= kTinyBlock ? operator new (size, std::align_val_t{kCacheLine})
-                                : Pool::instance().take(size, taker),
-             Recycle{size, taker}};
+  if (size <= kTinyBlock) {
+    memory_ = {operator new (size, std::align_val_t{kCacheLine}), Recycle{size, 0}};
+  } else {
+    const int taker = thread_number();
+    memory_ = {Pool::instance().take(size, taker), Recycle{size, taker}};
+  }
 }
 
 void Block::Recycle::operator()(void* memory) const {

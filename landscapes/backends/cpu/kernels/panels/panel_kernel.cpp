@@ -85,7 +85,7 @@ HWY_NOINLINE HWY_FLATTEN void store_ragged(const Product<T>& p, const Strip<T>& 
     constexpr int kFours = kVectors * kLanes<T> / 4;
     // The next tile's results, which would otherwise keep its stores waiting.
     for (Index i = row + kPanelRows<T>; i < std::min(row + 2 * kPanelRows<T>, strip.rows); i += 4)
-      LOSSLAND_EACH(j, kFours) __builtin_prefetch(p.c.row(0, i) + strip.fours[j], 1);
+      LOSSLAND_EACH(j, kFours) fetch_for_writing(p.c.row(0, i) + strip.fours[j]);
     const bool accumulate = p.accumulate;
     for (Index i = 0; i < height; ++i, tile += 4 * kFours) {
       T* const line = p.c.row(0, row + i);

@@ -26,16 +26,16 @@ void run_chunks(const WinogradPlan& plan, const Memory<T>& memory,
   const ChunkSpace<T> space{block.as<T>() + plan.source_start(parallel), block.as<T>()};
   const auto transform = [&](const WinogradPlan::Chunk* done, const WinogradPlan::Chunk* next) {
     const auto range = [&](Index first, Index end) {
-      transform_channels(plan, memory, plan.gradient ? nullptr : done, next, first, end, space);
+      transform_channels(plan, memory, done, next, first, end, space);
     };
     const Index channels = std::max(patches.in, patches.out);
     parallel ? parallel_ranges(channels, 16, range) : range(0, channels);
   };
   const Memory<T> transforms{{filters, space.source, space.target}};
+  // The chunk whose results are still to be stored, if any.
   const WinogradPlan::Chunk* done = nullptr;
   for (const WinogradPlan::Chunk& chunk : chunks) {
     transform(done, &chunk);
-    done = &chunk;
     const WinogradPlan::Products& products = plan.products[chunk.products];
     if (plan.gradient) {
       cpu::run(products.gradient, transforms, parallel);
@@ -51,7 +51,6 @@ void run_chunks(const WinogradPlan& plan, const Memory<T>& memory,
       };
       parallel ? parallel_ranges(patches.out, FilterBlock<T>::kRows, multiply_rows)
                : multiply_rows(0, patches.out);
-      done = nullptr;
       continue;
     }
     const auto multiply_entries = [&](Index first, Index end) HWY_ATTR {
@@ -66,8 +65,9 @@ void run_chunks(const WinogradPlan& plan, const Memory<T>& memory,
     };
     parallel ? parallel_ranges(patches.entries(), 1, multiply_entries)
              : multiply_entries(0, patches.entries());
+    done = &chunk;
   }
-  if (!plan.gradient && done != nullptr) transform(done, nullptr);
+  if (done != nullptr) transform(done, nullptr);
 }
 
 void run_floats(const WinogradPlan& plan, const Memory<float>& memory,
